@@ -1,0 +1,133 @@
+"""Helpers for keys, dtypes and trees of arrays that every layer shares."""
+
+import numbers
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold.struct import PyTree, is_traced, summarize
+
+Key: TypeAlias = jax.Array
+Shape: TypeAlias = tuple[int, ...]
+
+
+def is_key(value: Any) -> bool:
+    """Whether `value` is an array of typed PRNG keys."""
+    return hasattr(value, "dtype") and jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+
+
+def is_legacy_key(value: Any) -> bool:
+    """Whether `value` looks like what `jax.random.PRNGKey` returns."""
+    return getattr(value, "dtype", None) == np.uint32 and np.shape(value)[-1:] in ((2,), (4,))
+
+
+def as_key(key: Any) -> Key:
+    """Return a typed key, given a typed or a legacy one."""
+    if is_legacy_key(key):
+        return jax.random.wrap_key_data(key)
+    if not is_key(key):
+        raise TypeError(
+            f"Expected a PRNG key, got {summarize(key)}. Make one with jax.random.key(seed)."
+        )
+    return key
+
+
+def instance_keys(key: Key, batch_shape: Shape) -> Key:
+    """Return keys for the outermost batch axis, given one key or one per instance."""
+    if key.shape != batch_shape[: key.ndim]:
+        raise ValueError(
+            f"Got keys of shape {key.shape} for a batch of shape {batch_shape}. "
+            "Pass one key, or one per instance."
+        )
+    return jax.random.split(key, batch_shape[0]) if batch_shape and not key.ndim else key
+
+
+def default_float() -> np.dtype:
+    """float64 with x64 on, else float32."""
+    return np.dtype(jax.dtypes.canonicalize_dtype(np.float64))
+
+
+def strong(value: Any, dtype: Any = None) -> Any:
+    """Return a JAX array that is not weakly typed: the same object, if it already is one."""
+    if isinstance(value, jax.Array):
+        if is_key(value) or (not jax.typeof(value).weak_type and dtype in (None, value.dtype)):
+            return value
+    value = jnp.asarray(value)
+    return jax.lax.convert_element_type(value, value.dtype if dtype is None else dtype)
+
+
+def strong_tree(tree: PyTree) -> PyTree:
+    """Apply `strong` to every leaf."""
+    return jax.tree.map(strong, tree)
+
+
+def select(mask: Any, chosen: PyTree, other: PyTree) -> PyTree:
+    """Take `chosen` where `mask` holds, else `other`. The mask spans the leading axes."""
+
+    def pick(a: Any, b: Any) -> Any:
+        if a is b:
+            return a
+        return jnp.where(jnp.expand_dims(mask, range(jnp.ndim(mask), jnp.ndim(a))), a, b)
+
+    return jax.tree.map(pick, chosen, other)
+
+
+def zeros_like(tree: PyTree) -> PyTree:
+    """Zeros in the shapes and dtypes of a tree of arrays or of `ShapeDtypeStruct`s."""
+    return jax.tree.map(lambda leaf: jnp.zeros(leaf.shape, leaf.dtype), tree)
+
+
+def named_leaves(tree: PyTree, root: str = "") -> dict[str, Any]:
+    """The leaves by path, as in `state.inner_state.time`."""
+    return {root + jax.tree_util.keystr(p): x for p, x in jax.tree.leaves_with_path(tree)}
+
+
+def mismatch(first: PyTree, second: PyTree, root: str, sources: tuple[str, str]) -> str | None:
+    """Say where two trees differ in structure, shape or dtype; None if they do not."""
+    ours, theirs = named_leaves(first, root), named_leaves(second, root)
+    for have, lack, (a, b) in ((ours, theirs, sources), (theirs, ours, sources[::-1])):
+        if missing := [name for name in have if name not in lack]:
+            return f"{missing[0]} comes from {a} but not from {b}"
+    for name in ours:
+        a, b = (f"{jnp.result_type(x)}{list(np.shape(x))}" for x in (ours[name], theirs[name]))
+        if a != b:
+            return f"{name} is {a} from {sources[0]} but {b} from {sources[1]}"
+    if jax.tree.structure(first) != jax.tree.structure(second):  # type: ignore[operator]
+        return f"the containers or static fields of {root} differ in {' and '.join(sources)}"
+    return None
+
+
+def check_count(name: str, value: Any, *, traceable: bool = False) -> None:
+    """Refuse anything but a positive integer. A `traceable` one may be an array or a tracer."""
+    if traceable and is_traced(value):
+        return
+    if traceable and isinstance(value, jax.Array | np.ndarray):
+        valid = jnp.issubdtype(value.dtype, jnp.integer) and bool(np.all(np.asarray(value) > 0))
+    else:
+        is_integer = isinstance(value, numbers.Integral) and not isinstance(value, bool)
+        valid = is_integer and 0 < value < 2**31
+    if not valid:
+        raise ValueError(f"{name} must be a positive integer below 2**31, got {summarize(value)}.")
+
+
+def call_compiled(fn: Callable[..., Any], env: PyTree, *args: PyTree) -> Any:
+    """Call `fn(env, *args)`, through `jit` unless a trace is already under way.
+
+    A loop or branch that runs eagerly is compiled anew on each call, which this avoids. Leaves
+    of `env` that are not arrays stay the Python values that an eager call would see.
+    """
+    if is_traced((env, args)):
+        return fn(env, *args)
+    leaves, tree = jax.tree.flatten(env)
+    arrays = [x if isinstance(x, jax.Array | np.ndarray) else None for x in leaves]
+    rest = tuple((type(x), x) if a is None else None for x, a in zip(leaves, arrays, strict=True))
+    return _call_rebuilt(fn, tree, rest, arrays, args)
+
+
+@jax.jit(static_argnums=(0, 1, 2))
+def _call_rebuilt(fn: Callable[..., Any], tree: Any, rest: Any, arrays: Any, args: Any) -> Any:
+    leaves = [a if r is None else r[1] for a, r in zip(arrays, rest, strict=True)]
+    return fn(jax.tree.unflatten(tree, leaves), *args)

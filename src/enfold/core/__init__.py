@@ -1,0 +1,1 @@
+"""Info, Environment, Wrapper, the lifting driver and the sparse reset."""

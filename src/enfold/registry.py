@@ -1,0 +1,129 @@
+"""Environments by name: `create`, `list_envs`, and the suites behind them."""
+
+import difflib
+import importlib
+import importlib.metadata
+from collections.abc import Iterable, Mapping, Sequence
+from typing import Any, Literal, Protocol
+
+from enfold.arrays import check_count
+from enfold.core.environment import Environment
+
+ENTRY_POINT_GROUP = "enfold.suites"
+
+# Each is a module of enfold.adapters and an extra of the same name.
+_ADAPTERS = (
+    "brax",
+    "craftax",
+    "gymnax",
+    "jaxmarl",
+    "jumanji",
+    "kinetix",
+    "mujoco_playground",
+    "navix",
+    "pgx",
+    "xminigrid",
+)
+
+
+class Suite(Protocol):
+    """What an entry point in the group `enfold.suites` refers to: a module, or any object."""
+
+    def list_envs(self) -> Sequence[str]:
+        """The names that `create` takes, without the suite's prefix."""
+
+    def create(self, name: str, **kwargs: Any) -> Environment:
+        """Build an environment. It is passed `env_kwargs` and `max_steps` only if they are given.
+
+        A suite that takes names beyond those it lists, such as files, also defines
+        `accepts(name) -> bool`.
+        """
+
+
+class MissingSuiteError(ImportError):
+    """A suite's package is not installed."""
+
+
+def create(
+    env_id: str,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_steps: int | Literal["default"] | None = "default",
+    **kwargs: Any,
+) -> Environment:
+    """Build the environment `"suite::name"`.
+
+    Args:
+        env_id: One of `list_envs()`.
+        env_kwargs: Arguments for the suite's own constructor.
+        max_steps: The time limit, together with whatever depends on it. By default it is the
+            suite's own. None removes it, and is refused where the task depends on it.
+        **kwargs: Arguments for the adapter, such as `env_params`.
+    """
+    if not isinstance(env_id, str):
+        raise TypeError(f"An id is a string such as 'enfold::CartPole-v1', got {env_id!r}.")
+    prefix, separator, name = env_id.partition("::")
+    if not separator:
+        hint = _nearest(f"enfold::{env_id}", list_envs("enfold"))
+        raise ValueError(f"An id has the form 'suite::name', got {env_id!r}.{hint}")
+    suite = _load(prefix)
+    names = suite.list_envs()
+    if name not in names and not getattr(suite, "accepts", lambda _: False)(name):
+        raise ValueError(
+            f"{prefix} has no environment {name!r}.{_nearest(name, names)} "
+            f"To see all, run: enfold list {prefix}"
+        )
+    if env_kwargs is not None:
+        kwargs["env_kwargs"] = dict(env_kwargs)
+    if not (isinstance(max_steps, str) and max_steps == "default"):
+        if max_steps is not None:
+            check_count("max_steps", max_steps, traceable=True)
+        kwargs["max_steps"] = max_steps
+    return suite.create(name, **kwargs)
+
+
+def list_suites() -> list[str]:
+    """The name of every suite that enfold knows, installed or not."""
+    return list(dict.fromkeys(["enfold", *_ADAPTERS, *sorted(_plugins().names)]))
+
+
+def list_envs(suite: str | None = None) -> list[str]:
+    """The ids of one suite, or of every installed suite. Listing a suite imports it."""
+    if suite is not None:
+        return [f"{suite}::{name}" for name in _load(suite).list_envs()]
+    ids = []
+    for name in list_suites():
+        try:
+            ids += list_envs(name)
+        except MissingSuiteError:
+            continue
+    return ids
+
+
+def _plugins() -> importlib.metadata.EntryPoints:
+    return importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
+
+
+def _load(suite: str) -> Any:
+    if suite == "enfold":
+        return importlib.import_module("enfold.envs")
+    if suite not in list_suites():
+        hint = _nearest(suite, list_suites()) or f" The suites are {', '.join(list_suites())}."
+        raise ValueError(f"There is no suite {suite!r}.{hint}")
+    try:
+        if suite in _ADAPTERS:
+            return importlib.import_module(f"enfold.adapters.{suite}")
+        return _plugins()[suite].load()
+    except ModuleNotFoundError as error:
+        extra = suite.replace("_", "-")
+        remedy = f'in the enfold checkout, run: pip install ".[{extra}]"'
+        if suite not in _ADAPTERS:
+            remedy = f"install the package that provides {error.name}."
+        raise MissingSuiteError(
+            f"The suite {suite} needs the module {error.name}, which is not installed; {remedy}"
+        ) from error
+
+
+def _nearest(name: str, candidates: Iterable[str]) -> str:
+    by_lower = {candidate.lower(): candidate for candidate in candidates}
+    close = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.5)
+    return f" Did you mean {' or '.join(by_lower[c] for c in close)}?" if close else ""

@@ -1,0 +1,1 @@
+"""The wrappers, by family. All are also exported from `enfold`."""
