@@ -1,0 +1,1 @@
+"""One module for each suite. Importing this package imports none of them."""

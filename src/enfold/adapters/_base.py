@@ -1,0 +1,265 @@
+"""What all adapters share: keys, stable types, time limits, and equality.
+
+An adapter defines `_suite_reset`, `_suite_step` and `action_space`, and returns the suite's
+values in whatever types they have. Both methods run under `jit`, on a copy of the state's
+containers, so a suite that writes into its input does the caller no harm.
+"""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator
+from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold.adapters._held import Held
+from enfold.adapters._spaces import fit_space
+from enfold.arrays import Key, is_key, named_leaves, strong, zeros_like
+from enfold.core.environment import Environment, overridable
+from enfold.core.info import Info
+from enfold.spaces import Space
+from enfold.struct import FrozenPyTreeNode, PyTree, static_field
+
+# The most steps that a suite's int32 counter can hold; as a limit, it stands for none.
+NO_LIMIT = 2**31 - 1
+
+# Keeps step keys apart from those that the suite's reset, and auto-reset, draw from the same key.
+_STEP_KEYS = np.uint32(1 << 30)
+
+
+class AdapterState(FrozenPyTreeNode):
+    """The suite's own state, with what it lacks.
+
+    Attributes:
+        suite_state: The state as the suite defines it.
+        key: The episode's key; None if the suite's step takes none, or ignores it.
+        steps: The episode's step count; None if the suite keeps one, or nothing needs it.
+    """
+
+    suite_state: PyTree
+    key: Key | None = None
+    steps: jax.Array | None = None
+
+
+class SuiteAdapter(Environment):
+    """A suite's environment behind enfold's interface.
+
+    Attributes:
+        suite_env: The suite's own object. Equal contents share one compilation.
+        env_params: The suite's parameters. They are leaves, except those that fix a shape.
+    """
+
+    suite_env: Any = static_field()
+    env_params: PyTree = None
+    id: str | None = static_field(default=None, kw_only=True)
+
+    # Fields of `env_params`, a dataclass, that the suite needs as Python values.
+    _static_params: ClassVar[tuple[str, ...]] = ()
+
+    def __post_init__(self) -> None:
+        self.__dict__["suite_env"] = _hold(self.__dict__["suite_env"])
+
+    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        """Start an episode. The reward, `suite` and fields that only steps have become zeros."""
+        raise NotImplementedError
+
+    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        """Make a transition with no reset. Truncation at `max_steps` is added afterwards."""
+        raise NotImplementedError
+
+    def _clock(self, state: PyTree) -> jax.Array | None:
+        """The number of steps made, if the suite's state has it. If not, one is kept beside it."""
+        return None
+
+    def _observation_bounds(self) -> Space | None:
+        """A space that bounds the observations, or None. Shapes and dtypes come from tracing."""
+        return None
+
+    @overridable
+    def max_steps(self) -> Any:
+        """The time limit, or None."""
+        return None
+
+    @property
+    def observation_space(self) -> Space:
+        with jax.ensure_compile_time_eval():
+            declared = self._observation_bounds()
+        return fit_space(declared, _layout(self).info.obs)
+
+    def init(self, key: Key) -> tuple[AdapterState, Info]:
+        return _init(self, key)
+
+    def step(self, state: AdapterState, action: PyTree) -> tuple[AdapterState, Info]:
+        if not isinstance(state, AdapterState):
+            raise TypeError(
+                f"step takes the state that init returned, got {type(state).__name__}. To step "
+                "from a state of the suite's own, pass state.replace(suite_state=...)."
+            )
+        return _step(self, state, action)
+
+    def _fixed_params(self) -> dict[str, Any]:
+        """The values in `env_params` that are static."""
+        names = (name for name in self._static_params if hasattr(self.env_params, name))
+        return {name: getattr(self.env_params, name) for name in names}
+
+    def _flatten(self) -> tuple[list[Any], Any]:
+        children, aux = super()._flatten()
+        if fixed := self._fixed_params():
+            children[0] = dataclasses.replace(self.env_params, **dict.fromkeys(fixed))
+        return children, (*aux, tuple((name, Held(value)) for name, value in fixed.items()))
+
+    @classmethod
+    def _unflatten(cls, aux: Any, children: Any) -> Self:
+        node = super()._unflatten(aux, children)
+        if aux[2] and dataclasses.is_dataclass(node.env_params):
+            fixed = {name: held.value for name, held in aux[2]}
+            node._set(env_params=dataclasses.replace(node.env_params, **fixed))  # type: ignore[type-var]
+        return node
+
+    def _arguments(self) -> list[str]:
+        return [repr(self.id or self.__dict__["suite_env"])]
+
+
+def _hold(value: Any) -> Held:
+    return value if isinstance(value, Held) else Held(value)
+
+
+# The field stores a `Held`, and reads as the object in it.
+SuiteAdapter.suite_env = property(
+    lambda self: self.__dict__["suite_env"].value,
+    lambda self, value: self._set(suite_env=_hold(value)),
+)
+
+
+# Each of these is traced once for environments that are built alike.
+@jax.jit(inline=True)
+def _raw_reset(env: SuiteAdapter, key: Key) -> tuple[PyTree, Info]:
+    return env._suite_reset(key)
+
+
+@jax.jit(inline=True)
+def _raw_step(key: Key, env: SuiteAdapter, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+    return env._suite_step(key, state, action)
+
+
+@jax.jit(inline=True)
+def _init(env: SuiteAdapter, key: Key) -> tuple[AdapterState, Info]:
+    layout = _layout(env)
+    state, first = _raw_reset(env, key)
+    state = _cast(state, layout.state)
+    shown = {name: _cast(value, layout.info.get(name)) for name, value in _shown(first).items()}
+    counts = env._clock(state) is None and (layout.uses_key or env.max_steps is not None)
+    return (
+        AdapterState(state, key if layout.uses_key else None, jnp.int32(0) if counts else None),
+        zeros_like(layout.info).update(**shown),
+    )
+
+
+@jax.jit(inline=True)
+def _step(env: SuiteAdapter, state: AdapterState, action: PyTree) -> tuple[AdapterState, Info]:
+    layout = _layout(env)
+    inner = _cast(state.suite_state, layout.state)
+    if state.key is None:
+        key = jax.random.key(0)
+    else:
+        made: Any = env._clock(inner) if state.steps is None else state.steps
+        key = jax.random.fold_in(state.key, made.astype(jnp.uint32) + _STEP_KEYS)
+    inner, info = _cast(_raw_step(key, env, inner, action), (layout.state, layout.info))
+    steps = None if state.steps is None else state.steps + 1
+    truncated = info.truncated
+    if env.max_steps is not None:
+        truncated |= (env._clock(inner) if steps is None else steps) >= env.max_steps
+    return AdapterState(inner, state.key, steps), info.update(
+        truncated=truncated & ~info.terminated
+    )
+
+
+class _Layout(NamedTuple):
+    """Shapes and dtypes that hold what both the suite's reset and its step return."""
+
+    state: PyTree
+    info: Info
+    uses_key: bool
+
+
+def _layout(env: SuiteAdapter) -> _Layout:
+    key = jax.eval_shape(jax.random.key, 0)
+    state, first = _raw_reset.eval_shape(env, key)
+    state = _join(state, state, "state")
+    action = env.action_space.template
+    while True:  # A leaf that a step widens may widen others on the next.
+        traced = _raw_step.trace(key, env, state, action)
+        stepped, info = traced.out_info
+        state, before = _join(state, stepped, "state"), state
+        if jax.tree.leaves(state) == jax.tree.leaves(before):
+            break
+    shown = {name: _join(value, info.get(name), name) for name, value in _shown(first).items()}
+    jaxpr = traced.jaxpr.jaxpr
+    read = [*jaxpr.outvars, *(var for equation in jaxpr.eqns for var in equation.invars)]
+    return _Layout(state, info._copy(**shown), any(var is jaxpr.invars[0] for var in read))
+
+
+def _shown(first: Info) -> dict[str, PyTree]:
+    blank = ("reward", "terminated", "truncated", "suite")
+    return {name: value for name, value in first.items() if name not in blank}
+
+
+def _join(started: PyTree, stepped: PyTree, root: str) -> PyTree:
+    if jax.tree.structure(started) != jax.tree.structure(stepped):  # type: ignore[operator]
+        odd = sorted(named_leaves(started, root).keys() ^ named_leaves(stepped, root).keys())
+        raise TypeError(
+            f"The suite's reset and step disagree on {odd[0] if odd else f'the type of {root}'}. "
+            "Make them return the same fields."
+        )
+
+    def widen(a: Any, b: Any) -> jax.ShapeDtypeStruct:
+        shape = a.shape if a.size == b.size else np.broadcast_shapes(a.shape, b.shape)
+        with jax.numpy_dtype_promotion("standard"):
+            return jax.ShapeDtypeStruct(
+                shape, a.dtype if is_key(a) else jnp.result_type(a.dtype, b.dtype)
+            )
+
+    return jax.tree.map(widen, started, stepped)
+
+
+def _cast(tree: PyTree, layout: PyTree) -> PyTree:
+    def cast(leaf: Any, like: Any) -> jax.Array:
+        leaf = strong(leaf, like.dtype)
+        if leaf.shape == like.shape:
+            return leaf
+        fits = leaf.size == like.size
+        return leaf.reshape(like.shape) if fits else jnp.broadcast_to(leaf, like.shape)
+
+    return jax.tree.map(cast, tree, layout)
+
+
+def is_default(max_steps: Any) -> bool:
+    """Whether `max_steps` asks for the suite's own limit."""
+    return isinstance(max_steps, str) and max_steps == "default"
+
+
+def refuse_no_limit(env_id: str, reason: str) -> NoReturn:
+    """Refuse `max_steps=None`. The reason completes "its time limit ..."."""
+    raise ValueError(
+        f"{env_id} cannot run with max_steps=None, because its time limit {reason}. "
+        "Pass a number, or leave max_steps out."
+    )
+
+
+def legal_or_any(mask: jax.Array, axis: int | None = -1) -> jax.Array:
+    """The mask, but all True along `axis` where it allows nothing."""
+    mask = mask.astype(bool)
+    return mask | ~mask.any(axis, keepdims=True)
+
+
+@contextlib.contextmanager
+def needs_package(purpose: str, package: str) -> Iterator[None]:
+    """Turn a failed import into a message that says what to install."""
+    try:
+        yield
+    except ImportError as error:
+        raise ImportError(
+            f"{purpose} needs {package} ({error}). Run: pip install {package}"
+        ) from error
