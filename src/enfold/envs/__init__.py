@@ -1,0 +1,42 @@
+"""The built-in environments, which need nothing but JAX: the suite `enfold`."""
+
+from collections.abc import Mapping
+from typing import Any, Literal
+
+from enfold.core.environment import Environment
+from enfold.envs.cartpole import CartPole
+from enfold.envs.maze import Maze
+from enfold.envs.pendulum import Pendulum
+from enfold.envs.rendezvous import Rendezvous
+from enfold.envs.tictactoe import TicTacToe
+
+__all__ = ["CartPole", "Maze", "Pendulum", "Rendezvous", "TicTacToe", "create", "list_envs"]
+
+_BY_NAME: dict[str, type[Environment]] = {
+    "CartPole-v1": CartPole,
+    "Maze-v0": Maze,
+    "Pendulum-v1": Pendulum,
+    "Rendezvous-v0": Rendezvous,
+    "TicTacToe-v0": TicTacToe,
+}
+
+
+def list_envs() -> list[str]:
+    """The names of the built-in environments, without the prefix `enfold::`."""
+    return list(_BY_NAME)
+
+
+def create(
+    name: str,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_steps: int | Literal["default"] | None = "default",
+) -> Environment:
+    """Build a built-in environment. `env_kwargs` are fields of its class."""
+    if name not in _BY_NAME:
+        raise ValueError(f"There is no built-in {name!r}; there are {', '.join(_BY_NAME)}.")
+    fields = dict(env_kwargs or {})
+    if not (isinstance(max_steps, str) and max_steps == "default"):
+        if "max_steps" in fields:
+            raise ValueError("max_steps is given twice; remove it from env_kwargs.")
+        fields["max_steps"] = max_steps
+    return _BY_NAME[name]().replace(**fields)
