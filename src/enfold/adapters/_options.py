@@ -1,0 +1,51 @@
+"""Reading what `create` and the adapters' constructors are given."""
+
+import contextlib
+import dataclasses
+from collections.abc import Iterator, Mapping
+from typing import Any
+
+from enfold.struct import summarize
+
+
+def resolve_params(default: Any, given: Any) -> Any:
+    """The suite's parameters, given None, a whole set, or a dict of changes to the default."""
+    if given is None:
+        return default
+    if not isinstance(given, Mapping):
+        return given
+    known = [field.name for field in dataclasses.fields(default)]
+    if unknown := sorted(given.keys() - set(known)):
+        raise TypeError(
+            f"This environment has no parameter {unknown[0]!r}; it has {', '.join(known)}."
+        )
+    return default.replace(**given)
+
+
+def check_suite_env(suite_env: Any, kind: Any, example: str) -> None:
+    """Refuse an object that is not one of the suite's environments."""
+    if not isinstance(suite_env, kind):
+        raise TypeError(
+            f"Expected the suite's environment object, got {summarize(suite_env)}. "
+            f"Write, for example, {example}."
+        )
+
+
+def refuse_hidden_reset(layer: Any, resetting: tuple[type, ...]) -> None:
+    """Refuse a chain of the suite's wrappers, linked by `_env`, if one of them resets."""
+    while layer is not None:
+        if isinstance(layer, resetting):
+            raise ValueError(
+                f"The suite's {type(layer).__name__} resets or batches inside step. Pass the "
+                "environment without it, and use enfold's AutoResetWrapper and VmapWrapper."
+            )
+        layer = vars(layer).get("_env")
+
+
+@contextlib.contextmanager
+def needs_download(env_id: str, assets: str, remedy: str) -> Iterator[None]:
+    """Turn a suite's failure to fetch or read its data into a message that names the data."""
+    try:
+        yield
+    except OSError as error:
+        raise OSError(f"{env_id} needs {assets}, and loading failed ({error}). {remedy}") from error

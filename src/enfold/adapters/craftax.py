@@ -1,0 +1,118 @@
+"""craftax: open-ended survival games, with symbolic or pixel observations."""
+
+import contextlib
+import functools
+import importlib
+import sys
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import numpy as np
+from craftax.craftax_env import make_craftax_env_from_name
+from craftax.environment_base.environment_bases import EnvironmentAutoReset, EnvironmentNoAutoReset
+
+from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, is_default
+from enfold.adapters._options import check_suite_env, resolve_params
+from enfold.adapters._spaces import convert_space
+from enfold.arrays import Key
+from enfold.core.info import Info
+from enfold.spaces import Continuous, Space
+from enfold.struct import PyTree
+
+_NAMES = (
+    "Craftax-Symbolic-v1",
+    "Craftax-Pixels-v1",
+    "Craftax-Classic-Symbolic-v1",
+    "Craftax-Classic-Pixels-v1",
+)
+
+
+class CraftaxAdapter(SuiteAdapter):
+    """A craftax environment: `CraftaxAdapter(make_craftax_env_from_name(name, False))`.
+
+    `env_params` is the suite's parameters, or a dict of changes to the default ones.
+    """
+
+    def __post_init__(self) -> None:
+        example = 'CraftaxAdapter(make_craftax_env_from_name("Craftax-Symbolic-v1", False))'
+        check_suite_env(self.suite_env, EnvironmentAutoReset | EnvironmentNoAutoReset, example)
+        self._set(env_params=resolve_params(self.suite_env.default_params, self.env_params))
+        super().__post_init__()
+
+    @property
+    def max_steps(self) -> Any:
+        return self.env_params.max_timesteps
+
+    @property
+    def action_space(self) -> Space:
+        return convert_space(self.suite_env.action_space(self._params))
+
+    def render(self, state: AdapterState) -> np.ndarray:
+        pixels = _renderer(self._game)(state.suite_state)
+        return np.clip(np.asarray(pixels), 0, 255).astype(np.uint8)
+
+    @property
+    def _game(self) -> str:
+        classic = "craftax_classic" in type(self.env_params).__module__
+        return "craftax.craftax_classic" if classic else "craftax.craftax"
+
+    @property
+    def _params(self) -> PyTree:
+        return self._unlimited if self.max_steps is None else self.env_params
+
+    @property
+    def _unlimited(self) -> PyTree:
+        return self.env_params.replace(max_timesteps=NO_LIMIT)
+
+    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        obs, state = self.suite_env.reset_env(key, self._params)
+        return state, Info(obs, 0, False)
+
+    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        obs, state, reward, done, extras = self.suite_env.step_env(key, state, action, self._params)
+        terminated = self.suite_env.is_terminal(state, self._unlimited)
+        return state, Info(obs, reward, terminated, done, suite=extras)
+
+    def _clock(self, state: PyTree) -> jax.Array:
+        return state.timestep
+
+    def _observation_bounds(self) -> Space:
+        declared: Any = convert_space(self.suite_env.observation_space(self._params))
+        if len(declared.shape) != 1:
+            return declared
+        # After the map come scaled counts, such as health, which leave the declared [0, 1].
+        symbolic = importlib.import_module(f"{self._game}.envs.craftax_symbolic_env")
+        in_map = np.arange(declared.shape[0]) < symbolic.get_flat_map_obs_shape()
+        return Continuous(np.where(in_map, 0, -np.inf), np.where(in_map, 1, np.inf))
+
+
+@functools.cache
+def _renderer(game: str) -> Callable[[PyTree], jax.Array]:
+    size = importlib.import_module(f"{game}.constants").BLOCK_PIXEL_SIZE_IMG
+    with contextlib.redirect_stdout(sys.stderr):  # craftax reports on its textures
+        return jax.jit(
+            importlib.import_module(f"{game}.renderer").make_craftax_pixel_renderer(size)
+        )
+
+
+def list_envs() -> list[str]:
+    """craftax's ids."""
+    return list(_NAMES)
+
+
+def create(
+    name: str,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_steps: Any = "default",
+    env_params: Any = None,
+) -> CraftaxAdapter:
+    """Build an environment; `env_kwargs` may hold `static_env_params`."""
+    with contextlib.redirect_stdout(sys.stderr):
+        env = make_craftax_env_from_name(name, auto_reset=False)
+    if env_kwargs:  # which craftax's factory does not take
+        env = type(env)(**env_kwargs)
+    params = resolve_params(env.default_params, env_params)
+    if not is_default(max_steps):
+        params = params.replace(max_timesteps=max_steps)
+    return CraftaxAdapter(env, params, id=f"craftax::{name}")

@@ -1,0 +1,139 @@
+"""gymnax: classic control, MinAtar, bsuite and small meta-learning tasks."""
+
+import contextlib
+from collections.abc import Mapping
+from typing import Any
+
+import gymnax
+import jax
+import numpy as np
+from gymnax.environments.environment import Environment as GymnaxEnvironment
+
+from enfold.adapters._base import (
+    NO_LIMIT,
+    AdapterState,
+    SuiteAdapter,
+    is_default,
+    needs_package,
+    refuse_no_limit,
+)
+from enfold.adapters._options import check_suite_env, needs_download, resolve_params
+from enfold.adapters._spaces import convert_space
+from enfold.arrays import Key
+from enfold.core.info import Info
+from enfold.spaces import Continuous, Space
+from enfold.struct import PyTree
+
+# These leave the bounds that they declare.
+_TRUE_BOUNDS = {
+    "BernoulliBandit-misc": (-np.inf, np.inf),
+    "GaussianBandit-misc": (-np.inf, np.inf),
+    "MemoryChain-bsuite": (-1.0, np.inf),
+    "MetaMaze-misc": (-np.inf, np.inf),
+    "MNISTBandit-bsuite": (-1.0, 1.0),
+}
+_DRAWN_BY_VISUALIZER = ("-MinAtar", "Pong-misc")
+
+
+class GymnaxAdapter(SuiteAdapter):
+    """A gymnax environment: `GymnaxAdapter(*gymnax.make("CartPole-v1"))`.
+
+    `env_params` is the suite's parameters, or a dict of changes to the default ones. Gradients
+    flow through the transitions of every environment that supports them.
+    """
+
+    def __post_init__(self) -> None:
+        env = self.suite_env
+        check_suite_env(env, GymnaxEnvironment, 'GymnaxAdapter(*gymnax.make("CartPole-v1"))')
+        if env.supports_transition_gradients and not env.transition_gradients_enabled:
+            self._set(suite_env=env.with_transition_gradients())
+        self._set(env_params=resolve_params(env.default_params, self.env_params))
+        if self.max_steps is None and env.name == "DiscountingChain-bsuite":
+            refuse_no_limit(env.name, "scales the observation")
+        super().__post_init__()
+
+    @property
+    def max_steps(self) -> Any:
+        return self.env_params.max_steps_in_episode
+
+    @property
+    def action_space(self) -> Space:
+        with jax.ensure_compile_time_eval():
+            return convert_space(self.suite_env.action_space(self._params))
+
+    def render(self, state: AdapterState) -> np.ndarray:
+        import matplotlib.pyplot as plt
+        from gymnasium.error import DependencyNotInstalled
+        from gymnax.visualize import Visualizer, vis_gym
+
+        from enfold.adapters._figures import take_pixels
+
+        env, inner = self.suite_env, state.suite_state
+        if env.name in vis_gym.SUPPORTED_GYM_ENVS:
+            with needs_package(f"Rendering {env.name}", "pygame-ce"):
+                try:
+                    return vis_gym.render_gym_frame(env.name, inner, self._params)
+                except DependencyNotInstalled as error:
+                    raise ImportError("pygame is missing") from error
+        with plt.ioff():
+            if env.name.endswith(_DRAWN_BY_VISUALIZER):
+                visualizer = Visualizer(env, self._params, [inner])
+                visualizer.init()
+                return take_pixels(visualizer.fig)
+            if hasattr(env, "render"):
+                return take_pixels(env.render(inner, self._params)[0])
+        raise NotImplementedError(f"gymnax has no renderer for {env.name}.")
+
+    @property
+    def _params(self) -> PyTree:
+        if self.max_steps is None:
+            return self.env_params.replace(max_steps_in_episode=NO_LIMIT)
+        return self.env_params
+
+    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        obs, state = self.suite_env.reset_env(key, self._params)
+        return state, Info(obs, 0, False)
+
+    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        env, params = self.suite_env, self._params
+        obs, state, reward, terminated, extras = env.step_env(key, state, action, params)
+        truncated = env.is_truncated(state, params)
+        return state, Info(
+            obs,
+            reward.reshape(()) if np.ndim(reward) else reward,
+            terminated,
+            truncated,
+            suite=extras,
+        )
+
+    def _clock(self, state: PyTree) -> jax.Array | None:
+        return getattr(state, "time", None)
+
+    def _observation_bounds(self) -> Space:
+        if self.suite_env.name in _TRUE_BOUNDS:
+            return Continuous(*_TRUE_BOUNDS[self.suite_env.name])
+        return convert_space(self.suite_env.observation_space(self._params))
+
+
+def list_envs() -> list[str]:
+    """gymnax's ids, with any that were added by `gymnax.register`."""
+    return list(gymnax.registered_envs)
+
+
+def create(
+    name: str,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_steps: Any = "default",
+    env_params: Any = None,
+) -> GymnaxAdapter:
+    """Build an environment; `env_kwargs` go to `gymnax.make`."""
+    env_id = f"gymnax::{name}"
+    with contextlib.ExitStack() as stack:
+        if name == "MNISTBandit-bsuite":
+            remedy = "Allow gymnax to download them, or put the four .gz files in /tmp/mnist."
+            stack.enter_context(needs_download(env_id, "the MNIST images", remedy))
+        env, default = gymnax.make(name, **(env_kwargs or {}))
+    params = resolve_params(default, env_params)
+    if not is_default(max_steps):
+        params = params.replace(max_steps_in_episode=max_steps)
+    return GymnaxAdapter(env, params, id=env_id)

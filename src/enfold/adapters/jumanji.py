@@ -1,0 +1,225 @@
+"""jumanji: logic, packing and routing problems, three of them for several agents."""
+
+import contextlib
+import copy
+import functools
+import inspect
+from collections.abc import Callable, Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import jumanji
+import matplotlib.pyplot as plt
+import numpy as np
+from jumanji import environments, registration, specs, wrappers
+from jumanji.viewer import MatplotlibViewer
+
+from enfold.adapters._base import (
+    NO_LIMIT,
+    AdapterState,
+    SuiteAdapter,
+    is_default,
+    legal_or_any,
+    refuse_no_limit,
+)
+from enfold.adapters._figures import take_pixels
+from enfold.adapters._options import check_suite_env, needs_download, refuse_hidden_reset
+from enfold.adapters._spaces import box
+from enfold.arrays import Key, check_count
+from enfold.core.info import Info
+from enfold.spaces import PyTreeSpace, Space, as_space, map_space
+from enfold.struct import PyTree, is_traced
+
+# Fields of an observation that hold one row for each agent, where there are several.
+_PER_AGENT = ("action_mask", "agents_view", "searcher_views", "positions")
+
+# Bounds in place of declared ones that the values leave, by class and field.
+_TRUE_BOUNDS: dict[tuple[str, str], tuple[float, float]] = {
+    ("TSP", "position"): (-1, np.inf),
+}
+
+
+class JumanjiAdapter(SuiteAdapter):
+    """A jumanji environment: `JumanjiAdapter(jumanji.make("Snake-v1"))`.
+
+    One that pays a reward to each agent has `agents`. Each observes its own rows of the suite's
+    observation, and `info.global_obs` is the whole of it.
+
+    Attributes:
+        max_steps: The time limit; by default the environment's `time_limit`, if it has one.
+    """
+
+    max_steps: Any = "default"
+
+    def __post_init__(self) -> None:
+        env = self.suite_env
+        check_suite_env(env, jumanji.Environment, 'JumanjiAdapter(jumanji.make("Snake-v1"))')
+        refuse_hidden_reset(
+            env, (wrappers.AutoResetWrapper, wrappers.VmapAutoResetWrapper, wrappers.VmapWrapper)
+        )
+        if self.env_params is not None:
+            raise TypeError("jumanji has no env_params; pass constructor arguments as env_kwargs.")
+        own = getattr(env, "time_limit", None)
+        if is_default(self.max_steps):
+            self._set(max_steps=own)
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps, traceable=True)
+        if reason := self._limit_in_task:
+            name = self.id or type(env.unwrapped).__name__
+            if self.max_steps is None:
+                refuse_no_limit(name, reason)
+            if not is_traced(self.max_steps) and np.any(self.max_steps != own):
+                raise ValueError(
+                    f"The time limit of {name} {reason}, so it is fixed when the environment is "
+                    "built. Pass max_steps to create, or time_limit to the constructor."
+                )
+        super().__post_init__()
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        shape = self.suite_env.reward_spec.shape
+        return tuple(f"agent_{i}" for i in range(shape[0])) if shape else ()
+
+    @property
+    def action_space(self) -> Space:
+        space = self._joint_action_space
+        return PyTreeSpace(self._by_agent(functools.partial(_row, space))) if self.agents else space
+
+    def render(self, state: AdapterState) -> np.ndarray:
+        env, figures = copy.copy(self.suite_env.unwrapped), []
+        for name, viewer in list(vars(env).items()):
+            if isinstance(viewer, MatplotlibViewer):  # which would open a window
+                viewer = vars(env)[name] = copy.copy(viewer)
+                viewer._get_fig_ax = functools.partial(viewer._get_fig_ax, show=False)
+                viewer._display = figures.append
+        with plt.ioff():
+            image = env.render(state.suite_state)
+        if figures:
+            return take_pixels(figures[-1])
+        if image is None:
+            raise NotImplementedError("This environment's viewer returns no RGB array.")
+        return np.array(image, np.uint8)[..., :3]
+
+    @property
+    def _limit_in_task(self) -> str | None:
+        """What the time limit does besides ending episodes, if anything."""
+        env = self.suite_env.unwrapped
+        if isinstance(env, environments.MMST):
+            return "sizes a buffer"
+        if isinstance(env, environments.SearchAndRescue):
+            return "scales the reward"
+        if hasattr(env, "time_limit") and not type(env).__module__.startswith("jumanji."):
+            return "may enter its rewards and observations"
+        return None
+
+    @property
+    def _joint_action_space(self) -> Any:
+        space: Any = as_space(_convert(self.suite_env.action_spec))
+        if isinstance(self.suite_env.unwrapped, environments.MultiCVRP):
+            return space.replace(high=space.high - 1)  # declared with one node too many
+        return space
+
+    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        state, timestep = self.suite_env.reset(key)
+        return state, self._info(timestep, False)
+
+    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        env = self.suite_env
+        if self.agents:
+            action = jnp.stack([action[agent] for agent in self.agents])
+        # jumanji reports most timeouts as terminations. Without its clock, an ending is a true one.
+        # Its steps may write into their input, so this one gets a copy.
+        after, timestep = _without_clock(env).step(jax.tree.map(lambda x: x, state), action)
+        terminated = timestep.last() & jnp.all(timestep.discount == 0)
+        if self._limit_in_task:
+            after, timestep = env.step(state, action)
+        return after, self._info(timestep, terminated)
+
+    def _info(self, timestep: Any, terminated: Any) -> Info:
+        obs = timestep.observation
+        info = Info(obs, timestep.reward, terminated, timestep.last(), suite=timestep.extras or {})
+        if (mask := getattr(obs, "action_mask", None)) is not None:
+            joint = self._joint_action_space.mask_is_joint(mask.shape)
+            mask = legal_or_any(mask, None if joint else -1)
+            info = info.update(
+                action_mask=self._by_agent(lambda i: mask[i]) if self.agents else mask
+            )
+        if not self.agents:
+            return info
+        # Only Connector's agents finish one by one; the others' discount is the episode's.
+        leaves_early = isinstance(self.suite_env.unwrapped, environments.Connector)
+        alive = self._by_agent(lambda i: timestep.discount[i] > 0 if leaves_early else True)
+        return info.update(
+            obs=self._by_agent(lambda i: _view(obs, lambda rows: rows[i])),
+            reward=self._by_agent(lambda i: timestep.reward[i]),
+            alive=alive,
+            active=alive,
+            global_obs=obs,
+        )
+
+    def _by_agent(self, entry: Callable[[int], Any]) -> dict[str, Any]:
+        return {agent: entry(i) for i, agent in enumerate(self.agents)}
+
+    def _clock(self, state: PyTree) -> jax.Array | None:
+        return getattr(state, "step_count", None) if hasattr(self.suite_env, "time_limit") else None
+
+    def _observation_bounds(self) -> Space:
+        kind = type(self.suite_env.unwrapped).__name__
+        true = {name: bounds for (cls, name), bounds in _TRUE_BOUNDS.items() if cls == kind}
+        if hasattr(self.suite_env, "time_limit"):
+            true["step_count"] = (0, np.inf if self.max_steps is None else self.max_steps)
+        whole = _convert(self.suite_env.observation_spec, true)
+        if not self.agents:
+            return as_space(whole)
+        return PyTreeSpace(self._by_agent(lambda i: _view(whole, lambda rows: _row(rows, i))))
+
+
+def _convert(spec: Any, true: Mapping[str, Any] | None = None, name: str = "") -> PyTree:
+    """A spec as a tree of spaces, with the `true` bounds for the fields that it names."""
+    if not isinstance(spec, specs.Array):
+        return spec._constructor(**{n: _convert(part, true, n) for n, part in spec._specs.items()})
+    declared = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
+    low, high = (true or {}).get(name, declared)
+    return box(low, high, spec.shape, spec.dtype)
+
+
+def _row(space: Space, i: int) -> Space:
+    return map_space(lambda leaf: leaf.replace(low=leaf.low[i], high=leaf.high[i]), space)
+
+
+def _view(obs: Any, row: Callable[[Any], Any]) -> Any:
+    """One agent's part of an observation, or of its space."""
+    own = {name: row(getattr(obs, name)) for name in _PER_AGENT if hasattr(obs, name)}
+    return obs._replace(**own) if own else obs
+
+
+def _without_clock(env: Any) -> Any:
+    env = copy.copy(env)
+    if isinstance(env, wrappers.Wrapper):
+        env._env = _without_clock(env._env)
+    elif hasattr(env, "time_limit"):
+        env.time_limit = NO_LIMIT
+    return env
+
+
+def list_envs() -> list[str]:
+    """jumanji's ids, with any that were added by `jumanji.register`."""
+    return sorted(jumanji.registered_environments())
+
+
+def create(
+    name: str, env_kwargs: Mapping[str, Any] | None = None, max_steps: Any = "default"
+) -> JumanjiAdapter:
+    """Build an environment; `env_kwargs` go to `jumanji.make`."""
+    env_id, options = f"jumanji::{name}", dict(env_kwargs or {})
+    constructor = registration.load(registration._REGISTRY[name].entry_point)
+    takes_limit = "time_limit" in inspect.signature(constructor).parameters
+    if takes_limit and isinstance(max_steps, int | np.integer):
+        options["time_limit"] = int(max_steps)
+    with contextlib.ExitStack() as stack:
+        if constructor is environments.Sokoban:
+            remedy = "Allow jumanji to download them, or pass a generator in env_kwargs."
+            stack.enter_context(needs_download(env_id, "the Boxoban levels", remedy))
+        env = jumanji.make(name, **options)
+    return JumanjiAdapter(env, max_steps=max_steps, id=env_id)

@@ -1,0 +1,125 @@
+"""navix: MiniGrid's grid worlds."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import navix
+import numpy as np
+from navix import observations
+from navix.rendering.cache import RenderingCache
+
+from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, is_default, refuse_no_limit
+from enfold.adapters._options import check_suite_env, resolve_params
+from enfold.adapters._spaces import box
+from enfold.arrays import Key
+from enfold.core.info import Info
+from enfold.spaces import Space
+from enfold.struct import FrozenPyTreeNode, PyTree, is_traced
+
+_WITHOUT_PIXELS = (
+    observations.none,
+    observations.categorical,
+    observations.categorical_first_person,
+    observations.symbolic,
+    observations.symbolic_first_person,
+)
+
+
+class NavixParams(FrozenPyTreeNode):
+    """The numbers that navix's step reads from its environment object, as leaves."""
+
+    max_steps: Any
+    penalty_coeff: Any
+
+
+class NavixAdapter(SuiteAdapter):
+    """A navix environment: `NavixAdapter(navix.make("Navix-Empty-5x5-v0"))`.
+
+    `state.suite_state` is navix's `Timestep`, less the observation, which is `info.obs`, and less
+    the rendering cache unless observations are pixels.
+    """
+
+    def __post_init__(self) -> None:
+        env = self.suite_env
+        check_suite_env(env, navix.Environment, 'NavixAdapter(navix.make("Navix-Empty-5x5-v0"))')
+        params = resolve_params(NavixParams(env.max_steps, env.penalty_coeff), self.env_params)
+        self._set(env_params=params)
+        penalty = params.penalty_coeff
+        if self.max_steps is None and (is_traced(penalty) or np.any(penalty)):
+            refuse_no_limit(self.id or type(env).__name__, "scales the penalty in the reward")
+        super().__post_init__()
+
+    @property
+    def max_steps(self) -> Any:
+        return self.env_params.max_steps
+
+    @property
+    def action_space(self) -> Space:
+        return _convert(self.suite_env.action_space)
+
+    def render(self, state: AdapterState) -> np.ndarray:
+        return np.array(_draw(state.suite_state.state), np.uint8)
+
+    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        timestep = self._configured.reset(key)
+        return self._slim(timestep), Info(timestep.observation, 0, False)
+
+    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        # The public step traces a reset even when auto-reset is disabled.
+        timestep = self._configured._step(state, action)
+        return self._slim(timestep), Info(
+            timestep.observation,
+            timestep.reward,
+            timestep.is_termination(),
+            timestep.is_truncation(),
+            suite=timestep.info,
+        )
+
+    @property
+    def _configured(self) -> Any:
+        return self.suite_env.replace(
+            max_steps=NO_LIMIT if self.max_steps is None else self.max_steps,
+            penalty_coeff=self.env_params.penalty_coeff,
+        )
+
+    def _slim(self, timestep: Any) -> PyTree:
+        """Drop what no step reads. The cache is a picture of the grid: most of the state's size."""
+        state = timestep.state
+        if self.suite_env.observation_fn in _WITHOUT_PIXELS:
+            state = state.replace(cache=None)
+        return timestep.replace(observation=None, state=state)
+
+    def _clock(self, state: PyTree) -> jax.Array:
+        return state.t
+
+    def _observation_bounds(self) -> Space:
+        return _convert(self.suite_env.observation_space)
+
+
+def _convert(space: Any) -> Space:
+    return box(space.minimum, space.maximum, space.shape, space.dtype)
+
+
+@jax.jit
+def _draw(state: Any) -> jax.Array:
+    return observations.rgb(state.replace(cache=state.cache or RenderingCache.init(state.grid)))
+
+
+def list_envs() -> list[str]:
+    """navix's ids, with any that were added by `navix.register_env`."""
+    return list(navix.registry())
+
+
+def create(
+    name: str,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_steps: Any = "default",
+    env_params: Any = None,
+) -> NavixAdapter:
+    """Build an environment; `env_kwargs` go to `navix.make`."""
+    env = navix.make(name, **(env_kwargs or {}))
+    params = resolve_params(NavixParams(env.max_steps, env.penalty_coeff), env_params)
+    if not is_default(max_steps):
+        params = params.replace(max_steps=max_steps)
+    return NavixAdapter(env, params, id=f"navix::{name}")
