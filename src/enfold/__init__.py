@@ -4,14 +4,111 @@ from enfold.core.environment import Environment
 from enfold.core.info import Info, InfoContainer
 from enfold.core.state import AutoResetState, HookState, WrappedState, find_state
 from enfold.core.wrapper import Wrapper
-from enfold.registry import create, list_envs, list_suites
+from enfold.registry import MissingSuiteError, create, list_envs, list_suites
+from enfold.rollout import Rollout, Transition, rollout
 from enfold.spaces import BatchedSpace, Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import Container, FrozenPyTreeNode, field, static_field
+from enfold.transforms.moments import Moments
+from enfold.wrappers.actions import (
+    ClipActionWrapper,
+    FlattenActionWrapper,
+    MapActionWrapper,
+    RescaleActionWrapper,
+    ScaleActionWrapper,
+)
+from enfold.wrappers.agents import CurrentPlayerWrapper, StackAgentsWrapper
 from enfold.wrappers.batches import PooledInitVmapWrapper, VmapEnvsWrapper, VmapWrapper
 from enfold.wrappers.episodes import (
     ActionRepeatWrapper,
     AutoResetWrapper,
     EpisodeStatistics,
     EpisodeStatisticsWrapper,
+    TruncationState,
     TruncationWrapper,
 )
+from enfold.wrappers.mapping import MapInfoWrapper, MapRewardWrapper, MetadataWrapper
+from enfold.wrappers.normalization import (
+    NormalizationWrapper,
+    ObservationNormalizationState,
+    ObservationNormalizationWrapper,
+    RewardNormalizationState,
+    RewardNormalizationWrapper,
+    freeze,
+)
+from enfold.wrappers.observations import (
+    ClipObservationWrapper,
+    ContinuousObservationWrapper,
+    FlattenObservationWrapper,
+    FrameStackWrapper,
+    MapObservationWrapper,
+    ObserveHistoryWrapper,
+)
+from enfold.wrappers.starts import (
+    InjectionState,
+    RandomizeState,
+    RandomizeWrapper,
+    StateInjectionWrapper,
+)
+
+__all__ = [
+    "ActionRepeatWrapper",
+    "AutoResetState",
+    "AutoResetWrapper",
+    "BatchedSpace",
+    "ClipActionWrapper",
+    "ClipObservationWrapper",
+    "Container",
+    "Continuous",
+    "ContinuousObservationWrapper",
+    "CurrentPlayerWrapper",
+    "Discrete",
+    "Environment",
+    "EpisodeStatistics",
+    "EpisodeStatisticsWrapper",
+    "FlattenActionWrapper",
+    "FlattenObservationWrapper",
+    "FrameStackWrapper",
+    "FrozenPyTreeNode",
+    "HookState",
+    "Info",
+    "InfoContainer",
+    "InjectionState",
+    "MapActionWrapper",
+    "MapInfoWrapper",
+    "MapObservationWrapper",
+    "MapRewardWrapper",
+    "MetadataWrapper",
+    "MissingSuiteError",
+    "Moments",
+    "NormalizationWrapper",
+    "ObservationNormalizationState",
+    "ObservationNormalizationWrapper",
+    "ObserveHistoryWrapper",
+    "PooledInitVmapWrapper",
+    "PyTreeSpace",
+    "RandomizeState",
+    "RandomizeWrapper",
+    "RescaleActionWrapper",
+    "RewardNormalizationState",
+    "RewardNormalizationWrapper",
+    "Rollout",
+    "ScaleActionWrapper",
+    "Space",
+    "StackAgentsWrapper",
+    "StateInjectionWrapper",
+    "Transition",
+    "TruncationState",
+    "TruncationWrapper",
+    "VmapEnvsWrapper",
+    "VmapWrapper",
+    "WrappedState",
+    "Wrapper",
+    "create",
+    "field",
+    "find_state",
+    "freeze",
+    "list_envs",
+    "list_suites",
+    "rollout",
+    "static_field",
+]

@@ -1,7 +1,6 @@
 """Helpers for keys, dtypes and trees of arrays that every layer shares."""
 
 import numbers
-from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -53,7 +52,9 @@ def default_float() -> np.dtype:
 def strong(value: Any, dtype: Any = None) -> Any:
     """Return a JAX array that is not weakly typed: the same object, if it already is one."""
     if isinstance(value, jax.Array):
-        if is_key(value) or (not jax.typeof(value).weak_type and dtype in (None, value.dtype)):
+        if is_key(value) or (
+            not jax.typeof(value).weak_type and (dtype is None or dtype == value.dtype)
+        ):
             return value
     value = jnp.asarray(value)
     return jax.lax.convert_element_type(value, value.dtype if dtype is None else dtype)
@@ -111,23 +112,3 @@ def check_count(name: str, value: Any, *, traceable: bool = False) -> None:
         valid = is_integer and 0 < value < 2**31
     if not valid:
         raise ValueError(f"{name} must be a positive integer below 2**31, got {summarize(value)}.")
-
-
-def call_compiled(fn: Callable[..., Any], env: PyTree, *args: PyTree) -> Any:
-    """Call `fn(env, *args)`, through `jit` unless a trace is already under way.
-
-    A loop or branch that runs eagerly is compiled anew on each call, which this avoids. Leaves
-    of `env` that are not arrays stay the Python values that an eager call would see.
-    """
-    if is_traced((env, args)):
-        return fn(env, *args)
-    leaves, tree = jax.tree.flatten(env)
-    arrays = [x if isinstance(x, jax.Array | np.ndarray) else None for x in leaves]
-    rest = tuple((type(x), x) if a is None else None for x, a in zip(leaves, arrays, strict=True))
-    return _call_rebuilt(fn, tree, rest, arrays, args)
-
-
-@jax.jit(static_argnums=(0, 1, 2))
-def _call_rebuilt(fn: Callable[..., Any], tree: Any, rest: Any, arrays: Any, args: Any) -> Any:
-    leaves = [a if r is None else r[1] for a, r in zip(arrays, rest, strict=True)]
-    return fn(jax.tree.unflatten(tree, leaves), *args)

@@ -12,7 +12,15 @@ from enfold.spaces import PyTreeSpace, Space, flatten_space, map_space, namespac
 from enfold.struct import PyTree, static_field
 
 # The fields that hold one entry for each agent wherever they are present.
-AGENT_FIELDS = ("obs", "unnormalized_obs", "reward", "action_mask", "alive", "active")
+AGENT_FIELDS = (
+    "obs",
+    "unnormalized_obs",
+    "reward",
+    "unnormalized_reward",
+    "action_mask",
+    "alive",
+    "active",
+)
 
 
 def stack_spaces(spaces: Sequence[Space]) -> Space:
@@ -80,6 +88,14 @@ class AgentView(Environment):
         if self.env.traits.stacks_agents:
             return name in AGENT_FIELDS
         return is_per_agent(value, self.env.agents)
+
+
+def for_agent(env: Environment, setting: Any) -> Any:
+    """One agent's entry, if `env` is its view and the setting or space is keyed by agent."""
+    entries = setting.tree if isinstance(setting, PyTreeSpace) else setting
+    if isinstance(env, AgentView) and is_per_agent(entries, env.env.agents):
+        return setting[env.agent]
+    return setting
 
 
 def over_agents(env: Environment, fn: Callable[..., Any], *args: PyTree) -> Any:

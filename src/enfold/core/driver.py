@@ -13,13 +13,13 @@ from typing import Any
 
 from enfold.arrays import (
     Key,
-    call_compiled,
     instance_keys,
     mismatch,
     select,
     strong_tree,
     zeros_like,
 )
+from enfold.compiling import call_compiled
 from enfold.core import hooks
 from enfold.core.environment import State
 from enfold.core.info import Info, across_reset

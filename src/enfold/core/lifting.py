@@ -77,6 +77,13 @@ def lift_space(wrapper: Any, name: str, get: Callable[[Any], Space]) -> Space:
     return BatchedSpace(space, batch.batch_size, per_instance=varies)
 
 
+def check_spaces(wrapper: Any) -> None:
+    """Work out a wrapper's spaces for one instance, so that a bad argument is refused now."""
+    while wrapper.batch_shape:
+        wrapper = without_batch(wrapper, outermost_batch(wrapper)._instance(0))
+    _ = wrapper.observation_space, wrapper.action_space
+
+
 def take_instance(env: Environment, state: PyTree, index: int) -> tuple[Any, PyTree]:
     """The stack and the state of one instance of a separable batch."""
     batch = outermost_batch(env)

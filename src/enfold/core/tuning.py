@@ -3,8 +3,6 @@
 import math
 from typing import Any, Literal, TypeAlias
 
-import jax
-
 Strategy: TypeAlias = Literal["auto", "sparse", "select"]
 STRATEGIES = ("auto", "sparse", "select")
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from enfold.arrays import Key, Shape, check_count, instance_keys, named_leaves, select
+from enfold.arrays import Shape, check_count, instance_keys, named_leaves, select
 from enfold.core import driver
 from enfold.core.compaction import compact
 from enfold.core.environment import Environment, State

@@ -5,7 +5,8 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from enfold.arrays import Key, call_compiled, check_count, select, zeros_like
+from enfold.arrays import Key, check_count, select, zeros_like
+from enfold.compiling import call_compiled
 from enfold.core import driver
 from enfold.core.environment import State
 from enfold.core.info import Info

@@ -1,0 +1,34 @@
+"""The one convention for policies.
+
+A policy is `policy(key, info) -> action`. Given a `carry`, it is recurrent:
+`policy(carry, key, info) -> (carry, action)`. None plays random legal actions. A policy that is a
+pytree, such as `jax.tree_util.Partial(fn, params)`, takes new parameters without recompiling.
+"""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+from enfold.arrays import Key
+from enfold.core.environment import Environment
+from enfold.core.info import Info
+from enfold.struct import PyTree, summarize
+
+Policy: TypeAlias = Callable[..., Any] | None
+
+
+def act(
+    env: Environment, policy: Policy, carry: PyTree, key: Key, info: Info
+) -> tuple[PyTree, PyTree]:
+    """Ask a policy for its next carry and its action."""
+    if policy is None:
+        mask = info.get("action_mask")
+        space = env.action_space
+        return carry, space.sample(key) if mask is None else space.sample(key, mask)
+    if not callable(policy):
+        raise TypeError(f"A policy is a function of (key, info), or None; got {summarize(policy)}.")
+    if carry is None:
+        return None, policy(key, info)
+    result = policy(carry, key, info)
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise TypeError("With a carry, policy(carry, key, info) must return (carry, action).")
+    return result

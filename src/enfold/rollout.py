@@ -1,0 +1,110 @@
+"""A compiled loop of a policy in an environment."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+from enfold.arrays import Key, as_key, check_count, mismatch, strong_tree
+from enfold.compiling import call_compiled
+from enfold.core.environment import Environment, State
+from enfold.core.info import Info
+from enfold.memory import check_fits, size_of
+from enfold.policies import Policy, act
+from enfold.struct import PyTree
+
+
+class Transition(NamedTuple):
+    """One step, as a learner needs it. `next_obs` is the true successor, also at an ending."""
+
+    obs: PyTree
+    action: PyTree
+    reward: PyTree
+    terminated: jax.Array
+    truncated: jax.Array
+    next_obs: PyTree
+
+
+class Rollout(NamedTuple):
+    """Where a rollout ended, and in `steps` what it kept, with time as the first axis."""
+
+    state: State
+    info: Info
+    carry: PyTree
+    steps: PyTree
+
+
+def keep_transition(info: Info, action: PyTree, result: Info) -> Transition:
+    """What `rollout` keeps by default."""
+    return Transition(
+        info.obs, action, result.reward, result.terminated, result.truncated, result.next_obs
+    )
+
+
+def rollout(
+    env: Environment,
+    policy: Policy,
+    key: Key,
+    num_steps: int,
+    *,
+    keep: Callable[[Info, PyTree, Info], PyTree] | None = keep_transition,
+    start: Rollout | tuple[State, Info] | None = None,
+    carry: PyTree = None,
+) -> Rollout:
+    """Run `policy` in `env` for `num_steps` steps, as one compiled loop.
+
+    Calls with the same functions and shapes share a compilation. Episodes restart only if `env`
+    auto-resets.
+
+    Args:
+        env: Any environment or stack.
+        policy: `policy(key, info) -> action`, or None for random legal actions.
+        key: Seeds the policy and, without `start`, the environment.
+        num_steps: How many steps each instance takes.
+        keep: `keep(info, action, result)` gives what to keep of a step, from the Info that the
+            policy saw and the one that followed. None keeps nothing.
+        start: An earlier `Rollout` to go on from, or the `(state, info)` of `init` or `step`.
+        carry: Makes the policy recurrent: `policy(carry, key, info) -> (carry, action)`. By
+            default, it is the carry of `start`.
+    """
+    check_count("num_steps", num_steps)
+    if isinstance(start, Rollout):
+        carry = start.carry if carry is None else carry
+        start = start.state, start.info
+    if start is not None and not (
+        isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], Info)
+    ):
+        raise TypeError(
+            "start must be an earlier Rollout, or (state, info): the policy needs the Info too."
+        )
+    return call_compiled(_run, (env, policy, keep, num_steps), as_key(key), start, carry)
+
+
+def _run(setup: tuple[Any, ...], key: Key, start: Any, carry: PyTree) -> Rollout:
+    env, policy, keep, num_steps = setup
+    init_key, policy_key = jax.random.split(key)
+    before = strong_tree((*(env.init(init_key) if start is None else start), carry))
+
+    def step(before: Any, time: jax.Array) -> tuple[Any, PyTree]:
+        state, info, carry = before
+        carry, action = act(env, policy, carry, jax.random.fold_in(policy_key, time), info)
+        state, result = env.step(state, action)
+        after = strong_tree((state, result, carry))
+        for name, old, new in zip(("state", "info", "carry"), before, after, strict=True):
+            if problem := mismatch(old, new, name, ("the start", "a step")):
+                raise TypeError(f"Cannot loop: {problem}. Give both the same fields and types.")
+        kept = None if keep is None else strong_tree(keep(info, action, result))
+        check_fits(
+            size_of(before) + size_of(after) + num_steps * size_of(kept),
+            f"A rollout of {num_steps:,} steps",
+            "Keep less with keep=, use a smaller batch, or go on in pieces with start=.",
+        )
+        return after, kept
+
+    def counted(loop: Any, _: None) -> tuple[Any, PyTree]:
+        after, kept = step(*loop)
+        return (after, loop[1] + 1), kept
+
+    (after, _), steps = jax.lax.scan(counted, (before, jnp.uint32(0)), length=num_steps)
+    return Rollout(*after, steps)  # type: ignore[call-arg]

@@ -1,0 +1,86 @@
+"""A running mean and variance that stay accurate in float32."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+
+from enfold.arrays import Shape, select
+from enfold.struct import FrozenPyTreeNode
+
+
+class Moments(FrozenPyTreeNode):
+    """The count, mean and variance of the finite values seen, for each element.
+
+    Late updates are far smaller than a float32 can add to its total, so `residuals` keeps what
+    each of the three sums has rounded away. An axis of size 1 pools the values along it.
+    """
+
+    count: jax.Array
+    mean: jax.Array
+    var: jax.Array
+    residuals: jax.Array
+
+    @classmethod
+    def empty(cls, shape: Shape, dtype: Any = jnp.float32) -> Self:
+        """The moments of no values: mean 0 and variance 1."""
+        zeros = jnp.zeros(shape, dtype)
+        return cls(zeros, zeros, zeros + 1, jnp.zeros((*shape, 3), dtype))
+
+    def update(self, values: jax.Array, mask: Any = True) -> Self:
+        """Take in the values where `mask` holds. It spans leading batch axes, if there are any."""
+        values = jax.lax.stop_gradient(values).astype(self.mean.dtype)
+        batch = values.ndim - self.mean.ndim
+        axes = [i for i in range(values.ndim) if i < batch or self.mean.shape[i - batch] == 1]
+        valid = jnp.isfinite(values) & jnp.expand_dims(mask, range(jnp.ndim(mask), values.ndim))
+        shape = self.mean.shape
+
+        def from_a_value() -> jax.Array:
+            largest = jnp.max(values, axes, where=valid, initial=-jnp.inf).reshape(shape)
+            return jnp.where((self.count == 0) & jnp.isfinite(largest), largest, self.mean)
+
+        # Sums are of deviations from the mean or, at first, from a value. That loses no digits
+        # to a large offset, and leaves a constant feature exactly at its mean.
+        pivot = jax.lax.cond(jnp.any(self.count == 0), from_a_value, lambda: self.mean)
+        deviation = jnp.where(valid, values - jnp.expand_dims(pivot, range(batch)), 0)
+        terms = valid.astype(values.dtype), deviation, deviation**2
+        count, total, squares = (jnp.sum(term, axes).reshape(shape) for term in terms)
+        divisor = jnp.maximum(count, 1)
+        return self._merge(count, pivot, total / divisor, squares / divisor)
+
+    def pooled(self, batch_axes: int) -> Self:
+        """The moments of all values seen by a batch of `Moments`."""
+        axes = tuple(range(batch_axes))
+        count = self.count.sum(axes, keepdims=True)
+        weight = self.count / jnp.maximum(count, 1)
+        pivot = self.mean.max(axes, keepdims=True)
+        mean = pivot + (weight * (self.mean - pivot)).sum(axes, keepdims=True)
+        var = (weight * (self.var + (self.mean - mean) ** 2)).sum(axes, keepdims=True)
+        count, mean, var = (x.squeeze(axes) for x in (count, mean, jnp.where(count > 0, var, 1)))
+        return type(self)(count, mean, var, jnp.zeros((*count.shape, 3), count.dtype))
+
+    @property
+    def scale(self) -> jax.Array:
+        """What a deviation is multiplied by to standardise it."""
+        return jax.lax.rsqrt(self.var + 1e-8)
+
+    def _merge(self, count: Any, pivot: Any, first: Any, second: Any) -> Self:
+        """Take in `count` values whose deviations from `pivot` have these two raw moments."""
+        weight = count / jnp.maximum(self.count + count, 1)
+        var = jnp.where(self.count == 0, 0, self.var)
+        lost_count, lost_mean, lost_var = jnp.moveaxis(self.residuals, -1, 0)
+        shift = weight * (first - lost_mean)
+        total, lost_count = _add(self.count, count + lost_count)
+        mean, lost_mean = _add(pivot, shift + lost_mean)
+        var, lost_var = _add(var, weight * (second - var) - shift**2 + lost_var)
+        residuals = jnp.stack([lost_count, lost_mean, lost_var], axis=-1)
+        merged = type(self)(total, mean, jnp.maximum(var, 0), residuals)
+        # A value whose square overflows would leave the variance infinite for ever.
+        return select((count > 0) & jnp.isfinite(var) & jnp.isfinite(mean), merged, self)
+
+
+def _add(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+    """The rounded sum, and its exact error (Knuth's two-sum)."""
+    total = a + b
+    b_part = total - a
+    return total, (a - (total - b_part)) + (b - b_part)

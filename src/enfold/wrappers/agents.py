@@ -1,0 +1,127 @@
+"""Two views of a multi-agent environment: stacked on an axis, and one mover at a time."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+
+from enfold.core.agents import AGENT_FIELDS, are_alike, is_per_agent, stack_spaces, stack_values
+from enfold.core.environment import Traits
+from enfold.core.info import Info
+from enfold.core.lifting import check_spaces
+from enfold.core.wrapper import Wrapper
+from enfold.spaces import Space, map_space
+from enfold.struct import PyTree
+
+
+class _LikeAgentsWrapper(Wrapper):
+    per_agent: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        if not self.env.agents or self.env.traits.stacks_agents:
+            raise ValueError(
+                f"{type(self).__name__} needs values in dicts by agent, which {self.env!r} does "
+                "not give. Use one view, on a multi-agent environment."
+            )
+        check_spaces(self)
+
+    def _like(self, space: Any) -> list[Space]:
+        spaces = [space[agent] for agent in self.env.agents]
+        if not are_alike(spaces):
+            raise ValueError(
+                f"{type(self).__name__} needs agents that are alike, but their spaces are {space}. "
+                "Pad them with MapObservationWrapper or MapActionWrapper, or keep the dicts."
+            )
+        return spaces
+
+    def _listed(self, value: dict[str, PyTree]) -> list[PyTree]:
+        return [value[agent] for agent in self.env.agents]
+
+
+class StackAgentsWrapper(_LikeAgentsWrapper):
+    """Put like agents on one axis, in the order of `agents`, after any batch axes.
+
+    Observations, rewards, masks, `alive`, `active`, returns and actions become arrays. Other
+    extras keep their dicts.
+    """
+
+    @property
+    def traits(self) -> Traits:
+        return super().traits._replace(stacks_agents=True)
+
+    @property
+    def observation_space(self) -> Space:
+        return stack_spaces(self._like(self.env.observation_space))
+
+    @property
+    def action_space(self) -> Space:
+        return stack_spaces(self._like(self.env.action_space))
+
+    def on_action(self, state: None, action: PyTree) -> tuple[None, PyTree]:
+        parts = enumerate(self.agents)
+        return state, {agent: jax.tree.map(lambda x, i=i: x[i], action) for i, agent in parts}
+
+    def on_info(self, info: Info) -> Info:
+        present = [name for name in AGENT_FIELDS if info.get(name) is not None]
+        info = info.update(**{name: stack_values(self._listed(info.get(name))) for name in present})
+        if is_per_agent(getattr(info.get("stats"), "reward", None), self.agents):
+            returns = stack_values(self._listed(info.stats.reward))
+            info = info.update(stats=info.stats.replace(reward=returns))
+        return info
+
+
+class CurrentPlayerWrapper(_LikeAgentsWrapper):
+    """Play a turn-based game as one agent who takes every turn, for self-play.
+
+    `obs` and `action_mask` are those of the next mover, whose index is `info.player`. `reward` is
+    the last mover's. `info.rewards` has everyone's, in the order of the inner `agents`.
+    """
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if not self.env.turn_based:
+            raise ValueError(
+                "CurrentPlayerWrapper needs a turn-based game. "
+                "For agents that move at once, use StackAgentsWrapper."
+            )
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return ()
+
+    @property
+    def turn_based(self) -> bool:
+        return False
+
+    @property
+    def observation_space(self) -> Space:
+        return _hull(self._like(self.env.observation_space))
+
+    @property
+    def action_space(self) -> Space:
+        return _hull(self._like(self.env.action_space))
+
+    def on_action(self, state: jax.Array, action: PyTree) -> tuple[jax.Array, PyTree]:
+        return state, dict.fromkeys(self.env.agents, action)
+
+    def on_start(self, state: None, info: Info) -> tuple[jax.Array, Info]:
+        return self.on_step(jnp.int32(0), None, info)
+
+    def on_step(self, state: jax.Array, action: PyTree, info: Info) -> tuple[jax.Array, Info]:
+        player = jnp.argmax(stack_values(self._listed(info.active))).astype(jnp.int32)
+        whose = {"reward": state, "unnormalized_reward": state}
+        whose |= dict.fromkeys(("obs", "unnormalized_obs", "action_mask"), player)
+        picked = {
+            name: jax.tree.map(lambda *xs, i=i: jax.lax.select_n(i, *xs), *self._listed(value))
+            for name, i in whose.items()
+            if (value := info.get(name)) is not None
+        }
+        rewards = stack_values(self._listed(info.reward))
+        return player, info.update(**picked, player=player, rewards=rewards)
+
+
+def _hull(spaces: list[Space]) -> Space:
+    """The least space that holds each of several like ones."""
+    return map_space(
+        lambda leaf: leaf.replace(low=leaf.low.min(0), high=leaf.high.max(0)), stack_spaces(spaces)
+    )

@@ -1,0 +1,280 @@
+"""Wrappers that normalise with running statistics, and freezing those for evaluation."""
+
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold.arrays import Shape, mismatch
+from enfold.core.agents import for_agent
+from enfold.core.environment import Environment, State
+from enfold.core.info import Info
+from enfold.core.lifting import check_spaces, layers, per_instance
+from enfold.core.state import Fresh, HookState, find_states
+from enfold.core.wrapper import Wrapper
+from enfold.spaces import Continuous, Space, flatten_space, map_space
+from enfold.struct import PyTree, field, is_traced, static_field, summarize
+from enfold.transforms.moments import Moments
+
+
+class NormalizationState(HookState):
+    """The state of a normaliser; `statistics` is a tree of `Moments`."""
+
+
+class ObservationNormalizationState(NormalizationState):
+    """`statistics` is shaped like an observation, with None for leaves that pass through."""
+
+
+class RewardNormalizationState(NormalizationState):
+    """`own` is each instance's discounted return, and `statistics` has its `Moments`."""
+
+
+def _is_moments(node: Any) -> bool:
+    return isinstance(node, Moments)
+
+
+class NormalizationWrapper(Wrapper):
+    """A wrapper with running statistics: shared outside `VmapWrapper`, per instance inside.
+
+    After the usual hooks, the driver calls `measure` for each instance, updates the statistics
+    over the batch, then calls `normalize` for each instance.
+    """
+
+    frozen: PyTree = field(default=None, kw_only=True, repr=False)
+
+    state_type: ClassVar[type[HookState]] = NormalizationState
+
+    def init_statistics(self, info: Info) -> PyTree:
+        """A tree of empty `Moments`, shaped like what `measure` returns."""
+        raise NotImplementedError(f"{type(self).__name__} must define init_statistics(info).")
+
+    def measure(self, state: PyTree, info: Info, first: bool) -> PyTree:
+        """The values to count, or None. `first` says whether `info` starts an episode."""
+        raise NotImplementedError(f"{type(self).__name__} must define measure(state, info, first).")
+
+    def normalize(self, statistics: PyTree, info: Info) -> Info:
+        """Apply the statistics."""
+        raise NotImplementedError(f"{type(self).__name__} must define normalize(statistics, info).")
+
+    @property
+    def _has_state(self) -> bool:
+        return True
+
+    @property
+    def _keeps_state(self) -> bool:
+        return True
+
+    @property
+    def _couples_instances(self) -> bool:
+        return bool(self.batch_shape)
+
+    def _absorb(
+        self, statistics: PyTree, own: PyTree, info: Info, mask: Any, first: bool
+    ) -> PyTree:
+        if isinstance(statistics, Fresh):
+            statistics = self._first_statistics(info)
+        if self.frozen is not None:
+            return statistics
+        [values] = per_instance(self, lambda one, *xs: (one.measure(*xs, first),), own, info)
+        if values is None:
+            return statistics
+        return jax.tree.map(lambda m, x: m.update(x, mask), statistics, values, is_leaf=_is_moments)
+
+    def _apply(self, statistics: PyTree, info: Info) -> Info:
+        return per_instance(
+            self, lambda one, *xs: (one.normalize(*xs),), info, shared=[statistics]
+        )[0]
+
+    def _first_statistics(self, info: Info) -> PyTree:
+        [each] = per_instance(self, lambda one, info: (one.init_statistics(info),), info)
+        empty = jax.tree.map(lambda leaf: leaf[(0,) * len(self.batch_shape)], each)
+        if self.frozen is None:
+            return empty
+        if problem := mismatch(empty, self.frozen, "statistics", ("this stack", "training")):
+            raise ValueError(
+                f"The frozen statistics do not fit {type(self).__name__}: {problem}. "
+                "Put the same wrappers beneath it as in training."
+            )
+        return self.frozen
+
+
+def _check_clip(clip: Any) -> None:
+    if clip is not None and not is_traced(clip) and not np.all(np.asarray(clip) > 0):
+        raise ValueError(f"clip must be positive, or None for no limit; got {summarize(clip)}.")
+
+
+def _limit(clip: Any) -> Any:
+    return np.inf if clip is None else clip
+
+
+def _standardize(deviation: jax.Array, moments: Moments, clip: Any, dtype: Any) -> jax.Array:
+    limit = jnp.asarray(_limit(clip)).astype(dtype)
+    return jnp.clip((deviation * moments.scale).astype(dtype), -limit, limit)
+
+
+def _is_shape(node: Any) -> bool:
+    return isinstance(node, tuple) and all(isinstance(size, int) for size in node)
+
+
+class ObservationNormalizationWrapper(NormalizationWrapper):
+    """Standardise float observations, clip them, and keep the raw ones as `info.unnormalized_obs`.
+
+    Every observation counts once, an episode's first and last included, and counts before it is
+    normalised. Values that are not finite do not count. Integer and Boolean leaves pass through.
+
+    Args:
+        stats_spec: The statistics' shape, as a tuple or a `jax.ShapeDtypeStruct`, or a tree of
+            those like the observation. Values are pooled along the axes on which it broadcasts:
+            `(1, 1, 3)` gives one mean for each channel of an image. None means per element.
+        clip: The largest magnitude of a result, or None.
+    """
+
+    stats_spec: PyTree = static_field(default=None)
+    clip: float | None = 10.0
+
+    state_type: ClassVar[type[HookState]] = ObservationNormalizationState
+
+    def __post_init__(self) -> None:
+        _check_clip(self.clip)
+        shapes = jax.tree.map(lambda s: getattr(s, "shape", s), self.stats_spec, is_leaf=_is_shape)
+        self._set(stats_spec=shapes)
+        check_spaces(self)
+
+    @property
+    def observation_space(self) -> Space:
+        self._shapes()
+        limit = _limit(self.clip)
+        return map_space(
+            lambda leaf: (
+                Continuous.from_shape(-limit, limit, leaf.shape, leaf.dtype)
+                if isinstance(leaf, Continuous)
+                else leaf
+            ),
+            self.env.observation_space,
+        )
+
+    def _shapes(self) -> list[Shape | None]:
+        """Each leaf's statistics shape, at the leaf's rank; None if it passes through."""
+        leaves, structure = flatten_space(self.env.observation_space)
+        spec = for_agent(self.env, self.stats_spec)
+        one_for_all = spec is None or _is_shape(spec)
+        try:
+            specs = [spec] * len(leaves) if one_for_all else structure.flatten_up_to(spec)
+            return [_fit(s, leaf) for s, leaf in zip(specs, leaves, strict=True)]
+        except (ValueError, TypeError):
+            raise ValueError(
+                f"stats_spec {spec} does not fit the observation space, "
+                f"{self.env.observation_space}. Give shapes that broadcast to its own."
+            ) from None
+
+    def init_statistics(self, info: Info) -> PyTree:
+        leaves, structure = jax.tree.flatten(info.obs)
+        return structure.unflatten(
+            None if shape is None else Moments.empty(shape, np.promote_types(x.dtype, np.float32))
+            for x, shape in zip(leaves, self._shapes(), strict=True)
+        )
+
+    def measure(self, state: None, info: Info, first: bool) -> PyTree:
+        leaves, structure = jax.tree.flatten(info.obs)
+        pairs = zip(leaves, self._shapes(), strict=True)
+        return structure.unflatten(None if shape is None else x for x, shape in pairs)
+
+    def normalize(self, statistics: PyTree, info: Info) -> Info:
+        def leaf(x: jax.Array, moments: Moments | None) -> jax.Array:
+            if moments is None:
+                return x
+            deviation = x.astype(moments.mean.dtype) - moments.mean
+            return _standardize(deviation, moments, self.clip, x.dtype)
+
+        raw = info.get("unnormalized_obs", info.obs)
+        return info.update(obs=jax.tree.map(leaf, info.obs, statistics), unnormalized_obs=raw)
+
+
+def _fit(spec: Shape | None, leaf: Any) -> Shape | None:
+    if not isinstance(leaf, Continuous):
+        return None
+    if spec is None:
+        return leaf.shape
+    if np.broadcast_shapes(spec, leaf.shape) != leaf.shape:
+        raise ValueError(spec)
+    return (1,) * (len(leaf.shape) - len(spec)) + tuple(spec)
+
+
+class RewardNormalizationWrapper(NormalizationWrapper):
+    """Divide rewards by the standard deviation of the discounted return, and clip them.
+
+    The return starts anew with each episode. The raw reward stays as `info.unnormalized_reward`.
+
+    Args:
+        gamma: The discount, from 0 to 1.
+        clip: The largest magnitude of a result, or None. It tames the first steps, on which the
+            deviation is still near zero.
+    """
+
+    gamma: float = 0.99
+    clip: float | None = 10.0
+
+    state_type: ClassVar[type[HookState]] = RewardNormalizationState
+
+    def __post_init__(self) -> None:
+        _check_clip(self.clip)
+        if not is_traced(self.gamma) and not np.all((self.gamma >= 0) & (self.gamma <= 1)):
+            raise ValueError(f"gamma must be from 0 to 1, got {summarize(self.gamma)}.")
+
+    def on_start(self, state: None, info: Info) -> tuple[jax.Array, Info]:
+        return jnp.zeros_like(info.reward), info
+
+    def on_step(self, state: jax.Array, action: PyTree, info: Info) -> tuple[jax.Array, Info]:
+        return self.gamma * state + jnp.where(jnp.isfinite(info.reward), info.reward, 0), info
+
+    def init_statistics(self, info: Info) -> Moments:
+        return Moments.empty(info.reward.shape, info.reward.dtype)
+
+    def measure(self, state: jax.Array, info: Info, first: bool) -> jax.Array | None:
+        return None if first else jnp.where(jnp.isfinite(info.reward), state, jnp.nan)
+
+    def normalize(self, statistics: Moments, info: Info) -> Info:
+        return info.update(
+            reward=_standardize(info.reward, statistics, self.clip, info.reward.dtype),
+            unnormalized_reward=info.get("unnormalized_reward", info.reward),
+        )
+
+
+def freeze(env: Environment, trained_state: State) -> Environment:
+    """Return `env` with normalisers that use the trained statistics and never update.
+
+    `env` may have another batch size than in training, or none. Its normalisers are matched to
+    the trained ones by kind, then by order. Statistics that were kept per instance are pooled.
+    """
+    stack = [layer for layer in layers(env) if isinstance(layer, NormalizationWrapper)]
+    if not stack:
+        raise ValueError(f"{env!r} has no normaliser to freeze. Use it as it is.")
+    trained: dict[type, list[HookState]] = {}
+    for kind in {layer.state_type for layer in stack}:
+        trained[kind] = [node for node in find_states(trained_state, kind) if type(node) is kind]
+        wanted = sum(layer.state_type is kind for layer in stack)
+        if len(trained[kind]) != wanted:
+            raise ValueError(
+                f"The environment needs {wanted} of {kind.__name__}, but the trained state has "
+                f"{len(trained[kind])}. Pass a state of a stack with the same normalisers."
+            )
+
+    def rebuild(layer: Any) -> Environment:
+        if not isinstance(layer, Wrapper):
+            return layer
+        if not isinstance(layer, NormalizationWrapper):
+            return layer._copy(env=rebuild(layer.env))
+        statistics = trained[layer.state_type].pop(0).statistics
+        empty = jax.eval_shape(
+            lambda: layer._copy(frozen=None).init(jax.random.key(0))[0].statistics
+        )
+        pooled = jax.tree.map(
+            lambda m, like: m.pooled(extra) if (extra := m.mean.ndim - like.mean.ndim) > 0 else m,
+            statistics,
+            empty,
+            is_leaf=_is_moments,
+        )
+        return layer._copy(env=rebuild(layer.env), frozen=pooled)
+
+    return rebuild(env)

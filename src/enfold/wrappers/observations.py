@@ -1,0 +1,156 @@
+"""Wrappers that change what the agent observes."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold.arrays import check_count, default_float, zeros_like
+from enfold.core.agents import for_agent, stack_spaces
+from enfold.core.environment import Environment, conform
+from enfold.core.info import Info
+from enfold.core.lifting import check_spaces
+from enfold.core.wrapper import Wrapper
+from enfold.memory import check_fits, size_of
+from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
+from enfold.struct import PyTree, static_field
+from enfold.transforms import bounds
+from enfold.transforms.flatten import flatten_observation, to_float
+from enfold.transforms.trees import SpaceRule, on_leaves
+from enfold.wrappers.arguments import check_function, check_space, value_and_info
+
+
+class _ObservationRuleWrapper(Wrapper):
+    def _rule(self, space: Space) -> SpaceRule:
+        """The space to advertise, and the function into it from the inner `space`."""
+        raise NotImplementedError
+
+    def __post_init__(self) -> None:
+        check_spaces(self)
+
+    @property
+    def observation_space(self) -> Space:
+        return self._rule(self.env.observation_space)[0]
+
+    def on_observation(self, obs: PyTree) -> PyTree:
+        return self._rule(self.env.observation_space)[1](obs)
+
+
+class ClipObservationWrapper(_ObservationRuleWrapper):
+    """Clip observations to the observation space."""
+
+    def _rule(self, space: Space) -> SpaceRule:
+        return on_leaves(bounds.clip, space)
+
+
+class FlattenObservationWrapper(_ObservationRuleWrapper):
+    """Join an observation into one vector, in pytree order. Mixed kinds become float32."""
+
+    def _rule(self, space: Space) -> SpaceRule:
+        return flatten_observation(space)
+
+
+class ContinuousObservationWrapper(_ObservationRuleWrapper):
+    """Cast observations, and their bounds, to float32."""
+
+    def _rule(self, space: Space) -> SpaceRule:
+        return to_float(space)
+
+
+class MapObservationWrapper(_ObservationRuleWrapper):
+    """Observe `fn(obs)`, which lies in `observation_space`.
+
+    With `with_info`, the function is `fn(obs, info) -> (obs, info)`.
+    """
+
+    fn: Callable[..., Any] = static_field()
+    space: Space
+    with_info: bool = static_field(default=False)
+
+    def __init__(
+        self,
+        env: Environment,
+        fn: Callable[..., Any],
+        observation_space: Space,
+        with_info: bool = False,
+    ) -> None:
+        self._set(env=env, fn=fn, space=observation_space, with_info=with_info)
+        self.__post_init__()
+
+    def __post_init__(self) -> None:
+        check_function("fn", self.fn)
+        check_space("observation_space", self.space)
+
+    def _rule(self, space: Space) -> SpaceRule:
+        return for_agent(self.env, self.space), self.fn
+
+    def on_info(self, info: Info) -> Info:
+        obs, info = value_and_info(self.fn, self.with_info, info.obs, info)
+        return info.update(obs=conform(obs, self.observation_space, "observation"))
+
+
+class FrameStackWrapper(Wrapper):
+    """Observe the last `size` observations, oldest first, on a new leading axis.
+
+    An episode starts with `size` copies of its first observation.
+    """
+
+    size: int = static_field()
+
+    def __post_init__(self) -> None:
+        check_count("size", self.size)
+        needed = self.size * size_of(self.env.observation_space.template)
+        check_fits(needed, f"A stack of {self.size:,} frames", "Use a smaller size.")
+
+    @property
+    def observation_space(self) -> Space:
+        return stack_spaces([self.env.observation_space] * self.size)
+
+    def on_start(self, state: None, info: Info) -> tuple[PyTree, Info]:
+        frames = jax.tree.map(lambda x: jnp.broadcast_to(x, (self.size, *x.shape)), info.obs)
+        return frames, info.update(obs=frames)
+
+    def on_step(self, state: PyTree, action: PyTree, info: Info) -> tuple[PyTree, Info]:
+        frames = jax.tree.map(lambda old, x: jnp.concatenate([old[1:], x[None]]), state, info.obs)
+        return frames, info.update(obs=frames)
+
+
+class ObserveHistoryWrapper(Wrapper):
+    """Observe a dict of `obs`, `prev_action`, `prev_reward`, `is_first` and `step`.
+
+    `prev_action` is clipped to the action space. At an episode's start, it and `prev_reward` come
+    from zeros.
+    """
+
+    @property
+    def observation_space(self) -> Space:
+        return PyTreeSpace(
+            {
+                "obs": self.env.observation_space,
+                "prev_action": self.env.action_space,
+                "prev_reward": Continuous(-np.inf, np.inf, default_float()),
+                "is_first": Discrete(2, dtype=bool),
+                "step": Discrete.from_bounds(0, 2**31 - 1),
+            }
+        )
+
+    def on_start(self, state: None, info: Info) -> tuple[jax.Array, Info]:
+        action = zeros_like(self.env.action_space.template)
+        return self._observe(jnp.int32(0), action, jnp.zeros_like(info.reward), info)
+
+    def on_step(self, state: jax.Array, action: PyTree, info: Info) -> tuple[jax.Array, Info]:
+        return self._observe(state + 1, action, info.reward, info)
+
+    def _observe(
+        self, step: jax.Array, action: PyTree, reward: jax.Array, info: Info
+    ) -> tuple[jax.Array, Info]:
+        obs = {
+            "obs": info.obs,
+            "prev_action": on_leaves(bounds.clip, self.env.action_space)[1](action),
+            "prev_reward": reward,
+            "is_first": step == 0,
+            "step": step,
+        }
+        return step, info.update(obs=obs)

@@ -1,0 +1,188 @@
+"""Wrappers that choose how an episode starts: from a given state, or with drawn parameters."""
+
+from collections.abc import Callable
+from typing import Any, ClassVar
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold.arrays import Key, as_key, is_key, is_legacy_key, named_leaves, select, strong
+from enfold.core import driver
+from enfold.core.environment import Environment, State
+from enfold.core.info import NEXT_FIELDS, Info
+from enfold.core.lifting import layers
+from enfold.core.order import order_beneath
+from enfold.core.state import Fresh, WrappedState, edit_state, find_state
+from enfold.core.wrapper import Wrapper, acts_on_stack
+from enfold.struct import PyTree, static_field
+from enfold.wrappers.arguments import check_function
+
+
+class InjectionState(WrappedState):
+    """The state and first Info to return to, once `injected`, and the key of the next injection."""
+
+    reset_state: State
+    reset_info: Info
+    injected: jax.Array
+    key: Key
+
+
+class StateInjectionWrapper(Wrapper):
+    """Let `set_reset_state` fix the state that episodes start from. Until then they start as usual.
+
+    Every episode gives the keys in the injected state new values, so that no two replay the same
+    random numbers. That covers typed keys, and legacy keys in a field named `...key` or `...rng`.
+    """
+
+    controls_episodes: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        if keepers := [layer for layer in layers(self.env) if layer._keeps_state]:
+            raise ValueError(
+                f"An injected state would replace what {type(keepers[-1]).__name__} keeps between "
+                f"episodes. Write {order_beneath(self, keepers[-1])}."
+            )
+
+    @acts_on_stack
+    def set_reset_state(
+        self, state: State, reset_state: State, reset_obs: PyTree, **fields: PyTree
+    ) -> State:
+        """Start an episode from `reset_state` now, and on every later reset.
+
+        Call this on the outermost wrapper, whose state it takes and returns. Wrappers in between
+        start a new episode too. To get the first Info as they report it, call `reset` next.
+
+        Args:
+            state: The state of the whole stack.
+            reset_state: A state of the environment that `StateInjectionWrapper` wraps.
+            reset_obs: That state's observation.
+            **fields: Further fields of its Info. Those that the agent sees, such as `action_mask`,
+                are required.
+
+        In a batch, each array is for all instances, or has the batch axes.
+        """
+        node = find_state(state, InjectionState)
+        template, batch = node.reset_info, node.injected.shape
+        have = [name for name, _ in template.items()]
+        fields["obs"] = reset_obs
+        if unknown := [name for name in fields if name not in have]:
+            raise ValueError(f"The Info has no field {unknown[0]!r}; it has {', '.join(have)}.")
+        if missing := [name for name in have if name in NEXT_FIELDS and name not in fields]:
+            raise ValueError(f"Pass {missing[0]}=... too: the agent sees it with the observation.")
+        fitted = {name: _fit(name, x, template.get(name), batch) for name, x in fields.items()}
+        changes = {
+            "reset_state": _fit("reset_state", reset_state, node.reset_state, batch),
+            "reset_info": template.update(**fitted),
+            "injected": jnp.ones(batch, bool),
+        }
+        state = edit_state(state, InjectionState, lambda old: old._copy(**changes))
+        return self.reset(node.key, state)[0]
+
+    @property
+    def _has_state(self) -> bool:
+        return True
+
+    @property
+    def _keeps_state(self) -> bool:
+        return True
+
+    def _start(self, key: Any, state: State) -> tuple[State, Info]:
+        fresh = isinstance(state, Fresh)
+        inner, info = driver.start(self.env, key, state if fresh else state.inner_state)
+        reseed_key, next_key = jax.random.split(jax.random.fold_in(key, 0x7000_0000))
+        if fresh:
+            return InjectionState(inner, inner, info, jnp.bool_(False), next_key), info
+        injected = _reseed(reseed_key, state.reset_state), state.reset_info
+        inner, info = select(state.injected, injected, (inner, info))
+        return state._copy(inner_state=inner, key=next_key), info
+
+    def _advance(self, state: State, action: PyTree) -> tuple[State, Info]:
+        inner, info = driver.advance(self.env, state.inner_state, action)
+        return state._copy(inner_state=inner), info
+
+
+def _fit(root: str, value: PyTree, template: PyTree, batch: tuple[int, ...]) -> PyTree:
+    """Give `value` the dtypes and batch axes of `template`."""
+    given, wanted = named_leaves(value, root), named_leaves(template, root)
+    if given.keys() != wanted.keys():
+        raise ValueError(
+            f"{root} does not match the environment that StateInjectionWrapper wraps: it has "
+            f"{', '.join(given) or 'no leaves'} in place of {', '.join(wanted)}."
+        )
+
+    def fit(name: str) -> jax.Array:
+        like = wanted[name]
+        leaf = as_key(given[name]) if is_key(like) else strong(given[name], like.dtype)
+        if leaf.shape not in (like.shape, like.shape[len(batch) :]):
+            raise ValueError(
+                f"{name} has shape {leaf.shape}; give it the shape {like.shape[len(batch) :]}"
+                + (f", or {like.shape} for one per instance." if batch else ".")
+            )
+        return jnp.broadcast_to(leaf, like.shape)
+
+    return jax.tree.structure(template).unflatten(map(fit, wanted))
+
+
+def _reseed(key: Key, state: State) -> State:
+    def renew(index: int, name: str, leaf: Any) -> Any:
+        named_key = is_legacy_key(leaf) and name.rstrip("']").lower().endswith(("key", "rng"))
+        if not (is_key(leaf) or named_key):
+            return leaf
+        data = jax.random.key_data(leaf) if is_key(leaf) else leaf
+        bits = jax.random.bits(jax.random.fold_in(key, index), data.shape, np.uint32)
+        return bits if named_key else jax.random.wrap_key_data(bits, impl=jax.random.key_impl(leaf))
+
+    leaves = [renew(i, *item) for i, item in enumerate(named_leaves(state).items())]
+    return jax.tree.structure(state).unflatten(leaves)
+
+
+class RandomizeState(WrappedState):
+    """`params` has the episode's value of each leaf that was drawn, by its path in the env."""
+
+    params: dict[str, jax.Array]
+
+
+class RandomizeWrapper(Wrapper):
+    """Play each episode of each instance in `sample(key, env)`, drawn from the original `env`.
+
+    `sample` may change numeric parameters, as in `env.replace(gravity=...)`. The spaces stay those
+    of the original, so give it bounds that cover every draw.
+    """
+
+    sample: Callable[[Key, Any], Environment] = static_field()
+
+    controls_episodes: ClassVar[bool] = True
+
+    def __post_init__(self) -> None:
+        check_function("sample", self.sample)
+
+    @property
+    def _has_state(self) -> bool:
+        return True
+
+    def _start(self, key: Any, state: State) -> tuple[State, Info]:
+        depth = sum(isinstance(layer, RandomizeWrapper) for layer in layers(self))
+        drawn = self.sample(jax.random.fold_in(key, 0x6000_0000 + depth), self.env)
+        if jax.tree.structure(drawn) != jax.tree.structure(self.env):
+            raise ValueError(
+                f"sample must return the environment with other numeric parameters, got {drawn!r} "
+                f"for {self.env!r}. Use env.replace(...), and leave static fields as they are."
+            )
+        before, after = named_leaves(self.env), named_leaves(drawn)
+        fresh = isinstance(state, Fresh)
+        names = (
+            [name for name in after if after[name] is not before[name]] if fresh else state.params
+        )
+        params = {name: strong(after[name]) for name in names}
+        env, inner = self._inner(RandomizeState(state if fresh else state.inner_state, params))
+        inner, info = driver.start(env, key, inner)
+        return RandomizeState(inner, params), info
+
+    def _advance(self, state: State, action: PyTree) -> tuple[State, Info]:
+        inner, info = driver.advance(*self._inner(state), action)
+        return state._copy(inner_state=inner), info
+
+    def _inner(self, state: State) -> tuple[Environment, State]:
+        leaves = {**named_leaves(self.env), **state.params}
+        return jax.tree.structure(self.env).unflatten(leaves.values()), state.inner_state
