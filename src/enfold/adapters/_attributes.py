@@ -1,0 +1,107 @@
+"""Parameters as leaves, for suites that keep them as attributes of the environment object."""
+
+import functools
+import inspect
+import types
+from collections.abc import Iterable, Iterator, Mapping
+from typing import Any
+
+import jax
+
+from enfold.adapters._base import SuiteAdapter, is_default
+from enfold.arrays import check_count
+
+# Where a suite's wrapper keeps the object that it wraps.
+_INNER = ("env", "_env", "_game")
+
+
+class AttributeAdapter(SuiteAdapter):
+    """An adapter whose `env_params` is a dict of attributes of the suite's object.
+
+    Attributes:
+        env_params: Attribute names, less any leading underscore, and their values. By default,
+            all that may be traced. One that is left out keeps the object's value, as a constant.
+        max_steps: The time limit, or None. By default it is the suite's own.
+    """
+
+    max_steps: Any = "default"
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        known = _read(self.suite_env, self._param_names())
+        params = known if self.env_params is None else self.env_params
+        if not isinstance(params, Mapping):
+            raise TypeError(
+                f"env_params is a dict with keys among {list(known)}, got {type(params).__name__}."
+            )
+        if unknown := sorted(params.keys() - known.keys()):
+            raise TypeError(
+                f"{self._name} has no parameter {unknown[0]!r}; it has "
+                f"{', '.join(known) or 'none'}. Other settings go in env_kwargs."
+            )
+        limit = self._own_limit() if is_default(self.max_steps) else self.max_steps
+        if limit is not None:
+            check_count("max_steps", limit, traceable=True)
+        self._set(env_params={n: _with_model(v, None) for n, v in params.items()}, max_steps=limit)
+
+    def _param_names(self) -> Iterable[str]:
+        """The attributes that the suite can take as tracers. It need not have them all."""
+        raise NotImplementedError
+
+    def _own_limit(self) -> int | None:
+        """The number of steps that the suite allows an episode."""
+        raise NotImplementedError
+
+    @property
+    def _name(self) -> str:
+        return self.id or type(self.suite_env).__name__
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """A suite's object, and those that it wraps."""
+    yield env
+    for name in _INNER:
+        if hasattr(vars(env).get(name), "__dict__"):
+            yield from layers(vars(env)[name])
+
+
+def _read(env: Any, names: Iterable[str]) -> dict[str, Any]:
+    found = {n.removeprefix("_"): v for layer in layers(env) for n, v in vars(layer).items()}
+    return {name: found[name] for name in names if name in found}
+
+
+def _with_model(value: Any, model: Any) -> Any:
+    """A brax system holds a MuJoCo model that compares by identity, which would cause retracing."""
+    return value.replace(mj_model=model) if hasattr(value, "mj_model") else value
+
+
+def bind(env: Any, values: Mapping[str, Any]) -> Any:
+    """A copy of a suite's object, and of those in it, with some attributes replaced.
+
+    The copy's methods are free of `jit`, whose cache would otherwise keep the copy's tracers.
+    """
+    attributes, methods = {}, []
+    for name, value in vars(env).items():
+        if isinstance(value, types.MethodType) and value.__self__ is env:
+            methods.append((name, value.__func__))
+        elif name.removeprefix("_") in values:
+            model = getattr(value, "mj_model", None)
+            attributes[name] = _with_model(values[name.removeprefix("_")], model)
+        elif name in _INNER and hasattr(value, "__dict__"):
+            attributes[name] = bind(value, values)
+        else:
+            attributes[name] = value
+    copy = object.__new__(_without_jit(type(env), tuple(methods)))  # type: ignore[arg-type]
+    vars(copy).update(attributes)
+    return copy
+
+
+@functools.lru_cache(maxsize=256)
+def _without_jit(cls: type, methods: tuple[tuple[str, Any], ...]) -> type:
+    members = {name: inspect.getattr_static(cls, name, None) for name in dir(cls)}
+    jitted = {name: m for name, m in members.items() if isinstance(m, jax.stages.Wrapped)}
+    plain = {
+        name: method.__wrapped__ if isinstance(method, jax.stages.Wrapped) else method  # type: ignore[attr-defined]
+        for name, method in {**jitted, **dict(methods)}.items()
+    }
+    return types.new_class(cls.__name__, (cls,), exec_body=lambda body: body.update(plain))

@@ -1,0 +1,83 @@
+"""What brax and MuJoCo Playground share: one style of state, action repeat, and the renderer."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+
+from enfold.adapters._attributes import AttributeAdapter, bind, layers
+from enfold.arrays import Key, check_count
+from enfold.core.info import Info
+from enfold.spaces import Continuous, Space
+from enfold.struct import PyTree, static_field
+
+
+class PhysicsAdapter(AttributeAdapter):
+    """An environment whose state has `obs`, `reward`, `done` and `metrics`, and no clock.
+
+    Attributes:
+        action_repeat: The suite's steps in one of enfold's. Their rewards are summed, and the
+            last says whether the episode is over, as in the suite's own training wrapper.
+    """
+
+    action_repeat: Any = static_field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        check_count("action_repeat", self.action_repeat)
+        for layer in layers(self.suite_env):
+            name = type(layer).__name__
+            if name.endswith(("AutoResetWrapper", "EpisodeWrapper", "VmapWrapper")):
+                raise ValueError(
+                    f"The environment is inside the suite's {name}. Pass it without that, and use "
+                    "max_steps, enfold.AutoResetWrapper and enfold.VmapWrapper."
+                )
+        super().__post_init__()
+
+    def _steps_in(self, episode_length: int) -> int:
+        """The number of enfold's steps that cover so many of the suite's."""
+        check_count("action_repeat", self.action_repeat)
+        return -(-episode_length // self.action_repeat)
+
+    @property
+    def action_space(self) -> Space:
+        return Continuous.from_shape(-1.0, 1.0, (self.suite_env.action_size,))
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        with jax.ensure_compile_time_eval():
+            seconds = float(getattr(self.suite_env, "dt", 0.02))
+        return {"render_fps": round(1 / (seconds * self.action_repeat), 3)}
+
+    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        state = bind(self.suite_env, self.env_params).reset(key)
+        return state, Info(state.obs, 0, False)
+
+    def _suite_step(self, key: Key, state: PyTree, action: jax.Array) -> tuple[PyTree, Info]:
+        env = bind(self.suite_env, self.env_params)
+
+        def advance(state: PyTree, _: None) -> tuple[PyTree, jax.Array]:
+            state = env.step(state, action)
+            return state, state.reward
+
+        if self.action_repeat == 1:
+            state, reward = advance(state, None)
+        else:
+            state, rewards = jax.lax.scan(advance, state, length=self.action_repeat)
+            reward = rewards.sum(axis=0)
+        return state, Info(state.obs, reward, state.done != 0, suite=dict(state.metrics))
+
+
+def draw_scene(env: Any, model: Any, state: PyTree) -> np.ndarray:
+    """Draw through the suite's `render`, from the model's first camera, which follows the body."""
+    import mujoco
+
+    camera = model.camera(0).name if model.ncam else None
+    try:
+        return np.asarray(env.render(state, camera=camera or None), np.uint8)
+    except (mujoco.FatalError, ImportError, RuntimeError) as error:
+        raise RuntimeError(
+            f"MuJoCo could not start OpenGL to render ({error}). Without a display, install "
+            "OSMesa (on Debian and Ubuntu: apt install libosmesa6) and start Python with "
+            "MUJOCO_GL=osmesa; on a GPU, use MUJOCO_GL=egl."
+        ) from error

@@ -1,0 +1,143 @@
+"""JaxMARL: particle worlds, SMAX, Hanabi, Overcooked and other tasks for several agents."""
+
+import contextlib
+import io
+from collections.abc import Iterable, Mapping
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+
+with contextlib.redirect_stdout(io.StringIO()):  # It prints which extras it found.
+    import jaxmarl
+
+from enfold.adapters._attributes import AttributeAdapter
+from enfold.adapters._base import AdapterState, is_default, legal_or_any
+from enfold.adapters._jaxmarl_render import draw
+from enfold.adapters._jaxmarl_rules import Rules, rules_for
+from enfold.adapters._options import check_suite_env
+from enfold.adapters._spaces import convert_space
+from enfold.arrays import Key
+from enfold.core.info import Info
+from enfold.spaces import PyTreeSpace, Space
+from enfold.struct import PyTree
+
+
+class JaxMarlAdapter(AttributeAdapter):
+    """A JaxMARL `MultiAgentEnv`, stepped without its auto-reset.
+
+    The agents keep JaxMARL's names; those that it only numbers become `agent_0`, `agent_1`, ...
+    Its `world_state` is `info.global_obs`, and its infos are `info.suite`.
+
+    Attributes:
+        suite_env: The environment.
+        env_params: Physical constants and reward weights, by JaxMARL's attribute names.
+        max_steps: The number of steps after which an episode is truncated.
+    """
+
+    def __post_init__(self) -> None:
+        example = 'JaxMarlAdapter(jaxmarl.make("hanabi")), without its wrappers'
+        check_suite_env(self.suite_env, jaxmarl.environments.MultiAgentEnv, example)
+        super().__post_init__()
+        self._rules.check_limit(self._name, self.max_steps)
+
+    @property
+    def _rules(self) -> Rules:
+        return rules_for(self.suite_env)
+
+    @property
+    def agents(self) -> tuple[str, ...]:
+        return tuple(a if isinstance(a, str) else f"agent_{a}" for a in self.suite_env.agents)
+
+    @property
+    def turn_based(self) -> bool:
+        return self._rules.turn_based
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return {"render_fps": 2 if self.turn_based else 10}
+
+    @property
+    def action_space(self) -> Space:
+        return self._convert(self.suite_env.action_space)
+
+    def _observation_bounds(self) -> Space | None:
+        return self._convert(self.suite_env.observation_space) if self._rules.bounded else None
+
+    def _convert(self, space_of: Any) -> Space:
+        return PyTreeSpace(self._named(convert_space(space_of(a)) for a in self.suite_env.agents))
+
+    def _named(self, values: Iterable[Any]) -> dict[str, Any]:
+        return dict(zip(self.agents, values, strict=True))
+
+    def _param_names(self) -> Iterable[str]:
+        return self._rules.params
+
+    def _own_limit(self) -> int | None:
+        return self._rules.limit()
+
+    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        rules = self._rules.bound(self.env_params, self.max_steps)
+        obs, state = rules.env.reset(key)
+        return state, Info(reward=0, terminated=False, **self._seen(rules, obs, state, {}))
+
+    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        rules = self._rules.bound(self.env_params, self.max_steps)
+        actions = rules.pack([action[agent] for agent in self.agents])
+        obs, after, rewards, dones, extras = rules.env.step_env(key, state, actions)
+        done = dones["__all__"]
+        return after, Info(
+            reward=self._named(jnp.reshape(rewards[a], ()) for a in rules.env.agents),
+            terminated=done & rules.is_true_ending(state, actions, after),
+            truncated=done,
+            **self._seen(rules, obs, after, dones),
+            **({"suite": extras} if extras else {}),
+        )
+
+    def _seen(self, rules: Rules, obs: Any, state: PyTree, dones: Any) -> dict[str, Any]:
+        """What the agents see before they act."""
+        views, world = rules.unpack(obs)
+        alive = rules.alive(state, dones)
+        seen = {
+            "obs": self._named(views),
+            "alive": self._named(alive),
+            "active": self._named(rules.active(state, alive)),
+        }
+        if (masks := rules.masks(state)) is not None:
+            seen["action_mask"] = self._named(legal_or_any(masks[a]) for a in rules.env.agents)
+        return seen if world is None else {**seen, "global_obs": world}
+
+    def render(self, state: AdapterState) -> np.ndarray:
+        picture = draw(self._rules.bound(self.env_params, self.max_steps).env, state.suite_state)
+        return super().render(state) if picture is None else picture
+
+
+def list_envs() -> list[str]:
+    """The names that JaxMARL registers."""
+    return list(jaxmarl.registered_envs)
+
+
+def create(
+    name: str,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_steps: Any = "default",
+    env_params: Mapping[str, Any] | None = None,
+) -> JaxMarlAdapter:
+    """Build an environment. `env_kwargs` go to `jaxmarl.make`."""
+    kwargs, env_id = dict(env_kwargs or {}), f"jaxmarl::{name}"
+    if name.startswith("JaxRobotarium") and not jaxmarl.environments.SUBMODULE_ENVIRONMENTS:
+        raise ImportError(
+            f"{env_id} needs the package jaxrobotarium, which is not installed. "
+            "Install JaxRobotarium from its source repository."
+        )
+    if name == "LearnedPolicyEnemySMAX" and not {"policy", "params"} <= kwargs.keys():
+        raise ValueError(
+            f"{env_id} needs a trained policy for the enemy. "
+            "Pass env_kwargs={'policy': network, 'params': its_parameters}."
+        )
+    env = jaxmarl.make(name, **kwargs)
+    if hasattr(env, "num_outer_steps") and not is_default(max_steps) and max_steps is not None:
+        rounds = -(-int(max_steps) // env.num_inner_steps)
+        if rounds > env.num_outer_steps:
+            env = jaxmarl.make(name, **{**kwargs, "num_outer_steps": rounds})
+    return JaxMarlAdapter(env, env_params, max_steps, id=env_id)
