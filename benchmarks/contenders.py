@@ -1,0 +1,82 @@
+"""The ways to step a batch that are compared, behind one interface."""
+
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+import enfold
+from benchmarks import suites
+
+ENVELOPE_SUITES = ("brax", "craftax", "gymnax", "jumanji", "kinetix", "mujoco_playground", "navix")
+
+
+class Contender(NamedTuple):
+    """`init(key) -> state` and `step(key, state, actions) -> (state, obs, reward, done)`."""
+
+    init: Callable[..., Any]
+    step: Callable[..., Any]
+
+
+def build(name: str, env: Any, size: int, pool: int) -> Contender | None:
+    """The named contender for `size` instances of the task, or None where it does not apply."""
+    family, _, variant = name.partition("-")
+    if family == "enfold":
+        return _of_env(_stack(enfold, env, size, variant, pool))
+    if family == "envelope":
+        import envelope
+
+        if env.id.partition("::")[0] not in ENVELOPE_SUITES:
+            return None
+        theirs = envelope.create(env.id, max_episode_steps=int(env.max_steps))
+        return _of_env(_stack(envelope, theirs, size, variant, pool))
+    if name == "reset":
+        return _of_resets(env, size)
+    if name == "stoa":
+        return _of_driver(suites.through_stoa(env), size)
+    return _of_driver(suites.direct(env, auto_reset={"suite": True, "raw": False}[name]), size)
+
+
+def _stack(library: Any, env: Any, size: int, variant: str, pool: int) -> Any:
+    if variant == "pooled":
+        return library.PooledInitVmapWrapper(env, batch_size=size, pool_size=pool)
+    if variant == "noreset":
+        return library.VmapWrapper(env, batch_size=size)
+    if variant == "sharded":
+        mesh = jax.sharding.Mesh(jax.devices(), "batch")
+        return library.VmapWrapper(library.AutoResetWrapper(env), size, mesh)
+    if variant == "normalized":
+        env = library.EpisodeStatisticsWrapper(env)
+    options = {"strategy": variant} if variant in ("select", "sparse") else {}
+    env = library.VmapWrapper(library.AutoResetWrapper(env, **options), batch_size=size)
+    if variant == "wrapped":
+        env = library.ClipObservationWrapper(library.EpisodeStatisticsWrapper(env))
+        return library.FlattenObservationWrapper(env)
+    return library.ObservationNormalizationWrapper(env) if variant == "normalized" else env
+
+
+def _of_env(env: Any) -> Contender:
+    def step(key: Any, state: Any, actions: Any) -> Any:
+        state, info = env.step(state, actions)
+        return state, info.obs, info.reward, info.terminated | info.truncated
+
+    return Contender(lambda key: env.init(key)[0], step)
+
+
+def _of_driver(driver: suites.Driver | None, size: int) -> Contender | None:
+    if driver is None:
+        return None
+    reset, step = map(jax.vmap, driver)
+    return Contender(
+        lambda key: reset(jax.random.split(key, size)),
+        lambda key, state, actions: step(jax.random.split(key, size), state, actions),
+    )
+
+
+def _of_resets(env: Any, size: int) -> Contender:
+    """Resets every instance in place of each step, to give the time of a reset."""
+    init = enfold.VmapWrapper(env, size).init
+    return Contender(
+        init, lambda key, state, actions: (init(key), (), (), jnp.ones(size, bool))
+    )

@@ -1,0 +1,140 @@
+"""Time the contenders on one environment, in this process, and print one JSON line.
+
+python -m benchmarks.measure gymnax::CartPole-v1 --envs 1024 --steps 1000
+"""
+
+import argparse
+import contextlib
+import json
+import math
+import os
+import sys
+import time
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import enfold
+from benchmarks.contenders import Contender, build
+
+ALL = "enfold,envelope,envelope-pooled,suite,stoa,raw,enfold-noreset,reset"
+SLICES = 8  # The contenders take turns after each slice of the steps.
+ACTION_ROWS = 251
+
+
+class Runner:
+    """One contender's compiled loop. It sums all observations, rewards and endings."""
+
+    def __init__(self, contender: Contender, actions: Any) -> None:
+        def loop(state: Any, actions: Any, first: jax.Array, last: jax.Array) -> Any:
+            def step(t: jax.Array, carry: Any) -> Any:
+                state, total, episodes = carry
+                action = jax.tree.map(lambda table: table[t % len(table)], actions)
+                key = jax.random.fold_in(jax.random.key(1), t)
+                after, obs, reward, done = contender.step(key, state, action)
+                # Some suites change a dtype between reset and step.
+                after = jax.tree.map(lambda new, old: _like(new, old), after, state)
+                total += sum(x.sum(dtype=jnp.float32) for x in jax.tree.leaves((obs, reward)))
+                return after, total, episodes + done.sum(dtype=jnp.int32)
+
+            return jax.lax.fori_loop(first, last, step, (state, jnp.float32(0), jnp.int32(0)))
+
+        jax.clear_caches()
+        self.actions = actions
+        began = time.perf_counter()
+        self.start = jax.block_until_ready(jax.jit(contender.init)(jax.random.key(0)))
+        self.loop = jax.jit(loop).lower(self.start, actions, 0, 0).compile()
+        self.compile_seconds = time.perf_counter() - began
+        memory = self.loop.memory_analysis()
+        self.peak_bytes = memory.temp_size_in_bytes + 2 * memory.output_size_in_bytes
+        self.best = np.full(SLICES, np.inf)
+        self.episodes = np.zeros(SLICES, int)
+
+    def run_slice(self, index: int, length: int) -> None:
+        state = self.state if index else self.start
+        began = time.perf_counter()
+        result = self.loop(state, self.actions, index * length, (index + 1) * length)
+        self.state, _, self.episodes[index] = jax.block_until_ready(result)
+        self.best[index] = min(self.best[index], time.perf_counter() - began)
+
+
+def _like(new: Any, old: Any) -> Any:
+    return new if getattr(new, "dtype", None) == old.dtype else jnp.asarray(new, old.dtype)
+
+
+def draw_actions(env: Any, size: int, rows: int) -> Any:
+    """Uniform actions, legal or not, drawn ahead so that the timing holds no policy."""
+    space = enfold.BatchedSpace(enfold.BatchedSpace(env.action_space, size), rows)
+    actions = space.sample(jax.random.key(2))
+    return dict.fromkeys(env.agents, actions[env.agents[0]]) if env.turn_based else actions
+
+
+def measure(options: argparse.Namespace) -> dict[str, Any]:
+    """Compile every contender, then time them in turns. Each slice counts with its best pass."""
+    limit = {} if options.max_steps is None else {"max_steps": options.max_steps}
+    env = enfold.create(options.id, **limit)
+    size, length = options.envs, math.ceil(options.steps / SLICES)
+    steps = length * SLICES
+    actions = draw_actions(env, size, min(ACTION_ROWS, steps))
+    runners: dict[str, Runner] = {}
+    failed, pool = {}, 1
+    for name in options.contenders.split(","):
+        try:
+            if contender := build(name, env, size, pool):
+                runners[name] = Runner(contender, actions)
+        except Exception as error:
+            if name.startswith("enfold"):
+                raise
+            failed[name] = f"{type(error).__name__}: {str(error).splitlines()[0][:200]}"
+        if name == "enfold":  # The peer's pool holds the mean number of endings a step.
+            for index in range(SLICES):
+                runners[name].run_slice(index, length)
+            pool = max(1, math.ceil(runners[name].episodes.sum() / steps))
+    began, passes = time.perf_counter(), 0
+    while not passes or (passes < 25 and time.perf_counter() - began < options.seconds):
+        passes += 1
+        for index in range(SLICES):
+            for name, runner in runners.items():
+                runner.run_slice(index, min(length, 4) if name == "reset" else length)
+    results = {
+        name: {
+            "step_seconds": float(f"{runner.best.sum() / SLICES / (min(length, 4) if name == 'reset' else length):.4g}"),
+            "episodes": int(runner.episodes.sum()),
+            "compile_seconds": round(runner.compile_seconds, 2),
+            "peak_bytes": runner.peak_bytes,
+        }
+        for name, runner in runners.items()
+    }
+    return {
+        "id": options.id,
+        "envs": size,
+        "steps": steps,
+        **limit,
+        "pool": pool,
+        "passes": passes,
+        "cores": len(os.sched_getaffinity(0)),
+        "devices": f"{jax.device_count()} {jax.devices()[0].device_kind}",
+        "jax": jax.__version__,
+        "results": results,
+        "failed": failed,
+    }
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("id")
+    parser.add_argument("--envs", type=int, default=1024)
+    parser.add_argument("--steps", type=int, default=256)
+    parser.add_argument("--max-steps", type=int, help="a time limit in place of the suite's")
+    parser.add_argument("--contenders", default=ALL, help=f"default: {ALL}")
+    parser.add_argument("--seconds", type=float, default=3, help="repeat passes for this long")
+    options = parser.parse_args()
+    with contextlib.redirect_stdout(sys.stderr):  # Suites print.
+        row = measure(options)
+    print(json.dumps(row))
+
+
+if __name__ == "__main__":
+    main()
