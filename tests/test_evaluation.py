@@ -1,0 +1,151 @@
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+
+import enfold
+from enfold import AutoResetWrapper, Continuous, Discrete, Info, VmapWrapper
+from enfold.envs import CartPole, TicTacToe
+from enfold.evaluation import evaluate
+from tests.toys import Counter, Echo
+
+KEY = jax.random.key(0)
+
+
+class Lottery(enfold.Environment):
+    """Lasts 1 or 20 steps, by the toss of a coin. Pays the action, and NaN after its end."""
+
+    observation_space = Continuous(0.0, 20.0, jnp.float32)
+    action_space = Discrete(100)
+
+    def init(self, key):
+        left = jnp.where(jax.random.bernoulli(key), jnp.int32(20), jnp.int32(1))
+        return left, Info(obs=jnp.float32(left), reward=0, terminated=False)
+
+    def step(self, state, action):
+        reward = jnp.where(state > 0, jnp.float32(action), jnp.nan)
+        return state - 1, Info(obs=jnp.float32(state - 1), reward=reward, terminated=state == 1)
+
+
+def count_steps(carry, key, info):
+    return carry + 1, carry
+
+
+@pytest.fixture(scope="module")
+def lengths():
+    return evaluate(Lottery(), None, KEY, 1001).lengths
+
+
+def test_short_episodes_are_not_favoured(lengths):
+    assert lengths.shape == (1001,)
+    assert set(lengths.tolist()) == {1, 20}
+    assert np.mean(np.asarray(lengths) == 20) == pytest.approx(0.5, abs=0.05)
+
+
+@pytest.mark.parametrize(
+    ("env", "options"),
+    [
+        (Lottery(), {"batch_size": 5}),
+        (AutoResetWrapper(Lottery()), {}),
+        (VmapWrapper(AutoResetWrapper(Lottery()), 4), {}),
+        (VmapWrapper(VmapWrapper(Lottery(), 3), 6), {}),
+    ],
+    ids=repr,
+)
+def test_every_stack_plays_the_same_episodes_each_from_a_fresh_carry(env, options, lengths):
+    carry = np.ones(env.batch_shape, np.int32)
+    result = evaluate(env, count_steps, KEY, 13, carry=carry, **options)
+    expected = np.asarray(lengths)[:13]
+    np.testing.assert_array_equal(result.lengths, expected)
+    np.testing.assert_array_equal(result.returns, expected * (expected + 1) / 2)
+    assert not np.any(result.truncated)
+
+
+def test_instances_with_their_own_parameters_take_turns():
+    env = enfold.VmapEnvsWrapper(Counter(length=np.array([2, 9, 4])), 3)
+    result = evaluate(enfold.TruncationWrapper(env, 5), None, KEY, 5)
+    assert result.lengths.tolist() == [2, 5, 4, 2, 5]
+    assert result.truncated.tolist() == [False, True, False, False, True]
+
+
+def test_returns_are_per_agent():
+    def first_empty_cell(key, info):
+        return jax.tree.map(jnp.argmax, info.action_mask)
+
+    result = evaluate(TicTacToe(), first_empty_cell, KEY, 2)
+    assert jax.tree.map(np.ndarray.tolist, jax.device_get(result.returns)) == {
+        "player_0": [1, 1],
+        "player_1": [-1, -1],
+    }
+    self_play = evaluate(enfold.CurrentPlayerWrapper(TicTacToe()), first_empty_cell, KEY, 2)
+    assert self_play.returns.tolist() == [[1, -1], [1, -1]]
+    assert result.lengths.tolist() == self_play.lengths.tolist() == [7, 7]
+
+
+def test_frozen_normalisers_show_trained_observations_and_leave_returns_unscaled():
+    env = enfold.EpisodeStatisticsWrapper(Counter(length=4, start=10.0))
+    env = enfold.RewardNormalizationWrapper(enfold.ObservationNormalizationWrapper(env), 0.9)
+    trained = enfold.rollout(env, None, KEY, 4, keep=None).state
+    seen = []
+
+    def policy(key, info):
+        jax.debug.callback(lambda obs: seen.append(float(obs)), info.obs, ordered=False)
+        return 0
+
+    result = evaluate(enfold.freeze(env, trained), policy, KEY, 2, batch_size=1)
+    jax.effects_barrier()
+    assert result.returns.tolist() == [4, 4]
+    expected = (np.arange(10, 14) - 12) / np.sqrt(2)  # of the five trained on, 10 to 14
+    np.testing.assert_allclose(np.unique(np.round(seen, 4)), expected, atol=1e-3)
+
+
+def test_a_given_state_keeps_its_injected_level():
+    env = enfold.StateInjectionWrapper(Lottery())
+    state = env.set_reset_state(env.init(KEY)[0], jnp.int32(6), jnp.float32(6))
+    assert evaluate(env, None, KEY, 3, state=state).lengths.tolist() == [6, 6, 6]
+
+
+def test_new_parameters_do_not_retrace():
+    traces = []
+
+    def constant(action, key, info):
+        traces.append(1)
+        return action
+
+    def score(action):
+        result = evaluate(Lottery(), jax.tree_util.Partial(constant, jnp.int32(action)), KEY, 3)
+        np.testing.assert_array_equal(result.returns, action * np.asarray(result.lengths))
+        return len(traces)
+
+    assert score(2) == score(7)
+
+
+def test_an_endless_environment_is_an_error_and_under_jit_nan():
+    with pytest.raises(ValueError, match=r"after 10,000 steps.*max_steps.*TruncationWrapper"):
+        evaluate(Echo(Discrete(2)), None, KEY, 1000)
+    result = jax.jit(lambda key: evaluate(Lottery(), None, key, 8, max_steps=19))(KEY)
+    assert set(result.lengths.tolist()) == {1, 19}
+    np.testing.assert_array_equal(np.isnan(result.returns), result.lengths == 19)
+
+
+def test_the_bound_admits_the_environments_own_limit():
+    env = enfold.TruncationWrapper(Counter(length=10**6), 10_500)
+    assert evaluate(env, None, KEY, 1).lengths.tolist() == [10_500]
+    assert evaluate(env, None, KEY, 1, max_steps=10_500).truncated.tolist() == [True]
+
+
+@pytest.mark.parametrize(
+    ("env", "options", "error", "message"),
+    [
+        (Counter(), {"num_episodes": 0}, ValueError, "num_episodes"),
+        (Counter(), {"max_steps": 1.5}, ValueError, "max_steps"),
+        (Counter(), {"batch_size": 0}, ValueError, "batch_size"),
+        (VmapWrapper(Counter(), 2), {"batch_size": 2}, ValueError, "already a batch"),
+        (VmapWrapper(CartPole(), 2**30), {"policy": 3}, MemoryError, "GiB"),
+        (Counter(), {"policy": lambda c, k, i: (c / 2, 0), "carry": 1}, TypeError, "carry is"),
+    ],
+)
+def test_bad_arguments_are_refused(env, options, error, message, monkeypatch):
+    monkeypatch.setattr("enfold.memory.memory_limit", lambda: 2**30)
+    with pytest.raises(error, match=message):
+        evaluate(env, **{"policy": None, "key": KEY, "num_episodes": 2, **options})
