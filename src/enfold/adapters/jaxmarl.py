@@ -1,18 +1,14 @@
 """JaxMARL: particle worlds, SMAX, Hanabi, Overcooked and other tasks for several agents."""
 
-import contextlib
-import io
 from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax.numpy as jnp
 import numpy as np
 
-with contextlib.redirect_stdout(io.StringIO()):  # It prints which extras it found.
-    import jaxmarl
-
 from enfold.adapters._attributes import AttributeAdapter
 from enfold.adapters._base import AdapterState, is_default, legal_or_any
+from enfold.adapters._jaxmarl_import import jaxmarl
 from enfold.adapters._jaxmarl_render import draw
 from enfold.adapters._jaxmarl_rules import Rules, rules_for
 from enfold.adapters._options import check_suite_env

@@ -1,0 +1,72 @@
+import subprocess
+
+import jax
+import jax.numpy as jnp
+import mujoco
+import pytest
+from brax.envs.wrappers.training import EpisodeWrapper
+from mujoco_playground import registry, wrapper
+from mujoco_playground._src import mjx_env
+
+import enfold
+from enfold.adapters.mujoco_playground import PlaygroundAdapter
+from tests.adapters.contract import check_contract, episode_length
+from tests.adapters.physics import compare_with_suite
+
+KEY = jax.random.key(0)
+
+
+def load(name):
+    return registry.load(name, config_overrides={"impl": "jax"})
+
+
+@pytest.mark.parametrize(("name", "repeat"), [("PendulumSwingup", 2), ("CartpoleBalance", 1)])
+def test_tasks_equal_the_suite_through_an_ending(name, repeat):
+    def make():
+        return enfold.create(f"mujoco_playground::{name}", {"action_repeat": repeat}, max_steps=4)
+
+    played = check_contract(make, 5, x64=repeat == 2)
+    last = compare_with_suite(EpisodeWrapper(load(name), 4 * repeat, repeat), played)
+    assert last.truncated
+    assert episode_length(played[-1]) == 4
+
+
+def test_the_model_is_made_of_leaves():
+    env = PlaygroundAdapter(load("PendulumSwingup"))
+    model = env.env_params["mjx_model"]
+
+    def swing(gravity):
+        varied = env.replace(env_params={"mjx_model": model.tree_replace({"opt.gravity": gravity})})
+        return varied.init(KEY)[0].suite_state.data.qacc[0]
+
+    none, some = jax.jit(jax.vmap(swing))(jnp.array([[0, 0, 0], [0, 0, -9.81]]))
+    assert env.max_steps == 1000
+    assert abs(none) < 1e-6 < 1e-2 < abs(some)
+
+
+def test_mistakes_are_named():
+    with pytest.raises(ValueError, match="episode_length"):
+        enfold.create("mujoco_playground::PendulumSwingup", {"episode_len": 5})
+    with pytest.raises(ValueError, match=r"enfold\.AutoResetWrapper"):
+        PlaygroundAdapter(wrapper.wrap_for_brax_training(load("PendulumSwingup")))
+
+
+def test_missing_assets_are_named(monkeypatch, tmp_path):
+    def fail(*_):
+        raise subprocess.CalledProcessError(128, ["git", "clone"])
+
+    monkeypatch.setattr(mjx_env, "_clone_with_progress", fail)
+    monkeypatch.setattr(mjx_env, "EXTERNAL_DEPS_PATH", tmp_path)
+    monkeypatch.setattr(mjx_env, "MENAGERIE_PATH", tmp_path / "menagerie")
+    with pytest.raises(FileNotFoundError, match=f"robot assets.*{tmp_path}"):
+        enfold.create("mujoco_playground::Go1JoystickFlatTerrain")
+
+
+def test_a_missing_gl_library_says_what_to_install(monkeypatch):
+    def fail(*args, **kwargs):
+        raise mujoco.FatalError("gladLoadGL error")
+
+    env = enfold.create("mujoco_playground::PendulumSwingup")
+    monkeypatch.setattr(mujoco, "Renderer", fail)
+    with pytest.raises(RuntimeError, match=r"libosmesa6.*MUJOCO_GL=osmesa"):
+        env.render(jax.eval_shape(env.init, KEY)[0])
