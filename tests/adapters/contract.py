@@ -39,21 +39,21 @@ def check_types(env):
     jax.eval_shape(env.action_space.sample, key, info.get("action_mask"))
 
 
-def play(env, steps, seed=0):
-    """Random legal play with no reset: the first Info, then stacked states, actions and Infos."""
+def play(env, steps, seed=0, legal=True):
+    """Random play with no reset: the first Info, then stacked states, actions and Infos."""
+    return _play(env, steps, jax.random.key(seed), jax.random.key(seed + 1), legal)
 
-    @jax.jit
-    def run(env, key):
-        def advance(carry, key):
-            action = env.action_space.sample(key, carry[1].get("action_mask"))
-            state, info = env.step(carry[0], action)
-            return (state, info), (state, action, info)
 
-        start = env.init(key)
-        keys = jax.random.split(jax.random.key(seed + 1), steps)
-        return start[1], *jax.lax.scan(advance, start, keys)[1]
+@jax.jit(static_argnums=1)
+def _play(env, steps, key, action_key, legal):
+    def advance(carry, key):
+        mask = jax.tree.map(lambda mask: mask | ~legal, carry[1].get("action_mask"))
+        action = env.action_space.sample(key, mask)
+        state, info = env.step(carry[0], action)
+        return (state, info), (state, action, info)
 
-    return run(env, jax.random.key(seed))
+    start = env.init(key)
+    return start[1], *jax.lax.scan(advance, start, jax.random.split(action_key, steps))[1]
 
 
 def episode_length(infos):
@@ -117,6 +117,15 @@ def check_contract(make, steps=20, x64=True):
     assert jax.tree.structure(restored) == jax.tree.structure(states)
     assert_close(restored, states)
     return played
+
+
+def check_render(env, states=None):
+    """Two states give two different RGB pictures of one size."""
+    states = play(env, 8)[1] if states is None else states
+    early, late = (env.render(jax.tree.map(lambda x, t=t: x[t], states)) for t in (0, 7))
+    assert isinstance(early, np.ndarray)
+    assert (early.dtype, early.shape[2:], early.shape) == (np.uint8, (3,), late.shape)
+    assert np.any(early != late)
 
 
 def assert_close(actual, expected, tolerance=1e-5):

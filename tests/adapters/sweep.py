@@ -2,7 +2,8 @@
 
     python -m tests.adapters.sweep [SUITE ...] [--match REGEX] [--trace-only] [--x64]
 
-Each id is traced. The cheap ones also play an episode, to hold their values against their spaces.
+Each id is traced. The cheap ones also play episodes, half of them heedless of action masks, to
+hold their values against their spaces.
 An id that would download its assets is counted and never built. Each suite has a process of its
 own, in which connections and git are refused as well.
 """
@@ -21,9 +22,12 @@ import enfold
 from tests.adapters import contract
 
 DISTRIBUTIONS = {"kinetix": "kinetix-env", "mujoco_playground": "playground"}
-# Ids that take a minute or so to compile.
-HEAVY = re.compile(r"(brax|kinetix|mujoco_playground)::|craftax::.*Pixels|jaxmarl::.*_\d+[x|]\d+")
-STEPS = 200
+# Ids that take a minute or so to compile, and the larger sizes of the grid worlds.
+HEAVY = re.compile(
+    r"(brax|kinetix|mujoco_playground)::|craftax::.*Pixels|jaxmarl::.*_\d+[x|]\d+"
+    r"|(navix|xminigrid)::(?!.*(5x5|R1-9x9|MemoryS8))"
+)
+EPISODES, STEPS = 8, 200
 COLUMNS = ("played", "traced", "unavailable", "failed")
 
 
@@ -53,9 +57,12 @@ def check(env_id, trace_only):
     assert env.id == env_id
     if trace_only or HEAVY.match(env_id):
         return "traced", f"limit {env.max_steps}"
-    first, _, _, infos = contract.play(env, STEPS)
-    contract.check_values(env, first, infos)
-    return "played", f"limit {env.max_steps}, {contract.episode_length(infos)} steps"
+    steps = 0
+    for seed in range(EPISODES):
+        first, _, _, infos = contract.play(env, STEPS, seed, legal=seed % 2 == 0)
+        contract.check_values(env, first, infos)
+        steps += contract.episode_length(infos)
+    return "played", f"limit {env.max_steps}, {steps} steps"
 
 
 def sweep(suite, options):

@@ -7,7 +7,7 @@ containers, so a suite that writes into its input does the caller no harm.
 
 import contextlib
 import dataclasses
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import jax
@@ -27,6 +27,8 @@ NO_LIMIT = 2**31 - 1
 
 # Keeps step keys apart from those that the suite's reset, and auto-reset, draw from the same key.
 _STEP_KEYS = np.uint32(1 << 30)
+
+_NARROW = {np.dtype(f"{kind}8"): np.dtype(f"{kind}4") for kind in "fiu"}
 
 
 class AdapterState(FrozenPyTreeNode):
@@ -57,9 +59,6 @@ class SuiteAdapter(Environment):
 
     # Fields of `env_params`, a dataclass, that the suite needs as Python values.
     _static_params: ClassVar[tuple[str, ...]] = ()
-
-    def __post_init__(self) -> None:
-        self.__dict__["suite_env"] = _hold(self.__dict__["suite_env"])
 
     def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         """Start an episode. The reward, `suite` and fields that only steps have become zeros."""
@@ -99,6 +98,11 @@ class SuiteAdapter(Environment):
             )
         return _step(self, state, action)
 
+    def _set(self, **values: Any) -> None:
+        if "suite_env" in values and not isinstance(values["suite_env"], Held):
+            values["suite_env"] = Held(values["suite_env"])
+        super()._set(**values)
+
     def _fixed_params(self) -> dict[str, Any]:
         """The values in `env_params` that are static."""
         names = (name for name in self._static_params if hasattr(self.env_params, name))
@@ -122,32 +126,39 @@ class SuiteAdapter(Environment):
         return [repr(self.id or self.__dict__["suite_env"])]
 
 
-def _hold(value: Any) -> Held:
-    return value if isinstance(value, Held) else Held(value)
-
-
 # The field stores a `Held`, and reads as the object in it.
 SuiteAdapter.suite_env = property(
     lambda self: self.__dict__["suite_env"].value,
-    lambda self, value: self._set(suite_env=_hold(value)),
+    lambda self, value: self._set(suite_env=value),
 )
 
 
 # Each of these is traced once for environments that are built alike.
-@jax.jit(inline=True)
-def _raw_reset(env: SuiteAdapter, key: Key) -> tuple[PyTree, Info]:
-    return env._suite_reset(key)
+@jax.jit(inline=True, static_argnums=0)
+def _raw_reset(narrow: bool, env: SuiteAdapter, key: Key) -> tuple[PyTree, Info]:
+    return _call(narrow, type(env)._suite_reset, env, key)
 
 
-@jax.jit(inline=True)
-def _raw_step(key: Key, env: SuiteAdapter, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-    return env._suite_step(key, state, action)
+@jax.jit(inline=True, static_argnums=0)
+def _raw_step(
+    narrow: bool, key: Key, env: SuiteAdapter, state: PyTree, action: PyTree
+) -> tuple[PyTree, Info]:
+    return _call(narrow, type(env)._suite_step, env, key, state, action)
+
+
+def _call(narrow: bool, method: Callable[..., Any], *args: PyTree) -> tuple[PyTree, Info]:
+    """Call a suite; if `narrow`, as though x64 were off."""
+    if not narrow:
+        return method(*args)
+    args = jax.tree.map(lambda x: x.astype(_NARROW[x.dtype]) if x.dtype in _NARROW else x, args)
+    with jax.enable_x64(False):
+        return method(*args)
 
 
 @jax.jit(inline=True)
 def _init(env: SuiteAdapter, key: Key) -> tuple[AdapterState, Info]:
     layout = _layout(env)
-    state, first = _raw_reset(env, key)
+    state, first = _raw_reset(layout.narrow, env, key)
     state = _cast(state, layout.state)
     shown = {name: _cast(value, layout.info.get(name)) for name, value in _shown(first).items()}
     counts = env._clock(state) is None and (layout.uses_key or env.max_steps is not None)
@@ -166,7 +177,9 @@ def _step(env: SuiteAdapter, state: AdapterState, action: PyTree) -> tuple[Adapt
     else:
         made: Any = env._clock(inner) if state.steps is None else state.steps
         key = jax.random.fold_in(state.key, made.astype(jnp.uint32) + _STEP_KEYS)
-    inner, info = _cast(_raw_step(key, env, inner, action), (layout.state, layout.info))
+    inner, info = _cast(
+        _raw_step(layout.narrow, key, env, inner, action), (layout.state, layout.info)
+    )
     steps = None if state.steps is None else state.steps + 1
     truncated = info.truncated
     if env.max_steps is not None:
@@ -182,15 +195,26 @@ class _Layout(NamedTuple):
     state: PyTree
     info: Info
     uses_key: bool
+    narrow: bool
 
 
 def _layout(env: SuiteAdapter) -> _Layout:
+    # With x64 on, many suites give the branches of a cond unlike types. They run in 32 bits.
+    try:
+        return _trace_layout(env, narrow=False)
+    except TypeError:
+        if not jax.enable_x64.value:
+            raise
+    return _trace_layout(env, narrow=True)
+
+
+def _trace_layout(env: SuiteAdapter, narrow: bool) -> _Layout:
     key = jax.eval_shape(jax.random.key, 0)
-    state, first = _raw_reset.eval_shape(env, key)
+    state, first = _raw_reset.eval_shape(narrow, env, key)
     state = _join(state, state, "state")
     action = env.action_space.template
     while True:  # A leaf that a step widens may widen others on the next.
-        traced = _raw_step.trace(key, env, state, action)
+        traced = _raw_step.trace(narrow, key, env, state, action)
         stepped, info = traced.out_info
         state, before = _join(state, stepped, "state"), state
         if jax.tree.leaves(state) == jax.tree.leaves(before):
@@ -198,7 +222,7 @@ def _layout(env: SuiteAdapter) -> _Layout:
     shown = {name: _join(value, info.get(name), name) for name, value in _shown(first).items()}
     jaxpr = traced.jaxpr.jaxpr
     read = [*jaxpr.outvars, *(var for equation in jaxpr.eqns for var in equation.invars)]
-    return _Layout(state, info._copy(**shown), any(var is jaxpr.invars[0] for var in read))
+    return _Layout(state, info._copy(**shown), any(var is jaxpr.invars[0] for var in read), narrow)
 
 
 def _shown(first: Info) -> dict[str, PyTree]:

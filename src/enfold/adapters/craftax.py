@@ -38,7 +38,6 @@ class CraftaxAdapter(SuiteAdapter):
         example = 'CraftaxAdapter(make_craftax_env_from_name("Craftax-Symbolic-v1", False))'
         check_suite_env(self.suite_env, EnvironmentAutoReset | EnvironmentNoAutoReset, example)
         self._set(env_params=resolve_params(self.suite_env.default_params, self.env_params))
-        super().__post_init__()
 
     @property
     def max_steps(self) -> Any:

@@ -6,6 +6,7 @@ from typing import Any
 
 import gymnax
 import jax
+import jax.numpy as jnp
 import numpy as np
 from gymnax.environments.environment import Environment as GymnaxEnvironment
 
@@ -50,7 +51,6 @@ class GymnaxAdapter(SuiteAdapter):
         self._set(env_params=resolve_params(env.default_params, self.env_params))
         if self.max_steps is None and env.name == "DiscountingChain-bsuite":
             refuse_no_limit(env.name, "scales the observation")
-        super().__post_init__()
 
     @property
     def max_steps(self) -> Any:
@@ -98,13 +98,7 @@ class GymnaxAdapter(SuiteAdapter):
         env, params = self.suite_env, self._params
         obs, state, reward, terminated, extras = env.step_env(key, state, action, params)
         truncated = env.is_truncated(state, params)
-        return state, Info(
-            obs,
-            reward.reshape(()) if np.ndim(reward) else reward,
-            terminated,
-            truncated,
-            suite=extras,
-        )
+        return state, Info(obs, jnp.reshape(reward, ()), terminated, truncated, suite=extras)
 
     def _clock(self, state: PyTree) -> jax.Array | None:
         return getattr(state, "time", None)

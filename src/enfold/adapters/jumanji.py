@@ -74,7 +74,6 @@ class JumanjiAdapter(SuiteAdapter):
                     f"The time limit of {name} {reason}, so it is fixed when the environment is "
                     "built. Pass max_steps to create, or time_limit to the constructor."
                 )
-        super().__post_init__()
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -109,7 +108,7 @@ class JumanjiAdapter(SuiteAdapter):
             return "sizes a buffer"
         if isinstance(env, environments.SearchAndRescue):
             return "scales the reward"
-        if hasattr(env, "time_limit") and not type(env).__module__.startswith("jumanji."):
+        if _has_unknown_clock(env):
             return "may enter its rewards and observations"
         return None
 
@@ -128,11 +127,13 @@ class JumanjiAdapter(SuiteAdapter):
         env = self.suite_env
         if self.agents:
             action = jnp.stack([action[agent] for agent in self.agents])
+        if isinstance(env.unwrapped, environments.SearchAndRescue):
+            after, timestep = env.step(state, action)
+            return after, self._info(timestep, after.targets.found.all())
         # jumanji reports most timeouts as terminations. Without its clock, an ending is a true one.
-        # Its steps may write into their input, so this one gets a copy.
         after, timestep = _without_clock(env).step(jax.tree.map(lambda x: x, state), action)
         terminated = timestep.last() & jnp.all(timestep.discount == 0)
-        if self._limit_in_task:
+        if _has_unknown_clock(env):  # the copy above was for this: a step may write into its input
             after, timestep = env.step(state, action)
         return after, self._info(timestep, terminated)
 
@@ -192,6 +193,11 @@ def _view(obs: Any, row: Callable[[Any], Any]) -> Any:
     """One agent's part of an observation, or of its space."""
     own = {name: row(getattr(obs, name)) for name in _PER_AGENT if hasattr(obs, name)}
     return obs._replace(**own) if own else obs
+
+
+def _has_unknown_clock(env: Any) -> bool:
+    """Whether a user's class has a time limit, which it may use for anything."""
+    return hasattr(env, "time_limit") and not type(env.unwrapped).__module__.startswith("jumanji.")
 
 
 def _without_clock(env: Any) -> Any:

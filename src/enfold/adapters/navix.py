@@ -48,7 +48,6 @@ class NavixAdapter(SuiteAdapter):
         penalty = params.penalty_coeff
         if self.max_steps is None and (is_traced(penalty) or np.any(penalty)):
             refuse_no_limit(self.id or type(env).__name__, "scales the penalty in the reward")
-        super().__post_init__()
 
     @property
     def max_steps(self) -> Any:

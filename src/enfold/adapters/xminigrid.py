@@ -36,7 +36,6 @@ class XMiniGridAdapter(SuiteAdapter):
         self._set(env_params=resolve_params(env.default_params(), self.env_params))
         if self.max_steps is None:
             refuse_no_limit(self.id or type(env).__name__, "scales every reward")
-        super().__post_init__()
 
     @property
     def max_steps(self) -> Any:
