@@ -1,6 +1,6 @@
 """Showing one agent of several to code that is written for one."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
 import jax
@@ -21,6 +21,7 @@ AGENT_FIELDS = (
     "alive",
     "active",
 )
+SPACES = ("observation_space", "action_space")
 
 
 def stack_spaces(spaces: Sequence[Space]) -> Space:
@@ -47,18 +48,31 @@ def is_per_agent(value: Any, agents: tuple[str, ...]) -> bool:
 
 
 class AgentView(Environment):
-    """One agent's spaces and share of the values, and the environment's other attributes."""
+    """One agent's spaces and share of the values, and the environment's other attributes.
+
+    `spaces` has those of `env` that were worked out once for all views. Without it, the cost of a
+    space would be the number of agents to the power of the number of wrappers.
+    """
 
     env: Environment
     agent: str = static_field()
+    spaces: dict[str, Space]
 
     @property
     def observation_space(self) -> Space:
-        return self._part_of_space(self.env.observation_space)
+        return self._part_of_space("observation_space")
 
     @property
     def action_space(self) -> Space:
-        return self._part_of_space(self.env.action_space)
+        return self._part_of_space("action_space")
+
+    @property
+    def id(self) -> str | None:
+        return self.env.id
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        return self.env.metadata
 
     @property
     def unwrapped(self) -> Environment:
@@ -66,28 +80,35 @@ class AgentView(Environment):
 
     def __getattr__(self, name: str) -> Any:
         if name.startswith("_") or name == "env":
-            raise AttributeError(name)
+            return object.__getattribute__(self, name)
         return getattr(self.env, name)
 
-    def _part_of_space(self, space: Any) -> Space:
+    @property
+    def _index(self) -> int:
+        return self.env.agents.index(self.agent)
+
+    def _part_of_space(self, name: str) -> Space:
+        space: Any = self.spaces[name] if name in self.spaces else getattr(self.env, name)
         if not self.env.traits.stacks_agents:
             return space[self.agent]
-        i = self.env.agents.index(self.agent)
+        i = self._index
         return map_space(lambda leaf: leaf.replace(low=leaf.low[i], high=leaf.high[i]), space)
 
-    def part(self, value: PyTree) -> PyTree:
+    def _part(self, value: PyTree) -> PyTree:
         """This agent's share of a value that covers all agents."""
         if isinstance(value, Info):
-            return value._copy(**{n: self.part(v) for n, v in value.items() if self._splits(n, v)})
+            return value._copy(**{name: self._field(name, x) for name, x in value.items()})
         if not self.env.traits.stacks_agents:
             return None if value is None else value[self.agent]
-        i = self.env.agents.index(self.agent)
-        return jax.tree.map(lambda leaf: leaf[i], value)
+        return jax.tree.map(lambda leaf: leaf[self._index], value)
 
-    def _splits(self, name: str, value: PyTree) -> bool:
-        if self.env.traits.stacks_agents:
-            return name in AGENT_FIELDS
-        return is_per_agent(value, self.env.agents)
+    def _field(self, name: str, value: PyTree) -> PyTree:
+        if is_per_agent(value, self.env.agents):
+            return value[self.agent]
+        return self._part(value) if self._on_axis(name) else value
+
+    def _on_axis(self, name: str) -> bool:
+        return self.env.traits.stacks_agents and name in AGENT_FIELDS
 
 
 def for_agent(env: Environment, setting: Any) -> Any:
@@ -98,33 +119,41 @@ def for_agent(env: Environment, setting: Any) -> Any:
     return setting
 
 
-def over_agents(env: Environment, fn: Callable[..., Any], *args: PyTree) -> Any:
+def over_agents(
+    env: Environment, fn: Callable[..., Any], *args: PyTree, spaces: tuple[str, ...] = SPACES
+) -> Any:
     """Call `fn(view, *shares)` for each agent of one instance, and join what it returns.
 
-    `fn` returns a space, or a tuple of values and Infos. A field of an Info that all agents
-    share stays shared unless `fn` changes it.
+    `fn` returns a space, or a tuple of values and Infos; `spaces` names those that it may read.
+    A field of an Info that all agents share stays shared unless `fn` changes it.
     """
-    views = [AgentView(env, agent) for agent in env.agents]
-    results = [fn(view, *map(view.part, args)) for view in views]
+    agents, known = env.agents, {name: getattr(env, name) for name in spaces}
+    views = [AgentView(env, agent, known) for agent in agents]
+    results = [fn(view, *map(view._part, args)) for view in views]
     stacked = env.traits.stacks_agents
     given = next((arg for arg in args if isinstance(arg, Info)), None)
 
-    def join(parts: Sequence[Any]) -> Any:
+    def join(parts: Sequence[Any], on_axis: bool) -> Any:
         if isinstance(parts[0], Info):
-            return parts[0]._copy(**{n: join_field(n, parts) for n, _ in parts[0].items()})
-        if parts[0] is None and all(part is None for part in parts):
+            names = {name for info in parts for name, _ in info.items()}
+            return parts[0]._copy(**{name: join_field(name, parts) for name in sorted(names)})
+        if all(part is None for part in parts):
             return None
-        return stack_values(parts) if stacked else dict(zip(env.agents, parts, strict=True))
+        return stack_values(parts) if on_axis else dict(zip(agents, parts, strict=True))
 
     def join_field(name: str, infos: Sequence[Info]) -> PyTree:
         parts = [info.get(name) for info in infos]
         before = None if given is None else given.get(name)
-        shared = before is not None and not views[0]._splits(name, before)
-        return before if shared and all(_same(part, before) for part in parts) else join(parts)
+        if is_per_agent(before, agents):
+            return dict(zip(agents, parts, strict=True))
+        on_axis = views[0]._on_axis(name)
+        if before is not None and not on_axis and all(_same(part, before) for part in parts):
+            return before
+        return join(parts, on_axis)
 
     if isinstance(results[0], Space):
-        return stack_spaces(results) if stacked else PyTreeSpace(join(results))
-    return tuple(join(parts) for parts in zip(*results, strict=True))
+        return stack_spaces(results) if stacked else PyTreeSpace(join(results, False))
+    return tuple(join(parts, stacked) for parts in zip(*results, strict=True))
 
 
 def _same(a: PyTree, b: PyTree) -> bool:

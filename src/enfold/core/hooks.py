@@ -5,7 +5,7 @@ from typing import Any
 import jax
 
 from enfold.arrays import Key, instance_keys, strong_tree
-from enfold.core.environment import State
+from enfold.core.environment import State, conform
 from enfold.core.info import Info
 from enfold.core.lifting import layers, over_batch, per_agent, per_instance
 from enfold.core.state import Fresh
@@ -52,8 +52,7 @@ def init_state(wrapper: Any, key: Key, info: Info) -> PyTree:
     key = jax.random.fold_in(key, _STATE_KEYS - depth)
 
     def run(one: Any, info: Info) -> tuple[PyTree]:
-        is_view = one.env is not wrapper.env
-        own_key = jax.random.fold_in(key, wrapper.env.agents.index(one.agent)) if is_view else key
+        own_key = key if one.env is wrapper.env else jax.random.fold_in(key, one.env._index)
         return (strong_tree(one.init_state(own_key, info)),)
 
     return per_agent(wrapper, run, info)[0]
@@ -75,7 +74,11 @@ def on_action(wrapper: Any, own: PyTree, action: PyTree) -> tuple[PyTree, PyTree
     """Run the action hook."""
 
     def run(one: Any, own: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:
-        return strong_tree(_pair(one, "on_action", "action", one.on_action(own, action)))
+        own, action = _pair(one, "on_action", "action", one.on_action(own, action))
+        try:
+            return strong_tree(own), conform(action, one.env.action_space)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{type(one).__name__} gave a wrong inner action: {error}") from None
 
     return (
         per_instance(wrapper, run, own, action) if wrapper._defines("on_action") else (own, action)

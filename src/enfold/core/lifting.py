@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from enfold.core.agents import over_agents
+from enfold.core.agents import SPACES, over_agents
 from enfold.core.environment import Environment
 from enfold.spaces import BatchedSpace, Space
 from enfold.struct import PyTree
@@ -61,17 +61,21 @@ def per_instance(wrapper: Any, fn: Callable[..., Any], *args: PyTree, shared: Py
     return per_agent(wrapper, fn, *shared, *args)
 
 
-def per_agent(wrapper: Any, fn: Callable[..., Any], *args: PyTree) -> Any:
+def per_agent(
+    wrapper: Any, fn: Callable[..., Any], *args: PyTree, spaces: tuple[str, ...] = SPACES
+) -> Any:
     """Call `fn(wrapper, *args)` for each agent, if the wrapper asks for that."""
     if not (wrapper.env.agents and wrapper.per_agent):
         return fn(wrapper, *args)
-    return over_agents(wrapper.env, lambda view, *parts: fn(wrapper._copy(env=view), *parts), *args)
+    return over_agents(
+        wrapper.env, lambda view, *parts: fn(wrapper._copy(env=view), *parts), *args, spaces=spaces
+    )
 
 
 def lift_space(wrapper: Any, name: str, get: Callable[[Any], Space]) -> Space:
     """The space of a whole stack, where `get(wrapper)` gives that of one instance and agent."""
     if not wrapper.batch_shape:
-        return per_agent(wrapper, get)
+        return per_agent(wrapper, get, spaces=(name,))
     batch = outermost_batch(wrapper)
     space, varies = batch._map_space(lambda one: getattr(without_batch(wrapper, one), name))
     return BatchedSpace(space, batch.batch_size, per_instance=varies)

@@ -8,32 +8,41 @@ from enfold.struct import summarize
 
 
 def check_order(wrapper: Any) -> None:
-    """Refuse a wrapper that controls episodes around an auto-reset or shared state."""
+    """Refuse a wrapper around a layer that it declares it cannot wrap."""
     name = type(wrapper).__name__
     if not isinstance(wrapper.env, Environment):
         raise TypeError(
             f"{name} takes an enfold Environment first, got {summarize(wrapper.env)}. Make one "
             "with enfold.create, or put a suite's own environment in its adapter."
         )
-    blockers = [x for x in layers(wrapper.env) if x._resets or x._couples_instances]
-    if not (wrapper.controls_episodes and blockers):
+    blockers = [layer for layer in layers(wrapper.env) if wrapper._clash(layer)]
+    if not blockers:
         return
-    if wrapper._resets and (other := next((x for x in blockers if x._resets), None)):
-        raise ValueError(
-            f"{name} would wrap {type(other).__name__}, which already resets. Keep one."
-        )
-    blocker = blockers[-1]
-    clash = "has already started the next episode" if blocker._resets else "shares state"
-    why = "controls episodes" if wrapper._is_driven else "overrides init, reset or step"
-    hint = "" if wrapper._is_driven else " A wrapper that is written as hooks fits anywhere."
+    mutual = [layer for layer in blockers if layer._clash(wrapper)]
+    blocker = (mutual or blockers)[-1]
+    if order := _valid_order(list(layers(wrapper))):
+        remedy = f"Write {''.join(f'{type(x).__name__}(' for x in order)}env{')' * len(order)}."
+    else:
+        remedy = "No order holds both, so keep one."
+        if any(layer._resets and layer._adds_batch for layer in (wrapper, blocker)):
+            remedy += " VmapWrapper(AutoResetWrapper(env), ...) can stand in for the pool."
+    if not wrapper._is_driven:
+        remedy += " A wrapper that is written as hooks fits anywhere."
     raise ValueError(
-        f"{name} {why}, so it cannot wrap {type(blocker).__name__}, which {clash}. "
-        f"Write {order_beneath(wrapper, blocker)}.{hint}"
+        f"{name} cannot wrap {type(blocker).__name__}: {wrapper._clash(blocker)}. {remedy}"
     )
 
 
-def order_beneath(wrapper: Any, blocker: Any) -> str:
-    """The stack as source text, with `wrapper` moved just inside `blocker`."""
-    stack = list(layers(wrapper.env))
-    stack.insert(1 + next(i for i, layer in enumerate(stack) if layer is blocker), wrapper)
-    return "".join(f"{type(layer).__name__}(" for layer in stack) + "env" + ")" * len(stack)
+def _valid_order(stack: list[Any]) -> list[Any] | None:
+    """The layers, outermost first and moved no more than they must; None if no order is valid."""
+    order = []
+    while stack:
+        for i, layer in enumerate(stack):
+            rest = stack[:i] + stack[i + 1 :]
+            if not any(map(layer._clash, rest)):
+                break
+        else:
+            return None
+        order.append(layer)
+        stack = rest
+    return order

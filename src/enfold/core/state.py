@@ -1,7 +1,7 @@
 """The states that wrappers nest, and finding one by its type."""
 
 from collections.abc import Callable
-from typing import Any, TypeVar
+from typing import Any, ClassVar, TypeVar
 
 import jax
 
@@ -17,6 +17,9 @@ class WrappedState(FrozenPyTreeNode):
     """A wrapper's state, around that of the environment it wraps."""
 
     inner_state: State
+
+    # Fields that hold stored copies, which `find_state` does not search.
+    _copies: ClassVar[tuple[str, ...]] = ()
 
     @property
     def unwrapped(self) -> State:
@@ -42,6 +45,8 @@ class AutoResetState(WrappedState):
     episodes: jax.Array
     final: Info | None = None
 
+    _copies: ClassVar[tuple[str, ...]] = ("final",)
+
 
 class Fresh(FrozenPyTreeNode):
     """Stands for the state before `init`, where None could be a real state."""
@@ -54,7 +59,11 @@ def find_states(state: State, cls: type[T]) -> list[T]:
     def visit(node: Any) -> bool:
         if isinstance(node, cls):
             found.append(node)
-        return False
+        if not (isinstance(node, WrappedState) and node._copies):
+            return False
+        live = [x for name, x in node.__getstate__().items() if name not in node._copies]
+        found.extend(find_states(live, cls))
+        return True
 
     jax.tree.leaves(state, is_leaf=visit)
     return found
@@ -77,7 +86,9 @@ def find_state(state: State, cls: type[T]) -> T:
 
 
 def edit_state(state: State, cls: type[T], edit: Callable[[T], T]) -> State:
-    """Replace the outermost node of type `cls` in a chain of wrapped states."""
-    if isinstance(state, cls):
-        return edit(state)
-    return state._copy(inner_state=edit_state(state.inner_state, cls, edit))
+    """Replace the outermost node of type `cls` in a state."""
+    return jax.tree.map(
+        lambda node: edit(node) if isinstance(node, cls) else node,
+        state,
+        is_leaf=lambda node: isinstance(node, cls),
+    )

@@ -10,11 +10,12 @@ import numpy as np
 
 from enfold.arrays import Key, Shape, instance_keys
 from enfold.core import driver
+from enfold.core.agents import for_agent
 from enfold.core.environment import Environment, State, Traits, overridable
 from enfold.core.info import Info
 from enfold.core.lifting import is_separable, lift_space, over_batch, take_instance
 from enfold.core.order import check_order
-from enfold.core.state import Fresh, HookState
+from enfold.core.state import Fresh, HookState, WrappedState
 from enfold.spaces import Space
 from enfold.struct import PyTree
 
@@ -84,6 +85,14 @@ class Wrapper(Environment):
 
     def reset(self, key: Key, state: State) -> tuple[State, Info]:
         self._refuse_foreign_state("reset(key, state)", state)
+        if self._defines("init") and not self._defines("reset"):
+            # Going straight to the inner reset would skip what `init` does to the first Info.
+            if not self.traits.keeps_state:
+                return self.init(key)
+            raise TypeError(
+                f"{type(self).__name__} defines init, so it must define reset(key, state) too: "
+                "the stack keeps state between episodes. Or write it as hooks."
+            )
         return driver.begin(self, key, state)
 
     def step(self, state: State, action: PyTree) -> tuple[State, Info]:
@@ -168,13 +177,18 @@ class Wrapper(Environment):
             cls._is_driven, cls.controls_episodes = False, True
         if cls.controls_episodes and "per_agent" not in own:
             cls.per_agent = False
-        for name in own.keys() & {"observation_space", "action_space"}:
-            if get := getattr(own[name], "fget", None) or getattr(own[name], "func", None):
-                lifted = functools.partial(lift_space, name=name, get=get)
-                setattr(cls, name, overridable(functools.wraps(get)(lifted)))
         if validate := own.get("__post_init__"):
-            cls.__post_init__ = lambda self: (check_order(self), validate(self))[1]  # type: ignore[method-assign, func-returns-value]
+
+            def check_and_validate(self: Wrapper) -> None:
+                check_order(self)
+                validate(self)
+
+            cls.__post_init__ = check_and_validate  # type: ignore[method-assign]
         super().__init_subclass__(**options)
+        for name in ("observation_space", "action_space"):
+            is_field = name in cls._leaf_fields + cls._static_fields
+            if name in own or is_field:
+                setattr(cls, name, _lifted_space(name, own.get(name), is_field))
 
     @classmethod
     def _adopt(cls, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
@@ -205,6 +219,17 @@ class Wrapper(Environment):
     def _couples_instances(self) -> bool:
         return False
 
+    def _clash(self, layer: "Wrapper") -> str | None:
+        """Why this wrapper cannot be anywhere outside `layer`, or None if it can."""
+        if not (self.controls_episodes and (layer._resets or layer._couples_instances)):
+            return None
+        if self._resets and layer._resets:
+            return "both reset"
+        why = "controls episodes" if self._is_driven else "overrides init, reset or step"
+        if layer._resets:
+            return f"it {why}, and would see an ending after the next episode has started"
+        return f"it {why} for each instance, but the instances there share state"
+
     def _start(self, key: Key | None, state: State) -> tuple[State, Info]:
         return driver.start_with_hooks(self, key, state)
 
@@ -227,7 +252,14 @@ class Wrapper(Environment):
 
     def _inner(self, state: State) -> tuple[Any, State]:
         """The environment that this wrapper steps, and its state."""
-        return self.env, state.inner_state if self._has_state or self._added_state(state) else state
+        if not (self._has_state or self._added_state(state)):
+            return self.env, state
+        if not isinstance(state, WrappedState):
+            raise TypeError(
+                f"The inner state cannot be found in that of {type(self).__name__}. Pass the "
+                "state of this stack, and keep a wrapper's own in a subclass of WrappedState."
+            )
+        return self.env, state.inner_state
 
     def _added_state(self, state: State) -> bool:
         """Whether an overridden `init` put state of its own around the inner one."""
@@ -245,3 +277,20 @@ class Wrapper(Environment):
 
     def _arguments(self) -> list[str]:
         return [repr(self.env), *super()._arguments()[1:]]
+
+
+def _lifted_space(name: str, declared: Any, is_field: bool) -> property:
+    """A space of the whole stack, from a property, constant or field that gives one instance's."""
+    getter = getattr(declared, "fget", None) or getattr(declared, "func", None)
+
+    def get(one: Wrapper) -> Space:
+        if getter and not is_field:
+            return getter(one)
+        return for_agent(one.env, one.__dict__[name] if is_field else declared)
+
+    def store(self: Wrapper, space: Space) -> None:
+        self._set(**{name: space})
+
+    lifted = functools.partial(lift_space, name=name, get=get)
+    lifted.__doc__ = getter.__doc__ if getter else None
+    return property(lifted, store) if is_field else overridable(lifted)

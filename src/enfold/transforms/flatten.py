@@ -49,20 +49,19 @@ def flatten_action(space: Space, joint: bool = False) -> SpaceRule:
 
     if not joint:
         return flat, split
-    sizes = _known_sizes(flat)
-    if math.prod(sizes) >= 2**31:
+    if not is_traced(flat) and (total := math.prod(_known_sizes(flat))) >= 2**31:
         raise ValueError(
-            f"{space} has {float(min(math.prod(sizes), 10**300)):.3g} joint actions, more than "
+            f"{space} has {float(min(total, 10**300)):.3g} joint actions, more than "
             "an int32 can number. Flatten it without joint=True."
         )
+    sizes = flat.n.astype(np.int32)
+    blocks = namespace(flat).cumprod(sizes[::-1], dtype=np.int32)[::-1]
 
     def decode(index: Any) -> PyTree:
-        xp = namespace_of(index)
-        strides = np.array([math.prod(sizes[i + 1 :]) for i in range(len(sizes))], np.int32)
-        digits = xp.broadcast_to(index, strides.shape) // strides % np.array(sizes, np.int32)
-        return split(digits + flat.low.astype(np.int32))
+        digits = namespace_of(index, flat).broadcast_to(index, sizes.shape) // (blocks // sizes)
+        return split(digits % sizes + flat.low.astype(np.int32))
 
-    return Discrete(math.prod(sizes)), decode
+    return Discrete(blocks[0]), decode
 
 
 def flatten_mask(space: Space, joint: bool = False) -> Callable[[PyTree], Any]:
@@ -100,7 +99,7 @@ def _join_spaces(leaves: Sequence[Any]) -> Any:
 def _known_sizes(space: Discrete) -> list[int]:
     if is_traced(space):
         raise ValueError(
-            "Flattening needs the number of choices, which is traced here. "
+            "Flattening this action mask needs the number of choices, which is traced here. "
             "Make the parameter that sets it a static_field."
         )
     return np.ravel(space.n).tolist()
@@ -108,8 +107,8 @@ def _known_sizes(space: Discrete) -> list[int]:
 
 def _rows(leaf: Discrete, mask: Any) -> jax.Array:
     """One row for each choice, False past its last value. No mask allows every value."""
-    sizes = np.array(_known_sizes(leaf))
-    exists = jnp.asarray(np.arange(sizes.max()) < sizes[:, None])
+    width = max(_known_sizes(leaf)) if mask is None else mask.shape[-1]
+    exists = jnp.arange(width, dtype=jnp.int32)[None] < jnp.ravel(leaf.n).astype(jnp.int32)[:, None]
     return exists if mask is None else exists & mask.reshape(exists.shape).astype(bool)
 
 
@@ -130,7 +129,7 @@ def _row_mask(parts: list[tuple[Discrete, Any]]) -> Any:
 def _joint_mask(parts: list[tuple[Discrete, Any]]) -> jax.Array:
     factors = []
     for leaf, mask in parts:
-        if _is_joint(leaf, mask):
+        if _is_joint(leaf, mask) or (mask is not None and math.prod(leaf.shape) == 1):
             factors.append(mask.reshape(-1).astype(bool))
         else:
             factors += [

@@ -4,7 +4,7 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from enfold.spaces import Continuous, Space, as_space, flatten_space
-from enfold.struct import PyTree
+from enfold.struct import PyTree, summarize
 from enfold.transforms.bounds import Bounds, Rule
 
 SpaceRule: TypeAlias = tuple[Space, Callable[[PyTree], PyTree]]
@@ -41,11 +41,12 @@ def on_leaves(
 
 def _spread(setting: PyTree, structure: Any) -> list[Any]:
     try:
-        return structure.flatten_up_to(setting)
+        parts = structure.flatten_up_to(setting)
     except (ValueError, TypeError):
-        if isinstance(setting, dict):
-            raise ValueError(
-                f"A setting with the keys {list(setting)} does not match the space, {structure}. "
-                "Give one entry for each part, or one value for all."
-            ) from None
-        return [setting] * structure.num_leaves
+        parts = [setting] * structure.num_leaves
+    if any(isinstance(part, dict) for part in parts):
+        raise ValueError(
+            f"The setting {summarize(setting)} does not match the space, {structure}. "
+            "Give one entry for each part, or one value for all."
+        )
+    return parts

@@ -5,6 +5,7 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
+from enfold.arrays import mismatch, select, zeros_like
 from enfold.core.agents import AGENT_FIELDS, are_alike, is_per_agent, stack_spaces, stack_values
 from enfold.core.environment import Traits
 from enfold.core.info import Info
@@ -37,6 +38,16 @@ class _LikeAgentsWrapper(Wrapper):
     def _listed(self, value: dict[str, PyTree]) -> list[PyTree]:
         return [value[agent] for agent in self.env.agents]
 
+    def _like_fields(self, info: Info) -> dict[str, list[PyTree]]:
+        """The agents' fields as lists. Raw observations from beneath a padding may be unlike."""
+        agents = self.env.agents
+        lists = {n: self._listed(x) for n in AGENT_FIELDS if is_per_agent(x := info.get(n), agents)}
+        return {
+            name: values
+            for name, values in lists.items()
+            if not any(mismatch(values[0], value, name, ("", "")) for value in values[1:])
+        }
+
 
 class StackAgentsWrapper(_LikeAgentsWrapper):
     """Put like agents on one axis, in the order of `agents`, after any batch axes.
@@ -62,8 +73,7 @@ class StackAgentsWrapper(_LikeAgentsWrapper):
         return state, {agent: jax.tree.map(lambda x, i=i: x[i], action) for i, agent in parts}
 
     def on_info(self, info: Info) -> Info:
-        present = [name for name in AGENT_FIELDS if info.get(name) is not None]
-        info = info.update(**{name: stack_values(self._listed(info.get(name))) for name in present})
+        info = info.update(**{n: stack_values(xs) for n, xs in self._like_fields(info).items()})
         if is_per_agent(getattr(info.get("stats"), "reward", None), self.agents):
             returns = stack_values(self._listed(info.stats.reward))
             info = info.update(stats=info.stats.replace(reward=returns))
@@ -102,7 +112,9 @@ class CurrentPlayerWrapper(_LikeAgentsWrapper):
         return _hull(self._like(self.env.action_space))
 
     def on_action(self, state: jax.Array, action: PyTree) -> tuple[jax.Array, PyTree]:
-        return state, dict.fromkeys(self.env.agents, action)
+        # The others get zeros, so that no wrapper beneath shows them the mover's action.
+        others = zeros_like(action)
+        return state, {a: select(state == i, action, others) for i, a in enumerate(self.env.agents)}
 
     def on_start(self, state: None, info: Info) -> tuple[jax.Array, Info]:
         return self.on_step(jnp.int32(0), None, info)
@@ -112,9 +124,9 @@ class CurrentPlayerWrapper(_LikeAgentsWrapper):
         whose = {"reward": state, "unnormalized_reward": state}
         whose |= dict.fromkeys(("obs", "unnormalized_obs", "action_mask"), player)
         picked = {
-            name: jax.tree.map(lambda *xs, i=i: jax.lax.select_n(i, *xs), *self._listed(value))
-            for name, i in whose.items()
-            if (value := info.get(name)) is not None
+            name: jax.tree.map(lambda *xs, i=i: jax.lax.select_n(i, *xs), *values)
+            for name, values in self._like_fields(info).items()
+            if (i := whose.get(name)) is not None
         }
         rewards = stack_values(self._listed(info.reward))
         return player, info.update(**picked, player=player, rewards=rewards)

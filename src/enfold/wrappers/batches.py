@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar
+from typing import Any, ClassVar, Self
 
 import jax
 import jax.numpy as jnp
@@ -52,6 +52,10 @@ class _BatchWrapper(Wrapper):
 
     def _instance(self, index: int) -> Environment:
         return self.env
+
+    def _for_all(self, value: PyTree) -> PyTree:
+        """A value as `env` must hold it for every instance to see it."""
+        return value
 
 
 class VmapWrapper(_BatchWrapper):
@@ -128,6 +132,21 @@ class VmapEnvsWrapper(_BatchWrapper):
                 "jax.vmap, or use VmapWrapper for copies of one."
             )
 
+    def replace(self, **changes: Any) -> Self:
+        """Return a validated copy. An array for a field further in has a row for each instance."""
+        own = self.__getstate__()
+        inner = {name: changes.pop(name) for name in list(changes) if name not in own}
+        batch = super().replace(**changes)
+        if not inner:
+            return batch
+        rows = {n: x for n, x in inner.items() if isinstance(x, jax.Array | np.ndarray) and x.ndim}
+        if wrong := [name for name, x in rows.items() if len(x) != batch.batch_size]:
+            raise ValueError(
+                f"{wrong[0]} has shape {rows[wrong[0]].shape}. Give a scalar, or an array with a "
+                f"first axis of {batch.batch_size}."
+            )
+        return batch._copy(env=batch._map(lambda env, row: env.replace(**inner | row), rows))
+
     def _map(self, fn: Callable[..., Any], *args: PyTree) -> Any:
         leaves, structure = jax.tree.flatten(self.env)
 
@@ -153,6 +172,9 @@ class VmapEnvsWrapper(_BatchWrapper):
     def _instance(self, index: int) -> Environment:
         return jax.tree.map(lambda leaf: leaf[index] if np.ndim(leaf) else leaf, self.env)
 
+    def _for_all(self, value: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.batch_size, *x.shape)), value)
+
 
 class PooledInitVmapWrapper(_BatchWrapper):
     """A batch that auto-resets from at most `pool_size` fresh starts a step.
@@ -172,17 +194,18 @@ class PooledInitVmapWrapper(_BatchWrapper):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("pool_size", self.pool_size)
-        if self.env.batch_shape:
-            raise ValueError(
-                "PooledInitVmapWrapper takes one instance, not a batch. "
-                "Write VmapWrapper(PooledInitVmapWrapper(env, ...), ...)."
-            )
         if self.env.traits.keeps_state:
             raise ValueError(
                 f"{self.env!r} keeps state from one episode to the next, which a pooled start "
-                "would replace. Put the wrapper that keeps it outside PooledInitVmapWrapper, or "
-                "write VmapWrapper(AutoResetWrapper(env), ...)."
+                "would replace. Write VmapWrapper(AutoResetWrapper(env), ...)."
             )
+
+    def _clash(self, layer: Wrapper) -> str | None:
+        if reason := super()._clash(layer):
+            return reason
+        if layer._keeps_state:
+            return "a pooled start would replace what that keeps between episodes"
+        return "it takes one instance, not a batch" if layer._adds_batch else None
 
     @property
     def _couples_instances(self) -> bool:

@@ -10,6 +10,7 @@ from enfold.compiling import call_compiled
 from enfold.core import driver
 from enfold.core.environment import State
 from enfold.core.info import Info
+from enfold.core.keys import base_key, episode_key
 from enfold.core.state import AutoResetState, Fresh, HookState
 from enfold.core.tuning import STRATEGIES, Strategy
 from enfold.core.wrapper import Wrapper
@@ -49,10 +50,8 @@ class AutoResetWrapper(Wrapper):
         inner = state if isinstance(state, Fresh) else state.inner_state
         if key is not None:
             inner, info = driver.start(self.env, key, inner)
-            return AutoResetState(inner, key, jnp.uint32(0)), info
-        # The top bit keeps these keys apart from those the first episode split from the same key.
-        episode_key = jax.random.fold_in(state.key, state.episodes | jnp.uint32(1 << 31))
-        inner, info = driver.start(self.env, episode_key, inner)
+            return AutoResetState(inner, base_key(key), jnp.uint32(0)), info
+        inner, info = driver.start(self.env, episode_key(state.key, state.episodes), inner)
         return state._copy(inner_state=inner, episodes=state.episodes + 1), info
 
     def _advance(self, state: State, action: PyTree) -> tuple[State, Info]:
@@ -83,7 +82,13 @@ class TruncationWrapper(Wrapper):
 
     def on_step(self, state: jax.Array, action: PyTree, info: Info) -> tuple[jax.Array, Info]:
         steps = state + 1
-        truncated = (info.truncated | (steps >= self.max_steps)) & ~info.terminated
+        with jax.numpy_dtype_promotion("standard"):
+            truncated = (info.truncated | (steps >= self.max_steps)) & ~info.terminated
+        if truncated.shape != info.truncated.shape:
+            raise ValueError(
+                f"max_steps has shape {jnp.shape(self.max_steps)}, but is for one instance. For "
+                "a limit each, build the wrappers with jax.vmap and use VmapEnvsWrapper."
+            )
         return steps, info.update(truncated=truncated, elapsed_steps=steps)
 
 
@@ -133,8 +138,12 @@ class ActionRepeatWrapper(Wrapper):
     def _repeat(self, state: State, action: PyTree) -> tuple[State, Info]:
         def once(carry: Any, _: None) -> tuple[Any, None]:
             state, info = driver.advance(self.env, carry[0], action)
-            total = jax.tree.map(jnp.add, carry[1].reward, info.reward)
-            return select(carry[1].done, carry, (state, info.update(reward=total))), None
+            totals = {
+                name: jax.tree.map(jnp.add, carry[1].get(name), info.get(name))
+                for name in ("reward", "unnormalized_reward")
+                if info.get(name) is not None
+            }
+            return select(carry[1].done, carry, (state, info.update(**totals))), None
 
         shapes = jax.eval_shape(lambda: driver.advance(self.env, state, action))[1]
         return jax.lax.scan(once, (state, zeros_like(shapes)), length=self.repeats)[0]

@@ -1,5 +1,6 @@
 """Wrappers that normalise with running statistics, and freezing those for evaluation."""
 
+from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
@@ -91,12 +92,25 @@ class NormalizationWrapper(Wrapper):
         empty = jax.tree.map(lambda leaf: leaf[(0,) * len(self.batch_shape)], each)
         if self.frozen is None:
             return empty
-        if problem := mismatch(empty, self.frozen, "statistics", ("this stack", "training")):
+        self._check_fit(empty, self.frozen)
+        return self.frozen
+
+    def _check_fit(self, empty: PyTree, trained: PyTree) -> None:
+        if problem := mismatch(empty, trained, "statistics", ("this stack", "training")):
             raise ValueError(
                 f"The frozen statistics do not fit {type(self).__name__}: {problem}. "
                 "Put the same wrappers beneath it as in training."
             )
-        return self.frozen
+
+    def _pooled(self, trained: PyTree) -> PyTree:
+        """Trained statistics without the batch axes that per-instance ones have."""
+        learner = self._copy(frozen=None)
+        empty = jax.eval_shape(lambda: learner.init(jax.random.key(0))[0].statistics)
+        pairs = zip(*(find_states(tree, Moments) for tree in (trained, empty)), strict=False)
+        if (extra := min((m.mean.ndim - like.mean.ndim for m, like in pairs), default=0)) > 0:
+            trained = jax.tree.map(lambda m: m.pooled(extra), trained, is_leaf=_is_moments)
+        self._check_fit(empty, trained)
+        return trained
 
 
 def _check_clip(clip: Any) -> None:
@@ -226,7 +240,8 @@ class RewardNormalizationWrapper(NormalizationWrapper):
         return jnp.zeros_like(info.reward), info
 
     def on_step(self, state: jax.Array, action: PyTree, info: Info) -> tuple[jax.Array, Info]:
-        return self.gamma * state + jnp.where(jnp.isfinite(info.reward), info.reward, 0), info
+        gamma = jnp.asarray(self.gamma).astype(state.dtype)
+        return gamma * state + jnp.where(jnp.isfinite(info.reward), info.reward, 0), info
 
     def init_statistics(self, info: Info) -> Moments:
         return Moments.empty(info.reward.shape, info.reward.dtype)
@@ -260,21 +275,16 @@ def freeze(env: Environment, trained_state: State) -> Environment:
                 f"{len(trained[kind])}. Pass a state of a stack with the same normalisers."
             )
 
-    def rebuild(layer: Any) -> Environment:
+    def rebuild(layer: Any, one: Any, spread: Callable[[PyTree], PyTree]) -> Environment:
+        """`one` is `layer` as one instance has it, and `spread` gives a value to all instances."""
         if not isinstance(layer, Wrapper):
             return layer
-        if not isinstance(layer, NormalizationWrapper):
-            return layer._copy(env=rebuild(layer.env))
-        statistics = trained[layer.state_type].pop(0).statistics
-        empty = jax.eval_shape(
-            lambda: layer._copy(frozen=None).init(jax.random.key(0))[0].statistics
-        )
-        pooled = jax.tree.map(
-            lambda m, like: m.pooled(extra) if (extra := m.mean.ndim - like.mean.ndim) > 0 else m,
-            statistics,
-            empty,
-            is_leaf=_is_moments,
-        )
-        return layer._copy(env=rebuild(layer.env), frozen=pooled)
+        if one._adds_batch:
+            inner = rebuild(layer.env, one._instance(0), lambda x: spread(one._for_all(x)))
+            return layer._copy(env=inner)
+        if isinstance(layer, NormalizationWrapper):
+            statistics = trained[layer.state_type].pop(0).statistics
+            layer = layer._copy(frozen=spread(one._pooled(statistics)))
+        return layer._copy(env=rebuild(layer.env, one.env, spread))
 
-    return rebuild(env)
+    return rebuild(env, env, lambda value: value)

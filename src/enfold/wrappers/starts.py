@@ -12,7 +12,6 @@ from enfold.core import driver
 from enfold.core.environment import Environment, State
 from enfold.core.info import NEXT_FIELDS, Info
 from enfold.core.lifting import layers
-from enfold.core.order import order_beneath
 from enfold.core.state import Fresh, WrappedState, edit_state, find_state
 from enfold.core.wrapper import Wrapper, acts_on_stack
 from enfold.struct import PyTree, static_field
@@ -27,6 +26,8 @@ class InjectionState(WrappedState):
     injected: jax.Array
     key: Key
 
+    _copies: ClassVar[tuple[str, ...]] = ("reset_state", "reset_info")
+
 
 class StateInjectionWrapper(Wrapper):
     """Let `set_reset_state` fix the state that episodes start from. Until then they start as usual.
@@ -36,13 +37,6 @@ class StateInjectionWrapper(Wrapper):
     """
 
     controls_episodes: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        if keepers := [layer for layer in layers(self.env) if layer._keeps_state]:
-            raise ValueError(
-                f"An injected state would replace what {type(keepers[-1]).__name__} keeps between "
-                f"episodes. Write {order_beneath(self, keepers[-1])}."
-            )
 
     @acts_on_stack
     def set_reset_state(
@@ -86,6 +80,10 @@ class StateInjectionWrapper(Wrapper):
     @property
     def _keeps_state(self) -> bool:
         return True
+
+    def _clash(self, layer: Wrapper) -> str | None:
+        kept = "an injected state would replace what that keeps between episodes"
+        return super()._clash(layer) or (kept if layer._keeps_state else None)
 
     def _start(self, key: Any, state: State) -> tuple[State, Info]:
         fresh = isinstance(state, Fresh)
