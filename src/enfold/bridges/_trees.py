@@ -1,0 +1,51 @@
+"""Pytrees as the dicts and tuples that Gymnasium and PettingZoo know."""
+
+from typing import Any
+
+import jax
+import numpy as np
+
+from enfold.spaces import Space
+from enfold.struct import PyTree
+
+
+def children(node: PyTree) -> tuple[list[tuple[Any, Any]], Any]:
+    """A node's children with their paths, and its structure. A leaf has one, with no path."""
+    seen: list[None] = []
+
+    def is_child(_: Any) -> bool:
+        seen.append(None)
+        return len(seen) > 1
+
+    return jax.tree.flatten_with_path(node, is_leaf=is_child)
+
+
+def plain(tree: PyTree, tuples: bool = True) -> PyTree:
+    """Lists and tuples as tuples, every other node as a dict by field, and nothing that is empty.
+
+    Without `tuples`, all nodes become dicts with string keys, as infos need.
+    """
+    if isinstance(tree, Space) or jax.tree_util.all_leaves([tree]):
+        return tree
+    parts = {
+        _name(path[0], as_string=not tuples): plain(child, tuples)
+        for path, child in children(tree)[0]
+        if jax.tree.leaves(child)
+    }
+    return tuple(parts.values()) if tuples and type(tree) in (list, tuple) else parts
+
+
+def _name(entry: Any, as_string: bool) -> Any:
+    if isinstance(entry, jax.tree_util.DictKey) and not as_string:
+        return entry.key
+    return jax.tree_util.keystr((entry,), simple=True)
+
+
+def rows_of(tree: PyTree, indices: np.ndarray) -> list[PyTree]:
+    """Some instances of a batch, each as a tree of NumPy values."""
+    leaves, structure = jax.tree.flatten(tree)
+    columns = [np.asarray(leaf)[indices] for leaf in leaves]
+    if jax.tree_util.treedef_is_leaf(structure) and leaves:
+        return list(columns[0])
+    rows = zip(*columns, strict=True) if leaves else [()] * len(indices)
+    return [structure.unflatten(row) for row in rows]

@@ -1,0 +1,63 @@
+"""One instance as a `gymnasium.Env`."""
+
+from typing import Any
+
+import gymnasium
+import numpy as np
+
+from enfold.bridges._runner import HasRunner, single_agent_runner
+from enfold.core.environment import Environment
+
+
+def to_env(env: Environment, *, render_mode: str | None = None) -> gymnasium.Env:
+    """Return a `gymnasium.Env` that takes and gives NumPy arrays.
+
+    `reset(seed=s)` is `env.init(jax.random.key(s))`. `reset()` starts the next episode and keeps
+    what outlives episodes, such as a normaliser's statistics.
+
+    Args:
+        env: One instance, with one agent.
+        render_mode: "rgb_array" or None.
+    """
+    return EnfoldEnv(env, render_mode)
+
+
+class EnfoldEnv(HasRunner, gymnasium.Env):
+    """What `to_env` returns."""
+
+    def __init__(self, env: Environment, render_mode: str | None) -> None:
+        self._runner = single_agent_runner(env, "to_env", render_mode)
+        self.metadata, self.render_mode = self._runner.metadata, render_mode
+        self.observation_space = self._runner.space("observation")
+        self.action_space = self._runner.space("action")
+
+    def reset(
+        self, *, seed: int | None = None, options: dict[str, Any] | None = None
+    ) -> tuple[Any, dict[str, Any]]:
+        super().reset(seed=seed)
+        warn_unused(options)
+        result = self._runner.reset([seed], self.np_random)
+        return result["obs"], result["info"]
+
+    def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
+        result = self._runner.step(action)
+        ending = bool(result["terminated"]), bool(result["truncated"])
+        return result["obs"], float(result["reward"]), *ending, result["info"]
+
+    def render(self) -> np.ndarray | None:  # type: ignore[override]
+        if self.render_mode is None:
+            gymnasium.logger.warn("Nothing is drawn without render_mode='rgb_array'.")
+            return None
+        return self._runner.render()[0]
+
+    def close(self) -> None:
+        self._runner.env.close()
+
+
+def warn_unused(options: Any) -> None:
+    """Say that reset options have no effect."""
+    if options:
+        gymnasium.logger.warn(
+            f"An enfold environment takes no reset options, so {list(options)} had no effect. "
+            "Set its parameters when you build it."
+        )

@@ -1,0 +1,71 @@
+"""A multi-agent environment as a `pettingzoo.AECEnv`."""
+
+from typing import Any
+
+from gymnasium.error import ResetNeeded
+from pettingzoo import AECEnv
+
+from enfold.bridges._trees import plain
+from enfold.bridges.pettingzoo._game import Game
+from enfold.core.environment import Environment
+
+
+def to_aec(env: Environment, *, render_mode: str | None = None) -> AECEnv:
+    """Return an `AECEnv` that takes and gives NumPy arrays.
+
+    It asks each active agent in turn, and steps `env` when it has all their actions. So a
+    turn-based game keeps its own order of play, even where an agent moves twice.
+
+    Args:
+        env: One instance, with several agents.
+        render_mode: "rgb_array" or None.
+    """
+    return EnfoldAECEnv(env, render_mode, "to_aec")
+
+
+class EnfoldAECEnv(Game, AECEnv):
+    """What `to_aec` returns."""
+
+    def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
+        self.infos = self._begin(seed)
+        self.agents = list(self._playing)
+        self.rewards = dict.fromkeys(self.agents, 0.0)
+        self._cumulative_rewards = dict.fromkeys(self.agents, 0.0)
+        self.terminations = dict.fromkeys(self.agents, False)
+        self.truncations = dict.fromkeys(self.agents, False)
+        self._skip_agent_selection = None
+        self._open_round()
+
+    def observe(self, agent: str) -> Any:
+        return self._observe(agent)
+
+    def step(self, action: Any) -> None:
+        if not self.agents:
+            raise ResetNeeded("No agent is in the game. Call reset() first.")
+        agent = self.agent_selection
+        if self.terminations[agent] or self.truncations[agent]:
+            self._was_dead_step(action)
+            return
+        # Checked now, so that the error reaches the agent that caused it; and copied.
+        reader = self._readers[agent]
+        self._chosen[agent] = plain(reader.structure.unflatten(reader(action)))
+        self._cumulative_rewards[agent] = 0.0
+        if len(self._chosen) < len(self._round):
+            self._clear_rewards()
+            self.agent_selection = self._round[len(self._chosen)]
+            return
+        outcome = self._play({agent: self._chosen[agent] for agent in self._movers()})
+        self.rewards, self.terminations, self.truncations, self.infos = outcome
+        self.agents = list(self.rewards)
+        for name in self.agents:
+            self._cumulative_rewards.setdefault(name, 0.0)
+        self._accumulate_rewards()
+        self._open_round()
+        self._deads_step_first()
+
+    def _open_round(self) -> None:
+        # If no agent is active, time still has to pass: all are asked, and none is heard.
+        self._round = self._movers() or self._playing
+        self._chosen: dict[str, Any] = {}
+        if self._round:
+            self.agent_selection = self._round[0]

@@ -1,0 +1,69 @@
+"""Small environments for the bridges' tests."""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+
+import enfold
+from enfold import Continuous, Discrete, Info, PyTreeSpace
+
+
+class Pair(NamedTuple):
+    left: object
+    right: object
+
+
+class Fuse(enfold.Environment):
+    """Starts at random, ends when told to or after 4 steps, and counts all it has ever done."""
+
+    observation_space = PyTreeSpace({"place": Continuous(0.0, 10.0), "time": Discrete(5)})
+    action_space = Discrete(2)
+
+    def init(self, key):
+        return self.reset(key, {"episodes": jnp.int32(-1), "steps": jnp.int32(0)})
+
+    def reset(self, key, state):
+        start = {"key": key, "place": jax.random.uniform(key), "time": jnp.int32(0)}
+        return self._report({**state, **start, "episodes": state["episodes"] + 1}, 0.0, False)
+
+    def step(self, state, action):
+        state = {**state, **{name: state[name] + 1 for name in ("place", "time", "steps")}}
+        return self._report(state, state["place"], action == 1)
+
+    def _report(self, state, reward, ended):
+        return state, Info(
+            obs={"place": state["place"], "time": state["time"]},
+            reward=reward,
+            terminated=ended,
+            truncated=(state["time"] >= 4) & ~jnp.asarray(ended),
+            life=Pair(state["episodes"], state["steps"]),
+        )
+
+
+class Siege(enfold.Environment):
+    """`early_0` dies on step 2 and comes back on step 4, `late_0` joins on step 1, and the limit
+    is 5. Each observes the time and its last action, and is paid that action. Action 0 is illegal.
+    """
+
+    agents = ("steady_0", "early_0", "late_0")
+    observation_space = PyTreeSpace(dict.fromkeys(agents, Continuous.from_shape(0, 9, (2,))))
+    action_space = PyTreeSpace(dict.fromkeys(agents, Discrete(3)))
+
+    def init(self, key):
+        return self._report(jnp.int32(0), dict.fromkeys(self.agents, 0))
+
+    def step(self, state, action):
+        return self._report(state + 1, action)
+
+    def _report(self, time, action):
+        alive = {"steady_0": time >= 0, "early_0": (time < 2) | (time >= 4), "late_0": time >= 1}
+        return time, Info(
+            obs={a: jnp.array([time, action[a]], float) for a in self.agents},
+            reward=action,
+            terminated=False,
+            truncated=time >= 5,
+            action_mask=dict.fromkeys(self.agents, jnp.arange(3) > 0),
+            alive=alive,
+            active=alive,
+        )

@@ -1,0 +1,84 @@
+import jax
+import numpy as np
+import pytest
+import torch
+from stable_baselines3 import PPO
+from stable_baselines3.common.env_checker import check_env
+from stable_baselines3.common.evaluation import evaluate_policy
+from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
+
+import enfold
+from enfold.bridges.gymnasium import to_env
+from enfold.bridges.sb3 import to_vec_env
+from tests.bridges.games import Fuse
+from tests.toys import Counter, Echo
+
+CARTPOLE = enfold.create("enfold::CartPole-v1")
+
+
+def test_ppo_learns_cartpole():
+    torch.set_num_threads(1)
+    envs = VecMonitor(to_vec_env(CARTPOLE, 16))
+    model = PPO(
+        "MlpPolicy", envs, n_steps=64, batch_size=256, n_epochs=8, learning_rate=2e-3, seed=0
+    )
+    before, _ = evaluate_policy(model, envs, 16, deterministic=False)
+    after, _ = evaluate_policy(model.learn(20_000), envs, 16, deterministic=False)
+    assert before < 40
+    assert after > 200
+
+
+def test_random_play_equals_sb3s_own_vec_env():
+    ours, theirs = to_vec_env(Fuse(), 5), DummyVecEnv([lambda: to_env(Fuse())] * 5)
+    assert ours.seed(3) == theirs.seed(3)
+    for _ in range(2):
+        jax.tree.map(np.testing.assert_array_equal, ours.reset(), dict(theirs.reset()))
+        for actions in (np.random.default_rng(0).random((20, 5)) < 0.25).astype(int):
+            (*values, infos), (obs, *expected, expected_infos) = (
+                envs.step(actions) for envs in (ours, theirs)
+            )
+            jax.tree.map(np.testing.assert_array_equal, values, [dict(obs), *expected])
+            assert (infos, ours.reset_infos) == (expected_infos, theirs.reset_infos)
+
+
+@pytest.mark.parametrize(("limit", "truncated"), [(2, True), (3, False)])
+def test_an_ending_is_reported_and_rewards_are_writable(limit, truncated):
+    envs = to_vec_env(enfold.TruncationWrapper(Counter(), limit), 2)
+    envs.reset()
+    obs, rewards, dones, infos = [envs.step(np.zeros(2, int)) for _ in range(limit)][-1]
+    rewards[0] += 1
+    assert (obs.tolist(), rewards.tolist(), dones.tolist()) == ([0, 0], [2, 1], [True, True])
+    assert infos[1] == {
+        "terminal_observation": limit,
+        "TimeLimit.truncated": truncated,
+        "elapsed_steps": limit,
+    }
+
+
+def test_sb3s_checker_wrappers_and_rendering():
+    check_env(to_env(CARTPOLE))
+    envs = VecNormalize(to_vec_env(CARTPOLE, 16, render_mode="rgb_array"))
+    envs.reset()
+    assert envs.step(np.zeros(16, int))[0].shape == (16, 4)
+    assert envs.render().shape == (4 * 192, 4 * 448, 3)
+
+
+def test_binary_actions_come_as_floats():
+    envs = to_vec_env(Echo(enfold.Discrete.from_shape(2, (2,), dtype=bool)), 1)
+    envs.reset()
+    assert envs.step(np.float32([[1, 0]]))[0].tolist() == [[1, 0]]
+    with pytest.raises(ValueError, match=r"holds 0\.5"):
+        envs.step(np.float32([[0.5, 0]]))
+
+
+def test_parameters_are_attributes():
+    envs = to_vec_env(Counter(), 2)
+    envs.reset()
+    envs.step(np.zeros(2, int))
+    assert envs.get_attr("length") == [3, 3]
+    assert not envs.has_attr("width")
+    envs.set_attr("length", 2)
+    assert envs.step(np.zeros(2, int))[2].all()
+    assert envs.env_method("replace", start=1.0, indices=1) == [Counter(2, 1.0)]
+    with pytest.raises(ValueError, match="VmapEnvsWrapper"):
+        envs.set_attr("length", 1, indices=0)
