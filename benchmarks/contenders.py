@@ -49,6 +49,7 @@ def _stack(library: Any, env: Any, size: int, variant: str, pool: int) -> Any:
     if variant == "normalized":
         env = library.EpisodeStatisticsWrapper(env)
     options = {"strategy": variant} if variant in ("select", "sparse") else {}
+    options |= {"chunk_size": int(variant)} if variant.isdigit() else {}
     env = library.VmapWrapper(library.AutoResetWrapper(env, **options), batch_size=size)
     if variant == "wrapped":
         env = library.ClipObservationWrapper(library.EpisodeStatisticsWrapper(env))
@@ -77,6 +78,4 @@ def _of_driver(driver: suites.Driver | None, size: int) -> Contender | None:
 def _of_resets(env: Any, size: int) -> Contender:
     """Resets every instance in place of each step, to give the time of a reset."""
     init = enfold.VmapWrapper(env, size).init
-    return Contender(
-        init, lambda key, state, actions: (init(key), (), (), jnp.ones(size, bool))
-    )
+    return Contender(init, lambda key, state, actions: (init(key), (), (), jnp.ones(size, bool)))

@@ -18,6 +18,8 @@ import numpy as np
 
 import enfold
 from benchmarks.contenders import Contender, build
+from enfold.arrays import strong, strong_tree
+from enfold.memory import size_of
 
 ALL = "enfold,envelope,envelope-pooled,suite,stoa,raw,enfold-noreset,reset"
 SLICES = 8  # The contenders take turns after each slice of the steps.
@@ -25,43 +27,58 @@ ACTION_ROWS = 251
 
 
 class Runner:
-    """One contender's compiled loop. It sums all observations, rewards and endings."""
+    """One contender's compiled loop.
 
-    def __init__(self, contender: Contender, actions: Any) -> None:
+    Each step's observations are written out in full and carried on, as for a policy. Rewards and
+    endings are summed, and so is one instance's observation, or with `sum_all` everyone's.
+    """
+
+    def __init__(self, contender: Contender, actions: Any, sum_all: bool = False) -> None:
         def loop(state: Any, actions: Any, first: jax.Array, last: jax.Array) -> Any:
-            def step(t: jax.Array, carry: Any) -> Any:
-                state, total, episodes = carry
+            @jax.jit(inline=True)
+            def step(t: jax.Array, state: Any) -> Any:
                 action = jax.tree.map(lambda table: table[t % len(table)], actions)
                 key = jax.random.fold_in(jax.random.key(1), t)
                 after, obs, reward, done = contender.step(key, state, action)
                 # Some suites change a dtype between reset and step.
-                after = jax.tree.map(lambda new, old: _like(new, old), after, state)
-                total += sum(x.sum(dtype=jnp.float32) for x in jax.tree.leaves((obs, reward)))
-                return after, total, episodes + done.sum(dtype=jnp.int32)
+                return jax.tree.map(_like, after, state), (obs, reward, done.astype(jnp.int32))
 
-            return jax.lax.fori_loop(first, last, step, (state, jnp.float32(0), jnp.int32(0)))
+            def consume(t: jax.Array, carry: Any) -> Any:
+                state, (obs, *counted) = step(t, carry[0])
+                read = [x if sum_all else x[t % len(x)] for x in jax.tree.leaves(obs)]
+                total = carry[2] + sum(x.sum(dtype=jnp.float32) for x in read)
+                return state, obs, total, *jax.tree.map(jnp.add, list(carry[3:]), counted)
+
+            obs, *counted = jax.tree.map(jnp.zeros_like, step.eval_shape(first, state)[1])
+            return jax.lax.fori_loop(first, last, consume, (state, obs, jnp.float32(0), *counted))
 
         jax.clear_caches()
         self.actions = actions
         began = time.perf_counter()
-        self.start = jax.block_until_ready(jax.jit(contender.init)(jax.random.key(0)))
-        self.loop = jax.jit(loop).lower(self.start, actions, 0, 0).compile()
+        init = jax.jit(lambda key: strong_tree(contender.init(key)))
+        self.start = jax.block_until_ready(init(jax.random.key(0)))
+        self.loop = jax.jit(loop).lower(self.start, actions, np.int32(0), np.int32(0)).compile()
         self.compile_seconds = time.perf_counter() - began
         memory = self.loop.memory_analysis()
-        self.peak_bytes = memory.temp_size_in_bytes + 2 * memory.output_size_in_bytes
+        self.peak_bytes = (
+            memory.temp_size_in_bytes + memory.output_size_in_bytes + size_of(self.start)
+        )
         self.best = np.full(SLICES, np.inf)
         self.episodes = np.zeros(SLICES, int)
 
     def run_slice(self, index: int, length: int) -> None:
         state = self.state if index else self.start
         began = time.perf_counter()
-        result = self.loop(state, self.actions, index * length, (index + 1) * length)
-        self.state, _, self.episodes[index] = jax.block_until_ready(result)
+        result = self.loop(
+            state, self.actions, np.int32(index * length), np.int32((index + 1) * length)
+        )
+        self.state, *totals = jax.block_until_ready(result)
         self.best[index] = min(self.best[index], time.perf_counter() - began)
+        self.episodes[index] = np.sum(np.asarray(totals[-1]))
 
 
 def _like(new: Any, old: Any) -> Any:
-    return new if getattr(new, "dtype", None) == old.dtype else jnp.asarray(new, old.dtype)
+    return strong(new, old.dtype)
 
 
 def draw_actions(env: Any, size: int, rows: int) -> Any:
@@ -83,7 +100,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     for name in options.contenders.split(","):
         try:
             if contender := build(name, env, size, pool):
-                runners[name] = Runner(contender, actions)
+                runners[name] = Runner(contender, actions, options.sum_all)
         except Exception as error:
             if name.startswith("enfold"):
                 raise
@@ -100,7 +117,9 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
                 runner.run_slice(index, min(length, 4) if name == "reset" else length)
     results = {
         name: {
-            "step_seconds": float(f"{runner.best.sum() / SLICES / (min(length, 4) if name == 'reset' else length):.4g}"),
+            "step_seconds": float(
+                f"{runner.best.sum() / SLICES / (min(length, 4) if name == 'reset' else length):.4g}"
+            ),
             "episodes": int(runner.episodes.sum()),
             "compile_seconds": round(runner.compile_seconds, 2),
             "peak_bytes": runner.peak_bytes,
@@ -112,6 +131,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         "envs": size,
         "steps": steps,
         **limit,
+        "sum_all": options.sum_all,
         "pool": pool,
         "passes": passes,
         "cores": len(os.sched_getaffinity(0)),
@@ -130,6 +150,7 @@ def main() -> None:
     parser.add_argument("--max-steps", type=int, help="a time limit in place of the suite's")
     parser.add_argument("--contenders", default=ALL, help=f"default: {ALL}")
     parser.add_argument("--seconds", type=float, default=3, help="repeat passes for this long")
+    parser.add_argument("--sum-all", action="store_true", help="also sum every observation")
     options = parser.parse_args()
     with contextlib.redirect_stdout(sys.stderr):  # Suites print.
         row = measure(options)

@@ -1,9 +1,14 @@
 """One JAX-native environment interface, with wrappers that are right in any order."""
 
+from enfold import envs
+from enfold.checking import ContractError, check_env
+from enfold.checkpoint import CheckpointError, load, save
 from enfold.core.environment import Environment
 from enfold.core.info import Info, InfoContainer
 from enfold.core.state import AutoResetState, HookState, WrappedState, find_state
 from enfold.core.wrapper import Wrapper
+from enfold.evaluation import Evaluation, evaluate
+from enfold.recording import record
 from enfold.registry import MissingSuiteError, create, list_envs, list_suites
 from enfold.rollout import Rollout, Transition, rollout
 from enfold.spaces import BatchedSpace, Continuous, Discrete, PyTreeSpace, Space
@@ -55,16 +60,19 @@ __all__ = [
     "AutoResetState",
     "AutoResetWrapper",
     "BatchedSpace",
+    "CheckpointError",
     "ClipActionWrapper",
     "ClipObservationWrapper",
     "Container",
     "Continuous",
     "ContinuousObservationWrapper",
+    "ContractError",
     "CurrentPlayerWrapper",
     "Discrete",
     "Environment",
     "EpisodeStatistics",
     "EpisodeStatisticsWrapper",
+    "Evaluation",
     "FlattenActionWrapper",
     "FlattenObservationWrapper",
     "FrameStackWrapper",
@@ -103,12 +111,18 @@ __all__ = [
     "VmapWrapper",
     "WrappedState",
     "Wrapper",
+    "check_env",
     "create",
+    "envs",
+    "evaluate",
     "field",
     "find_state",
     "freeze",
     "list_envs",
     "list_suites",
+    "load",
+    "record",
     "rollout",
+    "save",
     "static_field",
 ]

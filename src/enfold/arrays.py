@@ -51,11 +51,11 @@ def default_float() -> np.dtype:
 
 def strong(value: Any, dtype: Any = None) -> Any:
     """Return a JAX array that is not weakly typed: the same object, if it already is one."""
-    if isinstance(value, jax.Array):
-        if is_key(value) or (
-            not jax.typeof(value).weak_type and (dtype is None or dtype == value.dtype)
-        ):
-            return value
+    if isinstance(value, jax.Array) and (
+        is_key(value)
+        or (not jax.typeof(value).weak_type and (dtype is None or dtype == value.dtype))
+    ):
+        return value
     value = jnp.asarray(value)
     return jax.lax.convert_element_type(value, value.dtype if dtype is None else dtype)
 

@@ -45,7 +45,7 @@ def advance(env: Any, state: State, action: PyTree) -> tuple[State, Info]:
 
 
 def transition(env: Any, state: State, action: PyTree) -> tuple[State, Info, Info]:
-    """Step an auto-resetting stack. Gives the step's Info, and the next episode's where it ended."""
+    """Step an auto-resetting stack. Gives the step's Info and, where it ended, the next one."""
     if is_separable(env):
         return over_batch(env, transition, state, action)
     if env.traits.shares_state:

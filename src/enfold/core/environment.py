@@ -2,6 +2,7 @@
 
 import dataclasses
 import functools
+import inspect
 from collections.abc import Callable, Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
 
@@ -51,7 +52,7 @@ class Environment(FrozenPyTreeNode):
     _is_driven: ClassVar[bool] = False  # by the driver, and not through its public methods
 
     def __init_subclass__(cls, **options: Any) -> None:
-        for name in cls.__dict__.get("__annotations__", {}):
+        for name in inspect.get_annotations(cls):
             # Without this, the dataclass would take the inherited property as a default.
             if name not in cls.__dict__ and isinstance(getattr(cls, name, None), overridable):
                 setattr(cls, name, dataclasses.field())

@@ -9,7 +9,7 @@ a chunk of them, maps the function over the chunk, and scatters the results back
 import functools
 import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -19,17 +19,20 @@ from jax.extend.core import Literal
 
 from enfold.arrays import Shape, select
 from enfold.core.compaction import compact
-from enfold.core.tuning import Strategy, choose_tiers, measure_work
+from enfold.core.tuning import Strategy, Tier, choose_tiers, estimate_cost
 from enfold.struct import PyTree
 
-# A leaf up to this size is cheaper to select, which fuses, than to scatter.
+Arrays: TypeAlias = list[jax.Array]
+
+# A copy into a leaf up to this size is cheaper as a select, which fuses, than as a scatter.
 _SMALL_LEAF = 16
 
 
 class _Plan(NamedTuple):
-    update: Callable[..., list[jax.Array]]  # all arguments -> the new value of each target
-    targets: tuple[int, ...]  # positions among the arguments
-    tiers: Callable[[int], tuple[int, ...]]  # batch size -> chunk sizes, largest first
+    update: Callable[..., Arrays]  # all arguments -> the new value of each target
+    targets: list[int]  # positions among the arguments
+    reads: list[int]  # the targets whose old value `update` uses
+    tiers: Callable[[int], list[Tier]]  # for a batch size
 
 
 def apply_where(
@@ -48,59 +51,69 @@ def apply_where(
     sources = dict(zip(jaxpr.invars, leaves, strict=True))
     results, targets = list(leaves), []
     for i, out in enumerate(jaxpr.outvars):
-        copied = (
-            jnp.asarray(out.val, out.aval.dtype) if isinstance(out, Literal) else sources.get(out)
-        )
+        is_literal = isinstance(out, Literal)
+        copied = jnp.asarray(out.val, out.aval.dtype) if is_literal else sources.get(out)
         if copied is not None and (copied is leaves[i] or copied.size <= _SMALL_LEAF):
             results[i] = select(mask, copied, leaves[i])
         else:
             targets.append(i)
+    if not targets:
+        return structure.unflatten(results)
 
     @jax.jit
-    def update(*xs: jax.Array) -> list[jax.Array]:
+    def update(*xs: jax.Array) -> Arrays:
         outputs = jax.core.eval_jaxpr(jaxpr, xs[count:], *xs[:count])
         return [outputs[i] for i in targets]
 
-    work = measure_work(jaxpr)
-    tiers = functools.partial(choose_tiers, work=work, strategy=strategy, chunk_size=chunk_size)
-    plan = _Plan(update, tuple(targets), tiers)
-    if targets:
-        arguments = [*leaves, *map(jnp.asarray, traced.consts)]
-        for i, value in zip(targets, _differentiable(plan)(mask, *arguments), strict=True):
-            results[i] = value
-    return structure.unflatten(results)
+    used = {id(var) for eqn in jaxpr.eqns for var in eqn.invars}
+    used |= {id(jaxpr.outvars[i]) for i in targets}
+    cost = estimate_cost(jaxpr, [leaves[i].size for i in targets])
+    plan = _Plan(
+        update,
+        targets,
+        [i for i in targets if id(jaxpr.invars[i]) in used],
+        functools.partial(choose_tiers, cost=cost, strategy=strategy, chunk_size=chunk_size),
+    )
+    updated = _differentiable(plan)(mask, *leaves, *map(jnp.asarray, traced.consts))
+    return structure.unflatten(_put(results, targets, updated))
 
 
-def _select(plan: _Plan, mask: jax.Array, *args: jax.Array) -> list[jax.Array]:
+def _put(values: Sequence[Any], positions: list[int], new: Sequence[Any]) -> list[Any]:
+    replacements = dict(zip(positions, new, strict=True))
+    return [replacements.get(i, value) for i, value in enumerate(values)]
+
+
+def _select(plan: _Plan, mask: jax.Array, *args: jax.Array) -> Arrays:
     return select(mask, plan.update(*args), [args[i] for i in plan.targets])
 
 
-def _differentiable(plan: _Plan) -> Callable[..., list[jax.Array]]:
+def _differentiable(plan: _Plan) -> Callable[..., Arrays]:
     @jax.custom_jvp
-    def run(mask: jax.Array, *args: jax.Array) -> list[jax.Array]:
+    def run(mask: jax.Array, *args: jax.Array) -> Arrays:
         return _batchable(plan, (), [()] * len(args))(mask, *args)
 
     def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
         live = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
-
-        def of_live(*values: jax.Array) -> list[jax.Array]:
-            given = dict(zip(live, values, strict=True))
-            return _select(plan, *(given.get(i, x) for i, x in enumerate(primals)))
-
-        return jax.jvp(of_live, [primals[i] for i in live], [tangents[i] for i in live])
+        return jax.jvp(
+            lambda *values: _select(plan, *_put(primals, live, values)),
+            [primals[i] for i in live],
+            [tangents[i] for i in live],
+        )
 
     run.defjvp(rule, symbolic_zeros=True)
     return run
 
 
-def _batchable(
-    plan: _Plan, shape: Shape, axes: list[tuple[bool, ...]]
-) -> Callable[..., list[jax.Array]]:
+def _batchable(plan: _Plan, shape: Shape, axes: list[tuple[bool, ...]]) -> Callable[..., Arrays]:
     """The update for a batch of `shape`. `axes` says which batch axes each argument has."""
 
     @jax.custom_batching.custom_vmap
-    def run(mask: jax.Array, *args: jax.Array) -> list[jax.Array]:
-        return _execute(plan, shape, axes, mask, args)
+    def run(mask: jax.Array, *args: jax.Array) -> Arrays:
+        if shape:
+            return _Batch(plan, shape, axes, args).update_where(mask)
+        if not plan.tiers(1):
+            return _select(plan, mask, *args)
+        return lax.cond(mask, plan.update, lambda *xs: [xs[i] for i in plan.targets], *args)
 
     @run.def_vmap
     def rule(size: int, batched: list[bool], mask: jax.Array, *args: jax.Array) -> Any:
@@ -112,63 +125,71 @@ def _batchable(
     return run
 
 
-def _execute(
-    plan: _Plan, shape: Shape, axes: list[tuple[bool, ...]], mask: jax.Array, args: Sequence[Any]
-) -> list[jax.Array]:
-    if not shape:
-        if not plan.tiers(1):
-            return _select(plan, mask, *args)
-        return lax.cond(mask, plan.update, lambda *xs: [xs[i] for i in plan.targets], *args)
+class _Batch:
+    """One update of a batch. `values` are the targets, which have every batch axis."""
 
-    size, rank = math.prod(shape), len(shape)
-    values = [_fill_axes(args[i], axes[i], shape) for i in plan.targets]
-    axes = [(True,) * rank if i in plan.targets else has for i, has in enumerate(axes)]
+    def __init__(
+        self, plan: _Plan, shape: Shape, axes: list[tuple[bool, ...]], args: Sequence[jax.Array]
+    ) -> None:
+        self.plan, self.shape, self.size, self.args = plan, shape, math.prod(shape), args
+        self.values = [_fill_axes(args[i], axes[i], shape) for i in plan.targets]
+        self.axes = _put(axes, plan.targets, [(True,) * len(shape)] * len(plan.targets))
 
-    def arguments(values: list[jax.Array]) -> list[Any]:
-        current = dict(zip(plan.targets, values, strict=True))
-        return [current.get(i, arg) for i, arg in enumerate(args)]
+    def update_where(self, mask: jax.Array) -> Arrays:
+        tiers = self.plan.tiers(self.size)
+        if not tiers:
+            return self._everywhere(mask, self.values)
+        total, find_rows = compact(mask.reshape(self.size))
 
-    def everywhere(values: list[jax.Array]) -> list[jax.Array]:
-        fn: Callable[..., list[jax.Array]] = functools.partial(_select, plan)
-        for level in reversed(range(rank)):
-            fn = jax.vmap(fn, in_axes=(0, *(0 if has[level] else None for has in axes)))
-        return fn(mask, *arguments(values))
+        def goes_on(tier: Tier, carry: Any) -> jax.Array:
+            return total - carry[0] >= tier.least
 
-    def in_chunk(rows: jax.Array, values: list[jax.Array]) -> list[jax.Array]:
-        # Rows past the last masked one are out of range: reads clip, and writes are dropped.
-        where = tuple(
-            rows // math.prod(shape[level + 1 :]) % (shape[level] if level else size + 1)
-            for level in range(rank)
-        )
-        chunk = [
-            arg.at[tuple(w for w, h in zip(where, has, strict=True) if h)].get(mode="clip")
-            if any(has)
-            else arg
-            for arg, has in zip(arguments(values), axes, strict=True)
-        ]
-        in_axes = tuple(0 if any(has) else None for has in axes)
-        fresh = jax.vmap(plan.update, in_axes=in_axes, axis_size=rows.size)(*chunk)
-        return [v.at[where].set(new, mode="drop") for v, new in zip(values, fresh, strict=True)]
-
-    tiers = plan.tiers(size)
-    if not tiers:
-        return everywhere(values)
-    total, find_rows = compact(mask.reshape(size))
-    served = jnp.int32(0)
-    for chunk, smaller in zip(tiers, (*tiers[1:], 0), strict=True):
-        # A larger chunk pays once it is half full; the smallest takes what is left.
-        least = chunk // 2 if smaller else 0
-
-        def body(carry: Any, chunk: int = chunk) -> Any:
+        def serve(tier: Tier, carry: Any) -> Any:
             served, values = carry
-            if chunk >= size:
-                return served + chunk, everywhere(values)
-            return served + chunk, in_chunk(find_rows(served, chunk), values)
+            if tier.chunk >= self.size:
+                return served + tier.chunk, self._everywhere(mask, values)
+            return served + tier.chunk, self._in_rows(find_rows(served, tier.chunk), values)
 
-        served, values = lax.while_loop(
-            lambda carry, least=least: total - carry[0] > least, body, (served, values)
-        )
-    return values
+        # Even a tier that runs once is a loop: XLA updates a loop's buffers in place.
+        carry = jnp.int32(0), self.values
+        for tier in tiers:
+            carry = lax.while_loop(
+                functools.partial(goes_on, tier), functools.partial(serve, tier), carry
+            )
+        return carry[1]
+
+    def _everywhere(self, mask: jax.Array, values: Arrays) -> Arrays:
+        fn: Callable[..., Arrays] = functools.partial(_select, self.plan)
+        for level in reversed(range(len(self.shape))):
+            fn = jax.vmap(fn, in_axes=(0, *(0 if has[level] else None for has in self.axes)))
+        return fn(mask, *_put(self.args, self.plan.targets, values))
+
+    def _in_rows(self, rows: jax.Array, values: Arrays) -> Arrays:
+        plan = self.plan
+        args = _put(self.args, plan.targets, values)
+        # Rows past the last masked one are out of range: reads clip, and writes are dropped.
+        where = [rows]
+        for size in reversed(self.shape[1:]):
+            where[:1] = divmod(where[0], size)
+
+        def gather(i: int) -> jax.Array:
+            index = tuple(axis for axis, has in zip(where, self.axes[i], strict=True) if has)
+            return args[i].at[index].get(mode="clip") if index else args[i]
+
+        chunk = [gather(i) for i in range(len(args))]
+        if plan.reads:
+            # XLA copies a whole buffer unless its write provably follows its read. This branch,
+            # which is always taken, makes the writes' indices depend on the reads.
+            read, where = lax.cond(
+                rows[0] < self.size,
+                lambda: ([gather(i) for i in plan.reads], where),
+                lambda: jax.tree.map(jnp.zeros_like, ([chunk[i] for i in plan.reads], where)),
+            )
+            chunk = _put(chunk, plan.reads, read)
+        in_axes = tuple(0 if any(has) else None for has in self.axes)
+        fresh = jax.vmap(plan.update, in_axes=in_axes, axis_size=rows.size)(*chunk)
+        index = tuple(where)
+        return [old.at[index].set(new, mode="drop") for old, new in zip(values, fresh, strict=True)]
 
 
 def _fill_axes(value: jax.Array, has: tuple[bool, ...], shape: Shape) -> jax.Array:

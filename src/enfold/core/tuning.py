@@ -1,26 +1,101 @@
-"""Choosing, at trace time, how a batch is reset. No choice here changes a result."""
+"""Choosing, at trace time, how a batch is reset. No choice here changes a result.
+
+A chunk of K resets takes about `overhead + K * each`: a fixed cost for launching its operations,
+and a cost for the elements that they write. Both are estimated from the reset's jaxpr, so the
+choices carry over to any environment. The unit is the time to write one element on a CPU.
+"""
 
 import math
-from typing import Any, Literal, TypeAlias
+from typing import Any, Literal, NamedTuple, TypeAlias
+
+import jax
 
 Strategy: TypeAlias = Literal["auto", "sparse", "select"]
 STRATEGIES = ("auto", "sparse", "select")
 
+_LAUNCH = 125  # for one operation, given that several fuse into a kernel
+_LOOP_TRIPS = 16  # for a while loop, whose count is unknown
+_TYPICAL_LENGTH = 100  # of an episode, which is unknown too
+_HASHES = ("random_bits", "random_split", "random_fold_in", "threefry2x32")
+_UNVECTORIZED = ("gather", "scatter", "dynamic", "sort", "cum", "arg", "reduce")
 
-def measure_work(jaxpr: Any) -> int:
-    """Estimate a computation's cost for one instance, in array elements written."""
-    total = 0
+
+class Cost(NamedTuple):
+    """What a chunk of resets costs."""
+
+    overhead: float
+    each: float
+    moving: float = 0  # one instance's gathers and scatters, which the select does not pay
+
+
+class Tier(NamedTuple):
+    """Reset `chunk` instances at a time, while at least `least` are left."""
+
+    chunk: int
+    least: int = 1
+
+
+def estimate_cost(jaxpr: Any, written: list[int]) -> Cost:
+    """The cost of a reset that scatters into leaves of the `written` sizes."""
+    overhead, each, _ = _cost_of(jaxpr)
+    overhead += _LAUNCH * (60 + 12 * len(written))
+    return Cost(overhead, max(each, 1), sum(20 + 2 * size for size in written))
+
+
+def _cost_of(jaxpr: Any) -> Cost:
+    overhead = each = 0.0
     for eqn in jaxpr.eqns:
-        total += sum(math.prod(getattr(out.aval, "shape", ())) for out in eqn.outvars)
-    return total
+        name = eqn.primitive.name
+        inner = [
+            _cost_of(getattr(param, "jaxpr", param))
+            for param in jax.tree.leaves(list(eqn.params.values()))
+            if hasattr(param, "eqns")
+        ]
+        size = max((math.prod(getattr(var.aval, "shape", ())) for var in eqn.outvars), default=0)
+        if inner:
+            trips = _LOOP_TRIPS if name == "while" else eqn.params.get("length", 1)
+            overhead += trips * sum(cost.overhead for cost in inner)
+            each += trips * sum(cost.each for cost in inner)
+        elif name in _HASHES:
+            overhead, each = overhead + 200 * _LAUNCH, each + 40 * size
+        else:
+            overhead, each = (
+                overhead + _LAUNCH,
+                each + size * (4 if name.startswith(_UNVECTORIZED) else 1),
+            )
+    return Cost(overhead, each)
 
 
 def choose_tiers(
-    size: int, *, work: int, strategy: Strategy, chunk_size: int | None
-) -> tuple[int, ...]:
-    """The chunk sizes for a batch, largest first; none for the plain select."""
+    size: int, *, cost: Cost, strategy: Strategy, chunk_size: int | None
+) -> list[Tier]:
+    """The tiers for a batch, largest first; none for the plain select."""
     if strategy == "select":
-        return ()
+        return []
     if chunk_size is not None:
-        return (chunk_size,)
-    return (size, max(1, size // 16)) if size > 1 else (1,)
+        return [Tier(chunk_size)]
+    if jax.default_backend() != "cpu":
+        return _for_accelerator(size, cost, strategy)
+    each = cost.each + cost.moving
+    break_even = cost.overhead / each  # the chunk whose work equals its overhead
+    # For n endings a step, overhead and unused rows cost least at sqrt(2 * n * break_even).
+    small = _power_of_two(math.sqrt(2 * size / _TYPICAL_LENGTH * break_even), size)
+    # When most instances end at once, a chunk this large spends a tenth on overhead. A second
+    # tier compiles the reset again, so it must gain enough.
+    large = _power_of_two(10 * break_even, size)
+    if large <= 4 * small:
+        return [Tier(small)]
+    least = math.ceil((cost.overhead + large * each) / (cost.overhead / small + each))
+    return [Tier(large, min(least, large)), Tier(small)]
+
+
+def _power_of_two(target: float, limit: int) -> int:
+    return min(limit, 2 ** max(0, round(math.log2(target))))
+
+
+def _for_accelerator(size: int, cost: Cost, strategy: Strategy) -> list[Tier]:
+    """Unmeasured, so cautious: branch only for a dear reset, and never run it twice in a step."""
+    if strategy == "auto" and cost.overhead < 1e6 and size * cost.each < 1e8:
+        return []
+    chunk = size // 8
+    return [Tier(size, chunk + 1), Tier(chunk)] if chunk else [Tier(size)]
