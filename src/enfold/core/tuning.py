@@ -80,11 +80,15 @@ def choose_tiers(
     break_even = cost.overhead / each  # the chunk whose work equals its overhead
     # For n endings a step, overhead and unused rows cost least at sqrt(2 * n * break_even).
     small = _power_of_two(math.sqrt(2 * size / _TYPICAL_LENGTH * break_even), size)
-    # When most instances end at once, a chunk this large spends a tenth on overhead. A second
-    # tier compiles the reset again, so it must gain enough.
-    large = _power_of_two(10 * break_even, size)
-    if large <= 4 * small:
+    # When most instances end at once, small chunks lose to the select, and one this large does not.
+    # A second tier compiles the reset again, so one size serves both where it can: where the two
+    # are close, or unused rows cost little beside the step, which writes the same leaves.
+    ample = _power_of_two(5 * break_even, size)
+    if ample * each <= 0.4 * size * cost.moving:
+        return [Tier(max(small, ample))]
+    if ample <= 2 * small:
         return [Tier(small)]
+    large = min(2 * ample, size)
     least = math.ceil((cost.overhead + large * each) / (cost.overhead / small + each))
     return [Tier(large, min(least, large)), Tier(small)]
 
