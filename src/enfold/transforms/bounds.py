@@ -79,7 +79,7 @@ def rescale(bounds: Bounds, min_action: Any, max_action: Any) -> Rule:
 
     def apply(x: Any) -> Any:
         xp = namespace_of(x, bounds, outer)
-        work = np.promote_types(low.dtype, np.float32) if _is_float(bounds) else np.dtype(float)
+        work: Any = np.promote_types(low.dtype if _is_float(bounds) else float, np.float32)
         x, a, b, lo, hi = (xp.asarray(v).astype(work) for v in (x, *outer, low, high))
         # Halves keep widths finite. XLA divides by way of the reciprocal, which underflows for a
         # huge width, so shrink that by a power of two first.

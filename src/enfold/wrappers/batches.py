@@ -152,7 +152,7 @@ class VmapEnvsWrapper(_BatchWrapper):
 
         def run(own: list[Any], *parts: PyTree) -> Any:
             merged = (a if b is None else b for a, b in zip(leaves, own, strict=True))
-            return fn(structure.unflatten(merged), *parts)
+            return fn(jax.tree.unflatten(structure, merged), *parts)
 
         return jax.vmap(run)([leaf if np.ndim(leaf) else None for leaf in leaves], *args)
 

@@ -182,17 +182,19 @@ class ObservationNormalizationWrapper(NormalizationWrapper):
                 f"{self.env.observation_space}. Give shapes that broadcast to its own."
             ) from None
 
+    def _map_counted(self, fn: Callable[[jax.Array, Shape], Any], obs: PyTree) -> PyTree:
+        """`fn(leaf, statistics shape)` for each leaf that is normalised, and None for the rest."""
+        leaves, structure = jax.tree.flatten(obs)
+        pairs = zip(leaves, self._shapes(), strict=True)
+        return jax.tree.unflatten(structure, [None if s is None else fn(x, s) for x, s in pairs])
+
     def init_statistics(self, info: Info) -> PyTree:
-        leaves, structure = jax.tree.flatten(info.obs)
-        return structure.unflatten(
-            None if shape is None else Moments.empty(shape, np.promote_types(x.dtype, np.float32))
-            for x, shape in zip(leaves, self._shapes(), strict=True)
+        return self._map_counted(
+            lambda x, shape: Moments.empty(shape, np.promote_types(x.dtype, np.float32)), info.obs
         )
 
     def measure(self, state: None, info: Info, first: bool) -> PyTree:
-        leaves, structure = jax.tree.flatten(info.obs)
-        pairs = zip(leaves, self._shapes(), strict=True)
-        return structure.unflatten(None if shape is None else x for x, shape in pairs)
+        return self._map_counted(lambda x, shape: x, info.obs)
 
     def normalize(self, statistics: PyTree, info: Info) -> Info:
         def leaf(x: jax.Array, moments: Moments | None) -> jax.Array:

@@ -119,7 +119,7 @@ def _fit(root: str, value: PyTree, template: PyTree, batch: tuple[int, ...]) -> 
             )
         return jnp.broadcast_to(leaf, like.shape)
 
-    return jax.tree.structure(template).unflatten(map(fit, wanted))
+    return jax.tree.unflatten(jax.tree.structure(template), map(fit, wanted))
 
 
 def _reseed(key: Key, state: State) -> State:
@@ -132,7 +132,7 @@ def _reseed(key: Key, state: State) -> State:
         return bits if named_key else jax.random.wrap_key_data(bits, impl=jax.random.key_impl(leaf))
 
     leaves = [renew(i, *item) for i, item in enumerate(named_leaves(state).items())]
-    return jax.tree.structure(state).unflatten(leaves)
+    return jax.tree.unflatten(jax.tree.structure(state), leaves)
 
 
 class RandomizeState(WrappedState):
@@ -162,7 +162,7 @@ class RandomizeWrapper(Wrapper):
     def _start(self, key: Any, state: State) -> tuple[State, Info]:
         depth = sum(isinstance(layer, RandomizeWrapper) for layer in layers(self))
         drawn = self.sample(jax.random.fold_in(key, 0x6000_0000 + depth), self.env)
-        if jax.tree.structure(drawn) != jax.tree.structure(self.env):
+        if jax.tree.structure(drawn) != jax.tree.structure(self.env):  # type: ignore[operator]
             raise ValueError(
                 f"sample must return the environment with other numeric parameters, got {drawn!r} "
                 f"for {self.env!r}. Use env.replace(...), and leave static fields as they are."
@@ -183,4 +183,4 @@ class RandomizeWrapper(Wrapper):
 
     def _inner(self, state: State) -> tuple[Environment, State]:
         leaves = {**named_leaves(self.env), **state.params}
-        return jax.tree.structure(self.env).unflatten(leaves.values()), state.inner_state
+        return jax.tree.unflatten(jax.tree.structure(self.env), leaves.values()), state.inner_state
