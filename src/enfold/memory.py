@@ -17,10 +17,10 @@ def size_of(tree: PyTree) -> int:
     return sum(math.prod(leaf.shape) * leaf.dtype.itemsize for leaf in jax.tree.leaves(tree))
 
 
-def memory_limit() -> float:
-    """The most bytes that this process may hold on its devices."""
+def memory_limit(devices: int | None = None) -> float:
+    """The most bytes that may be held on so many devices, by default all of them."""
     if limit := (jax.local_devices()[0].memory_stats() or {}).get("bytes_limit"):
-        return limit * jax.device_count()
+        return limit * (devices or jax.device_count())
     if sys.platform == "win32":
         return math.inf
     import resource
@@ -32,9 +32,9 @@ def memory_limit() -> float:
     return min(limit for limit in limits if limit > 0) * jax.process_count()
 
 
-def check_fits(needed: float, what: str, remedy: str) -> None:
+def check_fits(needed: float, what: str, remedy: str, devices: int | None = None) -> None:
     """Raise a `MemoryError` that gives the size needed, if that is more than there is."""
-    if needed > (limit := memory_limit()):
+    if needed > (limit := memory_limit(devices)):
         raise MemoryError(
             f"{what} would need {needed / 2**30:,.1f} GiB, but there are {limit / 2**30:,.1f} GiB. "
             + remedy

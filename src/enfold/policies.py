@@ -16,14 +16,18 @@ from enfold.struct import PyTree, summarize
 Policy: TypeAlias = Callable[..., Any] | None
 
 
+def random_action(env: Environment, key: Key, mask: PyTree) -> PyTree:
+    """A uniformly drawn action, which is legal if there is a `mask`."""
+    space = env.action_space
+    return space.sample(key) if mask is None else space.sample(key, mask)
+
+
 def act(
     env: Environment, policy: Policy, carry: PyTree, key: Key, info: Info
 ) -> tuple[PyTree, PyTree]:
     """Ask a policy for its next carry and its action."""
     if policy is None:
-        mask = info.get("action_mask")
-        space = env.action_space
-        return carry, space.sample(key) if mask is None else space.sample(key, mask)
+        return carry, random_action(env, key, info.get("action_mask"))
     if not callable(policy):
         raise TypeError(f"A policy is a function of (key, info), or None; got {summarize(policy)}.")
     if carry is None:

@@ -1,0 +1,78 @@
+"""The command's arguments."""
+
+import argparse
+import importlib.metadata
+from collections.abc import Callable, Sequence
+from typing import Any, NoReturn
+
+from enfold.cli import _commands
+
+
+class UsageError(Exception):
+    """The arguments cannot be understood."""
+
+
+class _Parser(argparse.ArgumentParser):
+    def error(self, message: str) -> NoReturn:
+        raise UsageError(f"{message}. See: {self.prog} --help")
+
+
+class _Version(argparse.Action):
+    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
+        print("enfold", importlib.metadata.version("enfold"))
+        parser.exit()
+
+
+def _integer(least: int, most: int) -> Callable[[str], int]:
+    def integer(text: str) -> int:
+        if not least <= int(text) <= most:
+            raise argparse.ArgumentTypeError(f"must be from {least} to {most:,}, got {text}")
+        return int(text)
+
+    return integer
+
+
+def parse(argv: Sequence[str] | None) -> argparse.Namespace:
+    """The function to call as `command`, and its arguments."""
+    parser = _Parser(prog="enfold", description="Run, list and check JAX environments.")
+    parser.add_argument(
+        "--version",
+        action=_Version,
+        nargs=0,
+        default=argparse.SUPPRESS,
+        help="show the version and exit",
+    )
+    commands = parser.add_subparsers(required=True, metavar="{run,list,check}")
+
+    def command(name: str, fn: Callable[..., str]) -> Callable[..., Any]:
+        subparser = commands.add_parser(name, help=fn.__doc__, description=fn.__doc__)
+        subparser.set_defaults(command=fn)
+        return subparser.add_argument
+
+    count = _integer(1, 2**31 - 1)
+    add = command("run", _commands.run)
+    add("env_id", nargs="?", metavar="ID", help=f"suite::name (default: {_commands.DEFAULT_ID})")
+    add("--envs", type=count, metavar="N", help=f"instances (default: {_commands.DEFAULT_ENVS})")
+    add(
+        "--steps",
+        type=count,
+        metavar="T",
+        help=f"steps for each instance (default: {_commands.DEFAULT_STEPS}, or "
+        f"{_commands.DEMO_STEPS} with neither ID nor --envs)",
+    )
+    add("--seed", type=_integer(0, 2**32 - 1), default=0, metavar="S", help="(default: 0)")
+    add("--json", action="store_true", dest="as_json", help="print the result as one JSON object")
+    add(
+        "--devices",
+        type=count,
+        metavar="N",
+        help="split the batch over N devices (default: every accelerator, or every core)",
+    )
+    add("--video", metavar="PATH", help="also film one episode, as .gif or .mp4")
+
+    add = command("list", _commands.list_ids)
+    add("suite", nargs="?", metavar="SUITE", help="(default: every installed suite)")
+
+    add = command("check", _commands.check)
+    add("env_id", metavar="ID", help="suite::name")
+    return parser.parse_args(argv)

@@ -1,0 +1,101 @@
+"""What each command does. It returns the text for stdout, and its docstring is its help."""
+
+import json
+import math
+from typing import Any
+
+import jax
+
+from enfold.checking import check_env
+from enfold.cli._machine import choose_devices, use_cache
+from enfold.cli._play import RandomPlay
+from enfold.cli._progress import Progress
+from enfold.recording import record
+from enfold.registry import create, list_envs
+
+DEFAULT_ID = "enfold::CartPole-v1"
+DEFAULT_ENVS = 1024
+DEFAULT_STEPS = 1000
+DEMO_STEPS = 50_000
+
+
+def run(
+    env_id: str | None,
+    envs: int | None,
+    steps: int | None,
+    seed: int,
+    as_json: bool,
+    devices: int | None,
+    video: str | None,
+) -> str:
+    """Play random legal actions in a batch, and report returns and speed."""
+    steps = steps or (DEMO_STEPS if env_id is None and envs is None else DEFAULT_STEPS)
+    env_id, envs = DEFAULT_ID if env_id is None else env_id, envs or DEFAULT_ENVS
+    use_cache()
+    chosen = choose_devices(devices, envs)  # first: a suite may start the backend as it loads
+    env = create(env_id)
+    play = RandomPlay(env, envs, chosen)
+    with Progress(steps) as progress:
+        if video is not None:  # before the run, so that a bad path costs no run
+            progress.announce("filming")
+            record(env, None, jax.random.key(seed), video)
+        progress.announce("compiling")
+        compile_seconds = play.compile()
+        totals, seconds = play.run(seed, steps, progress.update)
+    report = {
+        "id": env_id,
+        "envs": envs,
+        "steps": steps,
+        "seed": seed,
+        "devices": len(chosen),
+        "platform": chosen[0].platform,
+        **totals,
+        "steps_per_second": envs * steps / seconds,
+        "run_seconds": seconds,
+        "compile_seconds": compile_seconds,
+        "video": video,
+    }
+    if as_json:
+        return json.dumps({**report, "mean_return": jax.tree.map(_finite, totals["mean_return"])})
+    return _table(report)
+
+
+def list_ids(suite: str | None) -> str:
+    """Print the ids of environments, one on each line."""
+    return "\n".join(list_envs(suite))
+
+
+def check(env_id: str) -> str:
+    """Check that an environment keeps the contract."""
+    use_cache()
+    check_env(create(env_id))
+    return f"{env_id} keeps the contract."
+
+
+def _finite(value: Any) -> Any:
+    return value if math.isfinite(value) else None
+
+
+def _figure(value: Any) -> str:
+    if isinstance(value, dict):
+        return ", ".join(f"{name} {_figure(part)}" for name, part in value.items())
+    if isinstance(value, list | tuple):
+        return ", ".join(map(_figure, value))
+    if value is None:
+        return "none"
+    return f"{value:,.6g}" if math.isfinite(value) else "not finite"
+
+
+def _table(report: dict[str, Any]) -> str:
+    devices = f"{report['devices']} {report['platform']} device" + "s" * (report["devices"] > 1)
+    rows = {
+        "environment": report["id"],
+        "steps": f"{report['steps']:,} in each of {report['envs']:,} instances, on {devices}",
+        "episodes": f"{report['episodes']:,}",
+        "mean return": _figure(report["mean_return"]),
+        "mean length": _figure(report["mean_length"]),
+        "steps per second": f"{report['steps_per_second']:,.0f}",
+        "compile time": f"{report['compile_seconds']:.2f} s",
+        "video": report["video"],
+    }
+    return "\n".join(f"{name:<18}{value}" for name, value in rows.items() if value is not None)

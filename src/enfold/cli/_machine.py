@@ -1,0 +1,52 @@
+"""Setting JAX up for the command line. The library itself changes no setting."""
+
+import contextlib
+import math
+import os
+from pathlib import Path
+from typing import Any
+
+import jax
+
+_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_MOST_CPU_DEVICES = 64  # on a machine with fewer cores; each device has threads of its own
+
+
+def usable_cores() -> int:
+    """The cores that this process may keep busy, given its affinity and its container's quota."""
+    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
+    quota, period = _CPU_QUOTA.read_text().split() if _CPU_QUOTA.exists() else ("max", "")
+    return min(cores or 1, math.ceil(int(quota) / int(period))) if quota != "max" else cores or 1
+
+
+def choose_devices(asked: int | None, batch_size: int) -> list[Any]:
+    """`asked` devices, or by default the most that the batch divides over."""
+    if asked and batch_size % asked:
+        raise ValueError(
+            f"A batch of {batch_size} does not divide over {asked} devices. Make --envs a "
+            f"multiple of --devices, such as {asked * math.ceil(batch_size / asked)}."
+        )
+    cores = usable_cores()
+    if asked or jax.config.values["jax_num_cpu_devices"] < 0:
+        with contextlib.suppress(RuntimeError):  # a backend that has started keeps its devices
+            count = min(asked or cores, max(cores, _MOST_CPU_DEVICES))
+            jax.config.update("jax_num_cpu_devices", count)
+    devices = jax.local_devices()
+    if asked and asked > len(devices):
+        raise ValueError(
+            f"--devices {asked} is more {devices[0].platform} devices than there can be here. "
+            f"Use at most {len(devices)}."
+        )
+    return devices[: asked or max(n for n in range(1, len(devices) + 1) if not batch_size % n)]
+
+
+def use_cache() -> None:
+    """Keep compiled programs in the user's cache directory, unless they chose a place."""
+    if jax.config.values["jax_compilation_cache_dir"] is not None:
+        return
+    with contextlib.suppress(OSError, RuntimeError):  # with no home to write in, do without
+        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "enfold")
+        folder.mkdir(mode=0o700, parents=True, exist_ok=True)
+        if os.access(folder, os.W_OK):
+            jax.config.update("jax_compilation_cache_dir", str(folder))
+            jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)

@@ -1,0 +1,133 @@
+"""Random play in a batch, for any number of steps in constant memory."""
+
+import time
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.sharding import Mesh, NamedSharding, PartitionSpec
+
+from enfold.arrays import select, zeros_like
+from enfold.cli._keys import policy_key
+from enfold.core.environment import Environment, State
+from enfold.core.info import Info
+from enfold.memory import check_fits, size_of
+from enfold.policies import random_action
+from enfold.struct import PyTree
+from enfold.wrappers.batches import VmapWrapper
+from enfold.wrappers.episodes import AutoResetWrapper, EpisodeStatisticsWrapper
+
+_PIECE_SECONDS = 0.2  # between looks at the clock, the progress line and Ctrl-C
+
+
+class _Totals(NamedTuple):
+    """Each instance's sums over its finished episodes. No count exceeds the number of steps."""
+
+    episodes: jax.Array
+    length: jax.Array
+    reward: PyTree
+    excess: PyTree  # what rounding has added to `reward`, as in Kahan's summation
+
+    def add(self, info: Info) -> "_Totals":
+        stats = select(info.done, info.stats, zeros_like(info.stats))
+        term = jax.tree.map(jnp.subtract, stats.reward, self.excess)
+        reward = jax.tree.map(jnp.add, self.reward, term)
+        excess = jax.tree.map(lambda new, old, x: (new - old) - x, reward, self.reward, term)
+        return _Totals(
+            self.episodes + info.done.astype(np.int32), self.length + stats.length, reward, excess
+        )
+
+    def summary(self) -> dict[str, Any]:
+        """Sums over the instances, on the host, in 64 bits and in one order for any devices."""
+        episodes, length = (int(np.asarray(x).sum(dtype=np.int64)) for x in self[:2])
+
+        def mean(reward: jax.Array, excess: jax.Array) -> Any:
+            with np.errstate(invalid="ignore"):
+                total, error = (np.asarray(x).sum(0, dtype=np.float64) for x in (reward, excess))
+                return ((total - error) / episodes).tolist()
+
+        return {
+            "episodes": episodes,
+            "mean_return": jax.tree.map(mean, self.reward, self.excess) if episodes else None,
+            "mean_length": length / episodes if episodes else None,
+        }
+
+
+class _Loop(NamedTuple):
+    state: State
+    obs: PyTree  # kept, or the compiler would drop work that any real policy needs
+    mask: PyTree
+    totals: _Totals
+
+
+class RandomPlay:
+    """A batch of `env` over `devices`. One that cannot fit is refused before it is compiled."""
+
+    def __init__(self, env: Environment, batch_size: int, devices: Sequence[Any]) -> None:
+        self._mesh = Mesh(np.array(devices), ("batch",))
+        self._env = VmapWrapper(
+            AutoResetWrapper(EpisodeStatisticsWrapper(env)),
+            batch_size,
+            mesh=self._mesh if len(devices) > 1 else None,
+        )
+        began = time.perf_counter()
+        self._sharding = NamedSharding(self._mesh, PartitionSpec("batch"))
+        self._traced_start = jax.jit(self._start, out_shardings=self._sharding).trace(np.uint32(0))
+        self._trace_seconds = time.perf_counter() - began
+        self._check_fits(size_of(self._traced_start.out_info))
+
+    def _start(self, seed: jax.Array) -> _Loop:
+        state, info = self._env.init(jax.random.key(seed))
+        count, reward = zeros_like((info.stats.length, info.stats.reward))
+        totals = _Totals(count, count, reward, reward)
+        return _Loop(state, info.obs, info.get("action_mask"), totals)
+
+    def _advance(self, loop: _Loop, seed: jax.Array, first: jax.Array, last: jax.Array) -> _Loop:
+        def step(now: jax.Array, loop: _Loop) -> _Loop:
+            action = random_action(self._env, policy_key(seed, now), loop.mask)
+            state, info = self._env.step(loop.state, action)
+            return _Loop(state, info.obs, info.get("action_mask"), loop.totals.add(info))
+
+        return jax.lax.fori_loop(first, last, step, loop)
+
+    def _check_fits(self, size: int) -> None:
+        what = f"A batch of {self._env.batch_size:,}"
+        check_fits(size, what, "Lower --envs.", devices=self._mesh.size)
+
+    def compile(self) -> float:
+        """Compile the start and the loop, and return the seconds taken, tracing included."""
+        began, number = time.perf_counter(), np.uint32(0)
+        advance = jax.jit(
+            self._advance,
+            in_shardings=(self._sharding, None, None, None),
+            out_shardings=self._sharding,
+            donate_argnums=0,
+        )
+        self.loop = advance.lower(self._traced_start.out_info, number, number, number).compile()
+        self._check_program(self.loop)
+        self.start = self._traced_start.lower().compile()
+        self._check_program(self.start)
+        return self._trace_seconds + time.perf_counter() - began
+
+    def _check_program(self, program: Any) -> None:
+        if (use := program.memory_analysis()) is not None:
+            held = use.argument_size_in_bytes + use.output_size_in_bytes - use.alias_size_in_bytes
+            self._check_fits((held + use.temp_size_in_bytes) * self._mesh.size)
+
+    def run(
+        self, seed: int, steps: int, report: Callable[[int, float], None]
+    ) -> tuple[dict[str, Any], float]:
+        """Play `steps` steps, calling `report(steps done, seconds)`; give the summary and time."""
+        loop = jax.block_until_ready(self.start(np.uint32(seed)))
+        done, piece, seconds = 0, 1, 0.0
+        while done < steps:
+            began, last = time.perf_counter(), min(done + piece, steps)
+            loop = self.loop(loop, np.uint32(seed), np.uint32(done), np.uint32(last))
+            jax.block_until_ready(loop)
+            took = time.perf_counter() - began
+            done, seconds = last, seconds + took
+            piece = max(1, int(piece * _PIECE_SECONDS / max(took, _PIECE_SECONDS / 8)))
+            report(done, seconds)
+        return loop.totals.summary(), seconds
