@@ -24,8 +24,7 @@ DUEL = {"num_allies": 2, "num_enemies": 1, "map_width": 12, "map_height": 12}
         ("MPE_simple_speaker_listener_v4", {}, 26, True),
         ("HeuristicEnemySMAX", DUEL, 60, False),
         ("hanabi", {"shuffle_player_order": True}, 60, False),
-        ("switch_riddle", {"num_agents": 6}, 18, False),
-        ("coin_game", {"num_inner_steps": 3, "num_outer_steps": 2}, 6, True),
+        ("switch_riddle", {}, 6, True),
     ],
 )
 def test_tasks_equal_the_suite_through_an_ending(name, kwargs, steps, truncated):

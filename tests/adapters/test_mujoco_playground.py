@@ -44,6 +44,11 @@ def test_the_model_is_made_of_leaves():
     assert abs(none) < 1e-6 < 1e-2 < abs(some)
 
 
+def test_reacher_builds_on_a_recent_mujoco():
+    env = enfold.create("mujoco_playground::ReacherHard")
+    assert env.suite_env.mj_model.geom("target").size[0] == pytest.approx(0.015)
+
+
 def test_mistakes_are_named():
     with pytest.raises(ValueError, match="episode_length"):
         enfold.create("mujoco_playground::PendulumSwingup", {"episode_len": 5})

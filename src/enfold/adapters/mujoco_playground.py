@@ -4,6 +4,7 @@ import subprocess
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import mujoco
 import numpy as np
 from mujoco_playground import MjxEnv, registry
 from mujoco_playground._src import mjx_env
@@ -69,6 +70,9 @@ def create(
         raise ValueError(
             f"env_kwargs do not fit the config of {env_id}, which has {', '.join(config)}: {error}"
         ) from error
+    if name.startswith("Reacher") and not hasattr(mujoco.MjSpec, "find_body"):
+        # Playground compares versions as text, takes 3.10 for older than 3.3, and calls this.
+        mujoco.MjSpec.find_body = mujoco.MjSpec.body
     try:
         env = registry.load(name, config)
     except (subprocess.CalledProcessError, OSError) as error:
