@@ -73,7 +73,7 @@ class Growing(Lamp):
 def test_a_failure_leaves_the_earlier_file(
     tmp_path, monkeypatch, env, name, options, error, message
 ):
-    monkeypatch.setattr("enfold.memory.memory_limit", lambda: 2**30)
+    monkeypatch.setattr("enfold.memory.memory_limit", lambda *_: 2**30)
     path = tmp_path / name
     path.write_text("earlier")
     with pytest.raises(error, match=message):

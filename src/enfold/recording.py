@@ -2,6 +2,7 @@
 
 import contextlib
 import os
+import warnings
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -76,7 +77,10 @@ def record(
 
     with replacing(path) as draft:
         with imageio.get_writer(draft, **options) as writer:
-            writer.append_data(first)
+            with warnings.catch_warnings():
+                # JAX warns of any fork, but this one only starts ffmpeg.
+                warnings.filterwarnings("ignore", r"os\.fork\(\)", RuntimeWarning)
+                writer.append_data(first)
             count = 1
             for frame in frames:
                 writer.append_data(frame)

@@ -11,6 +11,7 @@ from enfold.core.environment import Environment
 from enfold.core.info import Info
 from enfold.envs._canvas import BLUE, GREY, INK, ORANGE, Canvas
 from enfold.envs._rules import check_parameters, out_of_time
+from enfold.envs._trigonometry import sin_cos
 from enfold.spaces import Continuous, Discrete, namespace
 from enfold.struct import FrozenPyTreeNode
 
@@ -72,13 +73,14 @@ class CartPole(Environment):
 
     def step(self, state: CartPoleState, action: jax.Array) -> tuple[CartPoleState, Info]:
         _, velocity, angle, spin = state.physics
-        sin, cos = jnp.sin(angle), jnp.cos(angle)
+        sin, cos = sin_cos(angle)
         mass, arm = self.cart_mass + self.pole_mass, self.pole_length / 2
         share = self.pole_mass / mass
 
         push = jnp.where(action == 1, self.force, -self.force) / mass + share * arm * spin**2 * sin
-        spin_rate = (self.gravity * sin - push * cos) / (arm * (4 / 3 - share * cos**2))
-        acceleration = push - share * arm * spin_rate * cos
+        inertia = 4 / 3 - share * cos**2
+        acceleration = (4 / 3 * push - share * self.gravity * sin * cos) / inertia
+        spin_rate = (self.gravity * sin - push * cos) / (arm * inertia)
         physics = state.physics + self.dt * jnp.stack([velocity, acceleration, spin, spin_rate])
 
         time = state.time + 1
