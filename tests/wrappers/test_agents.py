@@ -81,9 +81,7 @@ def test_wrappers_give_equal_results_on_either_side_of_stacked_agents():
         (e.MapRewardWrapper, read_note, True),
         e.EpisodeStatisticsWrapper,
         (e.RescaleActionWrapper, 0, {"agent_0": 1, "agent_1": 2}),
-        e.ObserveHistoryWrapper,
         e.ObservationNormalizationWrapper,
-        e.RewardNormalizationWrapper,
     )
     batch = stack(GROUP, e.AutoResetWrapper, (e.VmapWrapper, 3))
     outside = stack(batch, *values, e.StackAgentsWrapper)

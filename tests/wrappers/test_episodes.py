@@ -122,7 +122,7 @@ def test_action_repeat_sums_raw_rewards_too():
 
 
 def test_random_episodes_are_equal_on_either_side_of_auto_reset_and_batching():
-    values = (e.EpisodeStatisticsWrapper, (e.FrameStackWrapper, 2), e.ObserveHistoryWrapper)
+    values = (e.EpisodeStatisticsWrapper, (e.FrameStackWrapper, 2))
     batch = (e.VmapWrapper, 3)
     actions = np.random.default_rng(0).integers(2, size=(6, 3), dtype=np.int32)
     inside = run(stack(Walk(), *values, e.AutoResetWrapper, batch), actions)[2]

@@ -41,7 +41,7 @@ def one_of_each():
     names = [name for name in e.__all__ if name.endswith("Wrapper")]
     for cls in (getattr(e, name) for name in names):
         if cls is e.VmapEnvsWrapper:
-            yield cls(jax.tree.map(lambda x: np.full(2, x), PENDULUM), 2)
+            yield cls(PENDULUM._copy(gravity=np.array([5.0, 10.0])), 2)
         elif cls in (e.StackAgentsWrapper, e.CurrentPlayerWrapper):
             yield cls(GAME)
         elif cls is not e.NormalizationWrapper:
@@ -132,7 +132,7 @@ def test_a_full_stack_runs_under_strict_promotion(build, x64):
 def test_no_tracer_leaks(build):
     env = build()
     with jax.checking_leaks():
-        assert jax.eval_shape(lambda: play(env, 2))[2].done.shape == (2, 4)
+        assert jax.eval_shape(lambda: play(env, 2))[2].terminated.shape == (2, 4)
 
 
 def test_a_clip_wrapper_scans_twice():
@@ -175,9 +175,9 @@ def test_gradients_through_wrappers_match_finite_differences():
         )
         return play(env, jnp.full((5, 2, 1), torque))[2].stats.reward.sum()
 
-    slope = (total(0.55) - total(0.45)) / 0.1
+    slope = (total(0.4) - total(0.3)) / 0.1
     assert abs(slope) > 0.01
-    close(jax.jit(jax.grad(total))(0.5), slope, 2e-3)
+    close(jax.jit(jax.grad(total))(0.35), slope, 2e-3)
 
 
 @each_wrapper

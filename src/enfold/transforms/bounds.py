@@ -86,6 +86,8 @@ def rescale(bounds: Bounds, min_action: Any, max_action: Any) -> Rule:
         huge = work.type(2.0 ** (np.finfo(work).maxexp // 2))
         shrink = xp.where(b / 2 - a / 2 > huge, 1 / huge, work.type(1))
         unit = (xp.clip(x, a, b) * shrink - (a / 2 + b / 2) * shrink) / ((b / 2 - a / 2) * shrink)
+        # Without this clip, XLA merges the two widths into one ratio, which may overflow.
+        unit = xp.clip(unit, -1, 1)
         with np.errstate(over="ignore"):
             y = xp.clip((lo / 2 + hi / 2) + (hi / 2 - lo / 2) * unit, lo, hi)
         y = y if _is_float(bounds) else xp.round(y)

@@ -1,5 +1,6 @@
 """A running mean and variance that stay accurate in float32."""
 
+import math
 from typing import Any, Self
 
 import jax
@@ -32,19 +33,24 @@ class Moments(FrozenPyTreeNode):
         values = jax.lax.stop_gradient(values).astype(self.mean.dtype)
         batch = values.ndim - self.mean.ndim
         axes = [i for i in range(values.ndim) if i < batch or self.mean.shape[i - batch] == 1]
-        valid = jnp.isfinite(values) & jnp.expand_dims(mask, range(jnp.ndim(mask), values.ndim))
         shape = self.mean.shape
 
         def from_a_value() -> jax.Array:
+            valid = jnp.isfinite(values) & jnp.expand_dims(mask, range(jnp.ndim(mask), values.ndim))
             largest = jnp.max(values, axes, where=valid, initial=-jnp.inf).reshape(shape)
             return jnp.where((self.count == 0) & jnp.isfinite(largest), largest, self.mean)
 
         # Sums are of deviations from the mean or, at first, from a value. That loses no digits
         # to a large offset, and leaves a constant feature exactly at its mean.
         pivot = jax.lax.cond(jnp.any(self.count == 0), from_a_value, lambda: self.mean)
-        deviation = jnp.where(valid, values - jnp.expand_dims(pivot, range(batch)), 0)
-        terms = valid.astype(values.dtype), deviation, deviation**2
-        count, total, squares = (jnp.sum(term, axes).reshape(shape) for term in terms)
+        each = values.shape[batch:]
+        sums = _column_sums(
+            values.reshape(math.prod(values.shape[:batch]), math.prod(each)),
+            jnp.broadcast_to(mask, values.shape[:batch]).reshape(-1, 1),
+            jnp.broadcast_to(pivot, each).reshape(1, -1),
+        )
+        shared = [axis - batch for axis in axes[batch:]]
+        count, total, squares = (x.reshape(each).sum(shared, keepdims=True) for x in sums)
         divisor = jnp.maximum(count, 1)
         return self._merge(count, pivot, total / divisor, squares / divisor)
 
@@ -77,6 +83,29 @@ class Moments(FrozenPyTreeNode):
         merged = type(self)(total, mean, jnp.maximum(var, 0), residuals)
         # A value whose square overflows would leave the variance infinite for ever.
         return select((count > 0) & jnp.isfinite(var) & jnp.isfinite(mean), merged, self)
+
+
+def _column_sums(rows: jax.Array, mask: jax.Array, pivot: jax.Array) -> list[jax.Array]:
+    """For each column, the valid entries' count, deviations from `pivot`, and their squares."""
+
+    def terms(rows: jax.Array, mask: jax.Array) -> list[jax.Array]:
+        valid = jnp.isfinite(rows) & mask
+        deviation = jnp.where(valid, rows - pivot, 0)
+        return [valid.astype(rows.dtype), deviation, deviation**2]
+
+    block = math.gcd(len(rows), 32)
+    if jax.default_backend() != "cpu" or block < 8 or rows.size < 2**16:
+        return [term.sum(0) for term in terms(rows, mask)]
+    # On a CPU each term would be written out in full before it is summed. A block of rows at a
+    # time stays in cache. The rows of a block are far apart, so a sharded batch stays in place.
+    parts = [x.reshape(block, -1, x.shape[1]) for x in (rows, mask)]
+
+    def add_block(i: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
+        taken = (jax.lax.dynamic_index_in_dim(part, i, 1, keepdims=False) for part in parts)
+        return jax.tree.map(jnp.add, sums, terms(*taken))
+
+    zeros = [jnp.zeros((block, rows.shape[1]), rows.dtype)] * 3
+    return [term.sum(0) for term in jax.lax.fori_loop(0, len(rows) // block, add_block, zeros)]
 
 
 def _add(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:

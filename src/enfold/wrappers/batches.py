@@ -154,7 +154,7 @@ class VmapEnvsWrapper(_BatchWrapper):
             merged = (a if b is None else b for a, b in zip(leaves, own, strict=True))
             return fn(jax.tree.unflatten(structure, merged), *parts)
 
-        return jax.vmap(run)([leaf if np.ndim(leaf) else None for leaf in leaves], *args)
+        return jax.vmap(run)([jnp.asarray(x) if np.ndim(x) else None for x in leaves], *args)
 
     def _map_space(self, get: Callable[[Environment], Space]) -> tuple[Space, bool]:
         known = []

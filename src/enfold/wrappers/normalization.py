@@ -122,9 +122,9 @@ def _limit(clip: Any) -> Any:
     return np.inf if clip is None else clip
 
 
-def _standardize(deviation: jax.Array, moments: Moments, clip: Any, dtype: Any) -> jax.Array:
-    limit = jnp.asarray(_limit(clip)).astype(dtype)
-    return jnp.clip((deviation * moments.scale).astype(dtype), -limit, limit)
+def _clip(x: jax.Array, clip: Any) -> jax.Array:
+    limit = jnp.asarray(_limit(clip)).astype(x.dtype)
+    return jnp.clip(x, -limit, limit)
 
 
 def _is_shape(node: Any) -> bool:
@@ -200,8 +200,12 @@ class ObservationNormalizationWrapper(NormalizationWrapper):
         def leaf(x: jax.Array, moments: Moments | None) -> jax.Array:
             if moments is None:
                 return x
-            deviation = x.astype(moments.mean.dtype) - moments.mean
-            return _standardize(deviation, moments, self.clip, x.dtype)
+            # As vectors: on a CPU, a short last axis such as an image's channels is slow.
+            mean, scale = (
+                jnp.broadcast_to(m, x.shape).ravel() for m in (moments.mean, moments.scale)
+            )
+            standard = (x.ravel().astype(mean.dtype) - mean) * scale
+            return _clip(standard.astype(x.dtype), self.clip).reshape(x.shape)
 
         raw = info.get("unnormalized_obs", info.obs)
         return info.update(obs=jax.tree.map(leaf, info.obs, statistics), unnormalized_obs=raw)
@@ -253,7 +257,7 @@ class RewardNormalizationWrapper(NormalizationWrapper):
 
     def normalize(self, statistics: Moments, info: Info) -> Info:
         return info.update(
-            reward=_standardize(info.reward, statistics, self.clip, info.reward.dtype),
+            reward=_clip(info.reward * statistics.scale, self.clip),
             unnormalized_reward=info.get("unnormalized_reward", info.reward),
         )
 
