@@ -69,6 +69,7 @@ def sweep(suite, options):
     sys.addaudithook(refuse_network)
     sys.stdout = sys.stderr  # some suites print
     jax.config.update("jax_enable_x64", options.x64)
+    jax.config.update("jax_disable_most_optimizations", True)  # compiling is all of the cost
     counts = Counter()
     for env_id in filter(re.compile(options.match).search, enfold.list_envs(suite)):
         try:
