@@ -280,7 +280,8 @@ def test_legal_play_passes_with_one_compilation_each_of_init_and_step(caplog):
     key = jax.random.PRNGKey(0)
     with jax.log_compiles():
         check_env(Strict(), key, num_steps=50)
-    assert caplog.text.count("Finished XLA compilation of jit(judged)") == 2
+    names = ("judged", "<unknown>")  # JAX 0.9 does not name a partial
+    assert sum(caplog.text.count(f"Finished XLA compilation of jit({n})") for n in names) == 2
 
 
 def test_the_search_for_resets_can_be_turned_off():
