@@ -63,8 +63,10 @@ def create(
         raise TypeError(f"An id is a string such as 'enfold::CartPole-v1', got {env_id!r}.")
     prefix, separator, name = env_id.partition("::")
     if not separator:
-        hint = _nearest(f"enfold::{env_id}", list_envs("enfold"))
+        hint = _nearest_id(env_id)
         raise ValueError(f"An id has the form 'suite::name', got {env_id!r}.{hint}")
+    if not isinstance(env_kwargs, Mapping | None):
+        raise TypeError(f"env_kwargs is a dict of the suite's arguments, got {env_kwargs!r}.")
     suite = _load(prefix)
     names = suite.list_envs()
     if name not in names and not getattr(suite, "accepts", lambda _: False)(name):
@@ -104,6 +106,8 @@ def _plugins() -> importlib.metadata.EntryPoints:
 
 
 def _load(suite: str) -> Any:
+    if not isinstance(suite, str):
+        raise TypeError(f"A suite's name is a string such as 'enfold', got {suite!r}.")
     if suite == "enfold":
         return importlib.import_module("enfold.envs")
     if suite not in list_suites():
@@ -123,7 +127,15 @@ def _load(suite: str) -> Any:
         ) from error
 
 
-def _nearest(name: str, candidates: Iterable[str]) -> str:
-    by_lower = {candidate.lower(): candidate for candidate in candidates}
+def _nearest_id(text: str) -> str:
+    """A hint for an id that lacks its separator. It imports no suite."""
+    prefix, _, name = text.replace("/", ":").partition(":")
+    if name and prefix in list_suites():
+        return f" Did you mean {prefix}::{name}?"
+    return _nearest(text, _load("enfold").list_envs(), "enfold::")
+
+
+def _nearest(name: str, candidates: Iterable[str], prefix: str = "") -> str:
+    by_lower = {candidate.lower(): prefix + candidate for candidate in candidates}
     close = difflib.get_close_matches(name.lower(), by_lower, n=3, cutoff=0.5)
     return f" Did you mean {' or '.join(by_lower[c] for c in close)}?" if close else ""

@@ -12,7 +12,7 @@ from enfold.core.environment import Environment, State
 from enfold.core.info import Info
 from enfold.memory import check_fits, size_of
 from enfold.policies import Policy, act
-from enfold.struct import PyTree
+from enfold.struct import PyTree, summarize
 
 
 class Transition(NamedTuple):
@@ -65,10 +65,15 @@ def rollout(
         keep: `keep(info, action, result)` gives what to keep of a step, from the Info that the
             policy saw and the one that followed. None keeps nothing.
         start: An earlier `Rollout` to go on from, or the `(state, info)` of `init` or `step`.
+            Pass a new `key` with it, or the policy draws the same numbers again.
         carry: Makes the policy recurrent: `policy(carry, key, info) -> (carry, action)`. By
             default, it is the carry of `start`.
     """
     check_count("num_steps", num_steps)
+    if not isinstance(env, Environment):
+        raise TypeError(
+            f"rollout takes an Environment first, got {summarize(env)}. Make one with create."
+        )
     if isinstance(start, Rollout):
         carry = start.carry if carry is None else carry
         start = start.state, start.info
@@ -78,7 +83,7 @@ def rollout(
         raise TypeError(
             "start must be an earlier Rollout, or (state, info): the policy needs the Info too."
         )
-    return call_compiled(_run, (env, policy, keep, num_steps), as_key(key), start, carry)
+    return call_compiled(_run, (env, policy, keep, int(num_steps)), as_key(key), start, carry)
 
 
 def _run(setup: tuple[Any, ...], key: Key, start: Any, carry: PyTree) -> Rollout:

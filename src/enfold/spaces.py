@@ -71,6 +71,11 @@ class ArraySpace(Space):
                 f"A space needs low <= high and no NaN, got low={summarize(low)} and "
                 f"high={summarize(high)}."
             )
+        if xp is np and np.any((low == np.inf) | (high == -np.inf)):
+            raise ValueError(
+                f"No finite {self.dtype} lies between low={summarize(low)} and "
+                f"high={summarize(high)}. Only low may be -inf, and only high inf."
+            )
         low, high = (xp.broadcast_to(x, shape)[()] for x in (low, high))
         self._set(low=low, high=high, shape=shape)
 
@@ -78,8 +83,12 @@ class ArraySpace(Space):
         if not isinstance(x, jax.Array | np.ndarray | np.generic | int | float | list | tuple):
             return jnp.asarray(False)
         xp = namespace(x, self)
-        x = xp.asarray(x)
-        if x.shape != self.shape:
+        try:
+            x = xp.asarray(x)
+        except (TypeError, ValueError):  # a ragged list, or keys
+            return jnp.asarray(False)
+        is_real = any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, bool))
+        if x.shape != self.shape or not is_real:
             return jnp.asarray(False)
         with jax.numpy_dtype_promotion("standard"), np.errstate(over="ignore", invalid="ignore"):
             return jnp.asarray(xp.all(self._holds(xp, x)))
@@ -109,7 +118,9 @@ def _joint_shape(*bounds: Any) -> Shape:
 
 
 def _spread(bound: Any, shape: Shape) -> Any:
-    shape = tuple(np.atleast_1d(shape).astype(int).tolist())
+    shape = tuple(np.atleast_1d(shape).tolist())
+    if not all(isinstance(size, int) and size >= 0 for size in shape):
+        raise ValueError(f"A shape is a tuple of integers, none negative; got {shape}.")
     if _joint_shape(bound, np.broadcast_to(0, shape)) != shape:
         raise ValueError(f"A bound of shape {np.shape(bound)} does not fit the shape {shape}.")
     return namespace(bound).broadcast_to(namespace(bound).asarray(bound), shape)
@@ -166,6 +177,14 @@ class Discrete(ArraySpace):
             raise ValueError(f"Discrete needs an integer or Boolean dtype, got {dtype}.")
         least, most = integer_range(dtype)
         known = not is_traced((self.low, self.high))
+        if known and any(
+            np.asarray(bound).dtype.kind == "f" and np.any(np.floor(bound) != bound)
+            for bound in (self.low, self.high)
+        ):
+            raise ValueError(
+                f"Discrete needs whole bounds, got low={summarize(self.low)} and "
+                f"high={summarize(self.high)}. For real values, use Continuous."
+            )
         if known and (np.any(np.less(self.low, least)) or np.any(np.greater(self.high, most))):
             raise ValueError(
                 f"Values from {np.min(self.low)} to {np.max(self.high)} do not fit {dtype}; "
@@ -185,7 +204,7 @@ class Discrete(ArraySpace):
         if is_traced(self):
             return self.high.astype(int) - self.low.astype(int) + 1
         n = np.asarray(self.high, np.int64) - np.asarray(self.low, np.int64) + 1
-        return n.astype(np.int32) if np.all(n < 2**31) else n
+        return n.astype(np.int32) if np.all((n > 0) & (n < 2**31)) else n
 
     def mask_is_joint(self, mask_shape: Shape) -> bool:
         """Whether a mask of this shape has one axis for each choice, and not one row."""

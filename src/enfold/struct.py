@@ -37,17 +37,30 @@ def summarize(value: Any) -> str:
     """Describe a value briefly: small arrays by value, large ones by dtype and shape."""
     if isinstance(value, dict):
         return "{" + ", ".join(f"{k!r}: {summarize(v)}" for k, v in value.items()) + "}"
+    if type(value) is list:
+        return f"[{', '.join(map(summarize, value))}]"
+    if type(value) is tuple:
+        return f"({', '.join(map(summarize, value))}{',' * (len(value) == 1)})"
+    if isinstance(value, tuple) and hasattr(value, "_fields"):
+        parts = (f"{k}={summarize(v)}" for k, v in zip(value._fields, value, strict=True))
+        return f"{type(value).__name__}({', '.join(parts)})"
     if isinstance(value, jax.Array | np.ndarray | np.generic):
         if value.size <= 4 and _is_readable(value):
             return np.array2string(
-                np.asarray(value), separator=", ", formatter={"float_kind": "{:.4g}".format}
+                np.asarray(value),
+                separator=", ",
+                formatter={"float_kind": "{:.4g}".format, "int_kind": str, "bool": str},
             ).replace("\n", "")
         return f"{value.dtype}{list(value.shape)}"
     return str(getattr(value, "__name__", None) or repr(value))
 
 
 def _is_readable(array: Any) -> bool:
-    return not is_traced(array) and not jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key)
+    if is_traced(array) or jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+        return False
+    return not isinstance(array, jax.Array) or (
+        array.is_fully_addressable and not array.is_deleted()
+    )
 
 
 def _same_leaf(a: Any, b: Any) -> bool:

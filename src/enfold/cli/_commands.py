@@ -10,6 +10,7 @@ from enfold.checking import check_env
 from enfold.cli._machine import choose_devices, use_cache
 from enfold.cli._play import RandomPlay
 from enfold.cli._progress import Progress
+from enfold.core.environment import Environment
 from enfold.recording import record
 from enfold.registry import create, list_envs
 
@@ -38,7 +39,7 @@ def run(
     with Progress(steps) as progress:
         if video is not None:  # before the run, so that a bad path costs no run
             progress.announce("filming")
-            record(env, None, jax.random.key(seed), video)
+            _film(env, seed, video)
         progress.announce("compiling")
         compile_seconds = play.compile()
         totals, seconds = play.run(seed, steps, progress.update)
@@ -70,6 +71,15 @@ def check(env_id: str) -> str:
     use_cache()
     check_env(create(env_id))
     return f"{env_id} keeps the contract."
+
+
+def _film(env: Environment, seed: int, path: str) -> None:
+    try:
+        record(env, None, jax.random.key(seed), path)
+    except OSError as error:
+        if error.strerror is None:
+            raise
+        raise OSError(f"Cannot write {path}: {error.strerror}. Choose another --video.") from error
 
 
 def _finite(value: Any) -> Any:

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
@@ -105,9 +106,11 @@ class RandomPlay:
             out_shardings=self._sharding,
             donate_argnums=0,
         )
-        self.loop = advance.lower(self._traced_start.out_info, number, number, number).compile()
+        with ThreadPoolExecutor(1) as pool:  # the compiler leaves other cores idle
+            start = pool.submit(self._traced_start.lower().compile)
+            self.loop = advance.lower(self._traced_start.out_info, number, number, number).compile()
+        self.start = start.result()
         self._check_program(self.loop)
-        self.start = self._traced_start.lower().compile()
         self._check_program(self.start)
         return self._trace_seconds + time.perf_counter() - began
 

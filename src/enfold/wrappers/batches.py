@@ -84,6 +84,11 @@ class VmapWrapper(_BatchWrapper):
     def _map(self, fn: Callable[..., Any], *args: PyTree) -> Any:
         if self.mesh is None:
             return super()._map(fn, *args)
+        if jax.sharding.AxisType.Explicit in jax.sharding.get_abstract_mesh().axis_types:
+            raise ValueError(
+                "A sharded VmapWrapper cannot run under jax.set_mesh with explicit axes. Leave "
+                "set_mesh out, or set jax.sharding.Mesh(mesh.devices, mesh.axis_names)."
+            )
         local = jax.vmap(
             functools.partial(fn, self.env), axis_size=self.batch_size // self.mesh.size
         )
@@ -229,7 +234,7 @@ class PooledInitVmapWrapper(_BatchWrapper):
         inner, first = jax.tree.map(lambda leaf: leaf[turn], (pool[0].inner_state, pool[1]))
         inner = select(last.done, inner, state.inner_state)
         episodes = state.episodes + last.done.astype(state.episodes.dtype)
-        return AutoResetState(inner, state.key, episodes), last, first
+        return AutoResetState(inner, state.key, episodes), last, select(last.done, first, last)
 
     def _batched_part(self, state: State) -> State:
         return state.inner_state
