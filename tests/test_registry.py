@@ -1,0 +1,107 @@
+import sys
+
+import pytest
+
+import enfold
+from tests.toys import Counter
+
+PLUGIN = """
+from tests.toys import Counter
+
+calls = []
+
+def list_envs():
+    return ["Counter-v0"]
+
+def accepts(name):
+    return name.endswith(".level")
+
+def create(name, **kwargs):
+    calls.append((name, kwargs))
+    return Counter()
+"""
+
+
+@pytest.fixture
+def plugin(tmp_path, monkeypatch):
+    """An installed package with two suites, of which one lacks a dependency."""
+    info = tmp_path / "toy_suite-1.0.dist-info"
+    info.mkdir()
+    (info / "METADATA").write_text("Metadata-Version: 2.1\nName: toy-suite\nVersion: 1.0\n")
+    (info / "entry_points.txt").write_text("[enfold.suites]\ntoy = toy_suite\nlame = lame_suite\n")
+    (tmp_path / "toy_suite.py").write_text(PLUGIN)
+    (tmp_path / "lame_suite.py").write_text("import an_absent_simulator\n")
+    monkeypatch.syspath_prepend(tmp_path)
+    yield
+    sys.modules.pop("toy_suite", None)
+
+
+@pytest.fixture
+def no_adapters(monkeypatch):
+    """Hide every suite's package, installed or not."""
+    for suite in enfold.registry._ADAPTERS:
+        monkeypatch.delitem(sys.modules, f"enfold.adapters.{suite}", raising=False)
+        for name in [suite, *(name for name in sys.modules if name.startswith(f"{suite}."))]:
+            monkeypatch.setitem(sys.modules, name, None)
+
+
+def test_every_listed_built_in_is_created_under_its_id():
+    ids = enfold.list_envs("enfold")
+    assert "enfold::CartPole-v1" in ids
+    assert [enfold.create(env_id).id for env_id in ids] == ids
+
+
+@pytest.mark.parametrize(
+    ("env_id", "message"),
+    [
+        ("enfold::cartpol-v1", r"Did you mean CartPole-v1.*enfold list enfold"),
+        ("enfold::", "no environment ''"),
+        ("gymnaxx::CartPole-v1", r"no suite 'gymnaxx'. Did you mean gymnax"),
+        ("???::CartPole-v1", "The suites are enfold, brax"),
+        ("CartPole", r"'suite::name'.*Did you mean enfold::CartPole-v1\?"),
+        ("gymnax:Pong-misc", r"Did you mean gymnax::Pong-misc\?"),
+        ("gymnax/Pong-misc", r"Did you mean gymnax::Pong-misc\?"),
+        ("", r"'suite::name', got ''\.$"),
+    ],
+)
+def test_a_typo_gets_the_nearest_names(env_id, message):
+    with pytest.raises(ValueError, match=message):
+        enfold.create(env_id)
+
+
+def test_arguments_of_the_wrong_kind_are_refused():
+    with pytest.raises(TypeError, match="An id is a string"):
+        enfold.create(Counter())
+    with pytest.raises(TypeError, match="env_kwargs is a dict"):
+        enfold.create("enfold::CartPole-v1", 500)
+    with pytest.raises(TypeError, match="name is a string"):
+        enfold.list_envs(5)
+    for max_steps in (0, -1, float("nan"), 2.5, True, "long"):
+        with pytest.raises(ValueError, match="max_steps"):
+            enfold.create("enfold::CartPole-v1", max_steps=max_steps)
+
+
+@pytest.mark.parametrize(
+    ("suite", "extra"), [("gymnax", "gymnax"), ("mujoco_playground", "mujoco-playground")]
+)
+def test_a_missing_suite_gives_the_install_command(no_adapters, suite, extra):
+    with pytest.raises(enfold.MissingSuiteError, match=rf'pip install "\.\[{extra}\]"'):
+        enfold.create(f"{suite}::Anything")
+
+
+def test_a_plugin_is_passed_only_what_was_given(plugin):
+    assert enfold.create("toy::Counter-v0") == Counter()
+    enfold.create("toy::my.level", {"size": 3}, max_steps=None, env_params=1)
+    assert sys.modules["toy_suite"].calls == [
+        ("Counter-v0", {}),
+        ("my.level", {"env_kwargs": {"size": 3}, "max_steps": None, "env_params": 1}),
+    ]
+    with pytest.raises(ValueError, match="Did you mean Counter-v0"):
+        enfold.create("toy::Countr")
+
+
+def test_listing_all_leaves_out_the_suites_that_are_missing(plugin, no_adapters):
+    assert {"enfold", "gymnax", "lame", "toy"} <= set(enfold.list_suites())
+    assert enfold.list_envs() == [*enfold.list_envs("enfold"), "toy::Counter-v0"]
+    with pytest.raises(enfold.MissingSuiteError, match="provides an_absent_simulator"):
+        enfold.list_envs("lame")
