@@ -32,7 +32,7 @@ def make_level(key, moves):
 
 def main():
     ppo = PPO(flatten(enfold.StateInjectionWrapper(MAZE)), Config(steps=70_000, entropy=0.02))
-    env = ppo.env
+    env, advance = ppo.env, jax.jit(ppo.advance)
 
     @jax.jit
     def inject(run, key, moves):
@@ -43,12 +43,12 @@ def main():
         state, info = env.reset(key, state)
         return run._replace(state=state, info=info)
 
-    run, moves = ppo.init(0), 3
+    run, moves = jax.jit(ppo.init)(0), 3
     *keys, test_key = jax.random.split(
         jax.random.key(1), ppo.config.updates // UPDATES_PER_ROUND + 1
     )
     for key in keys:
-        run = ppo.advance(inject(run, key, moves), UPDATES_PER_ROUND)
+        run = advance(inject(run, key, moves), UPDATES_PER_ROUND)
         solved = run.info.final.terminated.mean()
         print(f"{moves:4} random moves from the goal: {solved:.0%} of the latest episodes solved")
         if solved >= 0.9:
@@ -61,7 +61,7 @@ def main():
     print(
         f"New levels of the hardest kind: {solved:.0%} solved, in {result.lengths.mean():.1f} steps"
     )
-    return moves, solved
+    return moves, solved, result.lengths.mean()
 
 
 if __name__ == "__main__":

@@ -189,16 +189,14 @@ class PPO:
         env = enfold.freeze(enfold.ObservationNormalizationWrapper(self.task), run.state)
         return env, jax.tree_util.Partial(self.act_greedily if greedy else self.act, run.params)
 
-    @jax.jit(static_argnums=0)
     def init(self, seed):
         env_key, network_key, key = jax.random.split(jax.random.key(seed), 3)
         state, info = self.env.init(env_key)
         params = self.network.init(network_key, info.obs)
         return Run(params, self.optimizer.init(params), state, info, key)
 
-    @jax.jit(static_argnums=0)
     def advance(self, run, updates):
-        """Collect and learn, `updates` times, in one compiled loop."""
+        """Collect and learn, `updates` times, in one loop that compiles whole."""
 
         def update(_, run):
             key, collect_key, learn_key = jax.random.split(run.key, 3)
@@ -260,28 +258,36 @@ class PPO:
         return jax.lax.scan(descend, (run.params, run.optimizer_state), minibatches)[0]
 
 
+@jax.jit(static_argnums=0)
+def init_seeds(ppo):
+    return jax.vmap(ppo.init)(ppo.config.seed + jnp.arange(ppo.config.seeds, dtype=jnp.uint32))
+
+
+@jax.jit(static_argnums=0)
+def advance_seeds(ppo, runs, updates):
+    return jax.vmap(ppo.advance, (0, None))(runs, updates)
+
+
 def train(ppo, checkpoint=None):
-    """Train all seeds under `vmap`, going on from `checkpoint` if that file exists.
+    """Train all seeds at once, going on from `checkpoint` if that file exists.
 
     Returns a `Run` for each seed, and the curve: rows of a step count and each seed's return.
     """
     c, settings = ppo.config, f"{ppo.task.unwrapped!r} with {ppo.config}"
     marks = np.linspace(0, c.updates, min(REPORTS, c.updates) + 1).astype(int)
     steps = marks * c.num_envs * c.horizon
-    seeds = jax.ShapeDtypeStruct((c.seeds,), np.uint32)
-    runs = jax.eval_shape(jax.vmap(ppo.init), seeds)
-    advance = jax.vmap(ppo.advance, (0, None))
-    jax.eval_shape(advance, runs, marks[0])  # a rollout too large for memory is refused here
+    runs = init_seeds.eval_shape(ppo)
+    advance_seeds.eval_shape(ppo, runs, marks[0])  # a rollout too large for memory is refused here
     curve, done = np.full((len(marks) - 1, 1 + c.seeds), np.nan), 0
     if checkpoint and checkpoint.exists():
         runs, curve, done, saved = enfold.load(checkpoint, like=(runs, curve, done, settings))
         if saved != settings:
             raise ValueError(f"{checkpoint} is a run of {saved}. Resume it with those options.")
     else:
-        runs = jax.vmap(ppo.init)(c.seed + np.arange(c.seeds, dtype=np.uint32))
+        runs = init_seeds(ppo)
     with tqdm(total=steps[-1], initial=steps[done], unit="step", unit_scale=True) as bar:
         for i in range(done, len(curve)):
-            runs = advance(runs, marks[i + 1] - marks[i])
+            runs = advance_seeds(ppo, runs, marks[i + 1] - marks[i])
             last = jax.device_get(runs.info.final)  # each instance's last finished episode
             pairs = zip(last.stats.reward, last.done, strict=True)
             curve[i] = steps[i + 1], *(r[had].mean() if had.any() else np.nan for r, had in pairs)
