@@ -1,5 +1,6 @@
 """Helpers for keys, dtypes and trees of arrays that every layer shares."""
 
+import math
 import numbers
 from typing import Any, TypeAlias
 
@@ -71,9 +72,18 @@ def select(mask: Any, chosen: PyTree, other: PyTree) -> PyTree:
     def pick(a: Any, b: Any) -> Any:
         if a is b:
             return a
+        if 0 < jnp.ndim(mask) < jnp.ndim(a) - 1 and jnp.shape(a) == jnp.shape(b):
+            # On a CPU, a short last axis is slow.
+            rows = (*jnp.shape(mask), math.prod(a.shape[jnp.ndim(mask) :]))
+            return pick(a.reshape(rows), b.reshape(rows)).reshape(a.shape)
         return jnp.where(jnp.expand_dims(mask, range(jnp.ndim(mask), jnp.ndim(a))), a, b)
 
     return jax.tree.map(pick, chosen, other)
+
+
+def same_leaves(a: PyTree, b: PyTree) -> bool:
+    """Whether two trees hold the very same objects, which can be told while tracing."""
+    return list(map(id, jax.tree.leaves(a))) == list(map(id, jax.tree.leaves(b)))
 
 
 def zeros_like(tree: PyTree) -> PyTree:

@@ -6,6 +6,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
+from enfold.arrays import same_leaves
 from enfold.core.environment import Environment
 from enfold.core.info import Info
 from enfold.spaces import PyTreeSpace, Space, flatten_space, map_space, namespace
@@ -147,17 +148,13 @@ def over_agents(
         if is_per_agent(before, agents):
             return dict(zip(agents, parts, strict=True))
         on_axis = views[0]._on_axis(name)
-        if before is not None and not on_axis and all(_same(part, before) for part in parts):
+        if before is not None and not on_axis and all(same_leaves(part, before) for part in parts):
             return before
         return join(parts, on_axis)
 
     if isinstance(results[0], Space):
         return stack_spaces(results) if stacked else PyTreeSpace(join(results, False))
     return tuple(join(parts, stacked) for parts in zip(*results, strict=True))
-
-
-def _same(a: PyTree, b: PyTree) -> bool:
-    return list(map(id, jax.tree.leaves(a))) == list(map(id, jax.tree.leaves(b)))
 
 
 def are_alike(spaces: Sequence[Space]) -> bool:

@@ -15,6 +15,7 @@ from enfold.arrays import (
     Key,
     instance_keys,
     mismatch,
+    same_leaves,
     select,
     strong_tree,
     zeros_like,
@@ -26,7 +27,10 @@ from enfold.core.info import Info, across_reset
 from enfold.core.lifting import is_separable, layers, over_batch
 from enfold.core.sparse import apply_where
 from enfold.core.state import AutoResetState, Fresh, edit_state, find_state
+from enfold.memory import size_of
 from enfold.struct import PyTree
+
+_SMALL_FINAL = 256  # bytes for each instance
 
 
 def start(env: Any, key: Key | None, state: State) -> tuple[State, Info]:
@@ -45,11 +49,16 @@ def advance(env: Any, state: State, action: PyTree) -> tuple[State, Info]:
 
 
 def transition(env: Any, state: State, action: PyTree) -> tuple[State, Info, Info]:
-    """Step an auto-resetting stack. Gives the step's Info and, where it ended, the next one."""
+    """Step an auto-resetting stack. Gives the state, the step's Info, and the Info to act on next.
+
+    The last of these is the new episode's first Info where one ended, and the step's elsewhere.
+    """
     if is_separable(env):
         return over_batch(env, transition, state, action)
     if env.traits.shares_state:
-        return env._transition(state, action)
+        state, last, first = env._transition(state, action)
+        statistics = hooks.unpack(env, state)[2]
+        return state, env._apply(statistics, last), env._apply(statistics, first)
     state, last = advance(env, state, action)
     state, first = _where_done(env, last, lambda s, info: restart(env, s, info), state, last)
     return state, last, first
@@ -87,9 +96,9 @@ def _step_and_reset(env: Any, state: State, action: PyTree) -> tuple[State, Info
     state, final = _take_final(state)
     if env.traits.shares_state:
         state, last, first = env._transition(state, action)
-        _check_boundary(last, first, "info")
-        info = select(last.done, across_reset(last, first), last)
-        return _with_final(state, info, select(last.done, last, final))
+        statistics = hooks.unpack(env, state)[2]
+        info = across_reset(env._apply(statistics, last), env._apply(statistics, first))
+        return _with_final(state, info, _keep_final(env, statistics, last, final))
 
     def roll_over(state: State, last: Info, _: Info) -> tuple[State, Info, Info]:
         state, first = restart(env, state, last)
@@ -98,6 +107,23 @@ def _step_and_reset(env: Any, state: State, action: PyTree) -> tuple[State, Info
     state, last = advance(env, state, action)
     _check_boundary(last, final, "info")
     return _with_final(*_where_done(env, last, roll_over, state, last, final))
+
+
+def _keep_final(env: Any, statistics: PyTree, last: Info, final: Info) -> Info:
+    """The new `final`. Large ones are normalised and copied only where an episode ended."""
+    if size_of(final) <= _SMALL_FINAL * last.done.size:
+        return select(last.done, env._apply(statistics, last), final)
+
+    def keep(one: Any, last: Info, final: Info) -> Info:
+        if one.batch_shape:
+            return over_batch(one, keep, last, final)
+
+        def finish(_: Info) -> tuple[Info]:
+            return (last if statistics is None else one._apply(statistics, last),)
+
+        return apply_where(last.done, finish, (final,))[0]
+
+    return keep(env, last, final)
 
 
 def _where_done(env: Any, last: Info, fn: Any, *args: PyTree) -> Any:
@@ -146,17 +172,28 @@ def advance_with_hooks(wrapper: Any, state: State, action: PyTree) -> tuple[Stat
 
 
 def transition_with_hooks(wrapper: Any, state: State, action: PyTree) -> tuple[State, Info, Info]:
-    """`transition` for a wrapper that is written as hooks."""
+    """`transition` for a wrapper that is written as hooks, before it applies its statistics."""
     inner, own, statistics = hooks.unpack(wrapper, state)
     own, inner_action = hooks.on_action(wrapper, own, action)
-    inner, last, first = transition(wrapper.env, inner, inner_action)
-    own, last = hooks.on_step(wrapper, own, action, last)
-    fresh, first = hooks.on_start(wrapper, own, first)
+    inner, inner_last, inner_first = transition(wrapper.env, inner, inner_action)
+    own, last = hooks.on_step(wrapper, own, action, inner_last)
+    fresh, first = hooks.on_start(wrapper, own, inner_first)
+    _check_boundary(last, first, "info")
+    if wrapper._defines("on_start", "on_step"):
+        # Where no episode ended, undo the start hook, in the fields that either hook touched.
+        touched = [
+            name
+            for name, value in last.items()
+            if not same_leaves(
+                (value, first.get(name)), (inner_last.get(name), inner_first.get(name))
+            )
+        ]
+        first = first._copy(**{n: select(last.done, first.get(n), last.get(n)) for n in touched})
     _check_boundary(own, fresh, f"{type(wrapper).__name__}'s state")
     statistics = wrapper._absorb(statistics, own, last, True, first=False)
     statistics = wrapper._absorb(statistics, fresh, first, last.done, first=True)
     state = hooks.pack(wrapper, inner, select(last.done, fresh, own), statistics)
-    return state, wrapper._apply(statistics, last), wrapper._apply(statistics, first)
+    return state, last, first
 
 
 def _result(env: Any, method: str, *args: Any) -> tuple[State, Info]:

@@ -46,8 +46,8 @@ class Moments(FrozenPyTreeNode):
         each = values.shape[batch:]
         sums = _column_sums(
             values.reshape(math.prod(values.shape[:batch]), math.prod(each)),
-            jnp.broadcast_to(mask, values.shape[:batch]).reshape(-1, 1),
-            jnp.broadcast_to(pivot, each).reshape(1, -1),
+            None if mask is True else jnp.broadcast_to(mask, values.shape[:batch]).ravel(),
+            jnp.broadcast_to(jax.lax.stop_gradient(pivot), each).reshape(1, -1),
         )
         shared = [axis - batch for axis in axes[batch:]]
         count, total, squares = (x.reshape(each).sum(shared, keepdims=True) for x in sums)
@@ -85,27 +85,39 @@ class Moments(FrozenPyTreeNode):
         return select((count > 0) & jnp.isfinite(var) & jnp.isfinite(mean), merged, self)
 
 
-def _column_sums(rows: jax.Array, mask: jax.Array, pivot: jax.Array) -> list[jax.Array]:
+def _column_sums(rows: jax.Array, mask: jax.Array | None, pivot: jax.Array) -> list[jax.Array]:
     """For each column, the valid entries' count, deviations from `pivot`, and their squares."""
 
-    def terms(rows: jax.Array, mask: jax.Array) -> list[jax.Array]:
-        valid = jnp.isfinite(rows) & mask
+    def terms(rows: jax.Array, mask: jax.Array | None) -> list[jax.Array]:
+        valid = jnp.isfinite(rows) if mask is None else jnp.isfinite(rows) & mask[:, None]
         deviation = jnp.where(valid, rows - pivot, 0)
         return [valid.astype(rows.dtype), deviation, deviation**2]
 
-    block = math.gcd(len(rows), 32)
-    if jax.default_backend() != "cpu" or block < 8 or rows.size < 2**16:
+    lanes = math.gcd(len(rows), 32)
+    if jax.default_backend() != "cpu" or lanes < 8 or rows.size < 2**16:
         return [term.sum(0) for term in terms(rows, mask)]
-    # On a CPU each term would be written out in full before it is summed. A block of rows at a
-    # time stays in cache. The rows of a block are far apart, so a sharded batch stays in place.
-    parts = [x.reshape(block, -1, x.shape[1]) for x in (rows, mask)]
+    # On a CPU each term would be written out in full before it is summed. Taking the next masked
+    # row of each lane in turn stays in cache, skips the rest, and keeps a sharded batch in place.
+    rows = rows.reshape(lanes, -1, rows.shape[1])
+    turns: Any = rows.shape[1]
+    if mask is not None:
+        ranks = jnp.cumsum(mask.reshape(lanes, -1), axis=1, dtype=jnp.int32)
+        turns = ranks[:, -1].max()
 
-    def add_block(i: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
-        taken = (jax.lax.dynamic_index_in_dim(part, i, 1, keepdims=False) for part in parts)
-        return jax.tree.map(jnp.add, sums, terms(*taken))
+    def add_rows(i: jax.Array, sums: list[jax.Array]) -> list[jax.Array]:
+        if mask is None:
+            new = terms(jax.lax.dynamic_index_in_dim(rows, i, 1, keepdims=False), None)
+        else:
+            new = terms(jax.vmap(_nth_masked, (0, 0, None))(rows, ranks, i), i < ranks[:, -1])
+        return jax.tree.map(jnp.add, sums, new)
 
-    zeros = [jnp.zeros((block, rows.shape[1]), rows.dtype)] * 3
-    return [term.sum(0) for term in jax.lax.fori_loop(0, len(rows) // block, add_block, zeros)]
+    zeros = [jnp.zeros((lanes, rows.shape[2]), rows.dtype)] * 3
+    return [term.sum(0) for term in jax.lax.fori_loop(0, turns, add_rows, zeros)]
+
+
+def _nth_masked(rows: jax.Array, ranks: jax.Array, n: jax.Array) -> jax.Array:
+    method = "compare_all" if len(ranks) <= 512 else "scan"
+    return rows.at[jnp.searchsorted(ranks, n, side="right", method=method)].get(mode="clip")
 
 
 def _add(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
