@@ -9,6 +9,7 @@ import jax.numpy as jnp
 import enfold
 from benchmarks import suites
 
+ALL = "enfold,envelope,envelope-pooled,suite,stoa,raw,enfold-noreset,reset"
 ENVELOPE_SUITES = ("brax", "craftax", "gymnax", "jumanji", "kinetix", "mujoco_playground", "navix")
 
 
@@ -31,6 +32,9 @@ def build(name: str, env: Any, size: int, pool: int) -> Contender | None:
             return None
         theirs = envelope.create(env.id, max_episode_steps=int(env.max_steps))
         return _of_env(_stack(envelope, theirs, size, variant, pool))
+    if family == "gymnax":  # its counterpart of a built-in environment
+        theirs = enfold.create(env.id.replace("enfold::", "gymnax::"))
+        return build(variant or "enfold", theirs, size, pool)
     if name == "reset":
         return _of_resets(env, size)
     if name == "stoa":

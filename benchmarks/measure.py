@@ -17,11 +17,10 @@ import jax.numpy as jnp
 import numpy as np
 
 import enfold
-from benchmarks.contenders import Contender, build
+from benchmarks.contenders import ALL, Contender, build
 from enfold.arrays import strong, strong_tree
 from enfold.memory import size_of
 
-ALL = "enfold,envelope,envelope-pooled,suite,stoa,raw,enfold-noreset,reset"
 SLICES = 8  # The contenders take turns after each slice of the steps.
 ACTION_ROWS = 251
 
@@ -95,6 +94,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     size, length = options.envs, math.ceil(options.steps / SLICES)
     steps = length * SLICES
     actions = draw_actions(env, size, min(ACTION_ROWS, steps))
+    jax.jit(jnp.sin)(1.0)  # The first compilation also starts the compiler.
     runners: dict[str, Runner] = {}
     failed, pool = {}, 1
     for name in options.contenders.split(","):
@@ -109,17 +109,17 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
             for index in range(SLICES):
                 runners[name].run_slice(index, length)
             pool = max(1, math.ceil(runners[name].episodes.sum() / steps))
+    # Resetting every instance takes the same time on each step, so a few steps will do.
+    lengths = {name: min(length, 4) if name == "reset" else length for name in runners}
     began, passes = time.perf_counter(), 0
     while not passes or (passes < 25 and time.perf_counter() - began < options.seconds):
         passes += 1
         for index in range(SLICES):
             for name, runner in runners.items():
-                runner.run_slice(index, min(length, 4) if name == "reset" else length)
+                runner.run_slice(index, lengths[name])
     results = {
         name: {
-            "step_seconds": float(
-                f"{runner.best.sum() / SLICES / (min(length, 4) if name == 'reset' else length):.4g}"
-            ),
+            "step_seconds": float(f"{runner.best.sum() / SLICES / lengths[name]:.4g}"),
             "episodes": int(runner.episodes.sum()),
             "compile_seconds": round(runner.compile_seconds, 2),
             "peak_bytes": runner.peak_bytes,

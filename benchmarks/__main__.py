@@ -1,0 +1,57 @@
+"""Run groups of benchmark cases, each case in a process of its own, and print their tables.
+
+python -m benchmarks                  the headline cases
+python -m benchmarks all --save       every case; rewrites the results and docs/performance.md
+"""
+
+import argparse
+import json
+import os
+import subprocess
+import sys
+
+from benchmarks import report
+from benchmarks.cases import GROUPS, Case
+
+
+def run(case: Case) -> dict | None:
+    """The case's results, or None if its process failed."""
+    print(f"{case.id} with {case.envs:,} instances ...", file=sys.stderr, flush=True)
+    command = [sys.executable, "-m", "benchmarks.measure", case.id, *case.flags]
+    command += [f"--envs={case.envs}", f"--steps={case.steps}", f"--contenders={case.contenders}"]
+    variables = {**os.environ, "JAX_NUM_CPU_DEVICES": str(case.devices)}
+    variables["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    if done.returncode:
+        print(done.stderr[-1500:], file=sys.stderr)
+        return None
+    return json.loads(done.stdout.splitlines()[-1])
+
+
+def main() -> int:
+    parser = argparse.ArgumentParser(
+        description=__doc__, formatter_class=argparse.RawDescriptionHelpFormatter
+    )
+    parser.add_argument("groups", nargs="*", choices=[*GROUPS, "all"], default="headline")
+    parser.add_argument("--match", default="", help="only ids that contain this")
+    parser.add_argument("--save", action="store_true", help="store the results, update the docs")
+    options = parser.parse_args()
+    names = [options.groups] if isinstance(options.groups, str) else options.groups
+    failures = 0
+    for group in GROUPS if "all" in names else names:
+        rows = []
+        for case in (case for case in GROUPS[group] if options.match in case.id):
+            if (row := run(case)) is None:
+                failures += 1
+                continue
+            rows.append(row)
+            if options.save:
+                report.store(group, row)
+        print(f"\n## {group}\n\n{report.table(group, rows)}", flush=True)
+    if options.save:
+        report.update_docs()
+    return 1 if failures else 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())
