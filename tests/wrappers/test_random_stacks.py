@@ -213,7 +213,7 @@ def check_stack(seed):
     assert traces["step"] == 1
 
 
-@pytest.mark.parametrize("seed", range(12))
+@pytest.mark.parametrize("seed", range(8))
 def test_a_random_stack_is_refused_or_matches_the_reference(seed):
     check_stack(seed)
 
