@@ -33,6 +33,7 @@ from enfold.wrappers.episodes import (
 )
 from enfold.wrappers.mapping import MapInfoWrapper, MapRewardWrapper, MetadataWrapper
 from enfold.wrappers.normalization import (
+    NormalizationState,
     NormalizationWrapper,
     ObservationNormalizationState,
     ObservationNormalizationWrapper,
@@ -88,6 +89,7 @@ __all__ = [
     "MetadataWrapper",
     "MissingSuiteError",
     "Moments",
+    "NormalizationState",
     "NormalizationWrapper",
     "ObservationNormalizationState",
     "ObservationNormalizationWrapper",

@@ -26,7 +26,7 @@ from enfold.core.environment import State
 from enfold.core.info import Info, across_reset
 from enfold.core.lifting import is_separable, layers, over_batch
 from enfold.core.sparse import apply_where
-from enfold.core.state import AutoResetState, Fresh, edit_state, find_state
+from enfold.core.state import AutoResetState, Fresh, edit_state, find_states
 from enfold.memory import size_of
 from enfold.struct import PyTree
 
@@ -212,8 +212,13 @@ def _check_boundary(stepped: PyTree, started: PyTree, root: str) -> None:
 
 
 def _take_final(state: State) -> tuple[State, Any]:
-    final = find_state(state, AutoResetState).final
-    return edit_state(state, AutoResetState, lambda node: node._copy(final=None)), final
+    found = find_states(state, AutoResetState)
+    if not found or found[0].final is None:
+        raise TypeError(
+            "This is not the state of an auto-resetting stack. Pass the state that init, reset or "
+            "step returned for this same stack."
+        )
+    return edit_state(state, AutoResetState, lambda node: node._copy(final=None)), found[0].final
 
 
 def _with_final(state: State, info: Info, final: Info) -> tuple[State, Info]:

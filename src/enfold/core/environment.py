@@ -167,6 +167,7 @@ def _guard_step(method: Callable[..., Any]) -> Callable[..., Any]:
 
 def conform(value: PyTree, space: Space, role: str = "action") -> PyTree:
     """Give a value the dtypes of its space, and refuse a wrong structure or shape."""
+    structure: Any
     templates, structure = jax.tree.flatten_with_path(space.template)
     try:
         parts = structure.flatten_up_to(value)

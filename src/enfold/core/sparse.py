@@ -43,6 +43,7 @@ def apply_where(
     chunk_size: int | None = None,
 ) -> Any:
     """Return `fn(*args)` if the scalar `mask` holds, else `args`; both have the same structure."""
+    structure: Any
     leaves, structure = jax.tree.flatten(args)
     # Tracing once makes arguments of all that `fn` closes over, tracers included, and shows which
     # leaves it leaves alone or merely copies.
