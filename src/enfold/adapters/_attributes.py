@@ -91,7 +91,7 @@ def bind(env: Any, values: Mapping[str, Any]) -> Any:
             attributes[name] = bind(value, values)
         else:
             attributes[name] = value
-    copy = object.__new__(_without_jit(type(env), tuple(methods)))  # type: ignore[arg-type]
+    copy: Any = object.__new__(_without_jit(type(env), tuple(methods)))  # type: ignore[arg-type]
     vars(copy).update(attributes)
     return copy
 

@@ -270,6 +270,10 @@ def _fill(env: Any, attributes: dict[str, Any]) -> None:
     vars(env).update(attributes)
 
 
+def _reduce(env: Any) -> Any:
+    return object.__new__, (type(env),), vars(env), None, None, _fill
+
+
 # These forward unknown attributes to `_env`, so plain unpickling recurses before `_env` is set.
 for _cls in (suite.HeuristicEnemySMAX, suite.LearnedPolicyEnemySMAX):
-    copyreg.pickle(_cls, lambda env: (object.__new__, (type(env),), vars(env), None, None, _fill))
+    copyreg.pickle(_cls, _reduce)
