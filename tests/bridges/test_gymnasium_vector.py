@@ -61,6 +61,22 @@ def test_random_play_equals_gymnasiums_own_vector_env(mode, arrays):
     assert endings.min() > 5
 
 
+@pytest.mark.parametrize("mode", [NEXT, SAME])
+def test_spare_starts_change_no_result(mode):
+    env = enfold.EpisodeStatisticsWrapper(enfold.create("enfold::CartPole-v1"))
+    ours = to_vector_env(env, 8, mode)
+    plain = to_vector_env(enfold.AutoResetWrapper(env, strategy="select"), 8, mode)
+    assert [bool(envs._runner.programs._spares) for envs in (ours, plain)] == [True, False]
+    rng, endings = np.random.default_rng(0), 0
+    for seed in (0, None):
+        assert data_equivalence(ours.reset(seed=seed), plain.reset(seed=seed))
+        for actions in rng.integers(2, size=(100, 8)):
+            result = ours.step(actions)
+            assert data_equivalence(result, plain.step(actions))
+            endings += result[2].sum()
+    assert endings > 40
+
+
 def test_the_default_mode_is_gymnasiums():
     theirs = SyncVectorEnv([lambda: to_env(Counter())])
     assert to_vector_env(Counter(), 2).metadata["autoreset_mode"] is theirs.autoreset_mode

@@ -79,6 +79,8 @@ def test_parameters_are_attributes():
     assert not envs.has_attr("width")
     envs.set_attr("length", 2)
     assert envs.step(np.zeros(2, int))[2].all()
+    envs.set_attr("start", 5.0)
+    assert [envs.step(np.zeros(2, int))[0][0] for _ in range(2)] == [6, 5]
     assert envs.env_method("replace", start=1.0, indices=1) == [Counter(2, 1.0)]
     with pytest.raises(ValueError, match="VmapEnvsWrapper"):
         envs.set_attr("length", 1, indices=0)

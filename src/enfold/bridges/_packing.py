@@ -12,7 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from enfold.arrays import Shape
+from enfold.arrays import Shape, is_key
 from enfold.bridges._spaces import numpy_dtype
 from enfold.struct import PyTree
 
@@ -55,6 +55,23 @@ class Layout(NamedTuple):
         return self.structure.unflatten(leaves)
 
 
+def bits(leaf: Any) -> jax.Array:
+    """A key's data, or any other leaf as an array."""
+    return jax.random.key_data(leaf) if is_key(leaf) else jnp.asarray(leaf)
+
+
+def word_dtype(dtype: Any) -> np.dtype:
+    """The 32-bit dtype that holds every value of one that is no wider."""
+    if dtype.itemsize == 4:
+        return np.dtype(dtype)
+    return np.dtype(np.float32 if jnp.issubdtype(dtype, jnp.floating) else np.int32)
+
+
+def to_words(array: jax.Array) -> jax.Array:
+    """The bits of an array in its `word_dtype`, as a vector."""
+    return lax.bitcast_convert_type(array.astype(word_dtype(array.dtype)), jnp.int32).ravel()
+
+
 def pack(tree: PyTree, for_host: bool) -> tuple[Layout, list[jax.Array]]:
     """Inside a compiled call, arrange a tree of arrays and `Typed` arrays for `Layout.unpack`."""
     leaves, structure = jax.tree.flatten(tree)
@@ -66,13 +83,10 @@ def pack(tree: PyTree, for_host: bool) -> tuple[Layout, list[jax.Array]]:
         array = leaf.array
         if array.size > _MAX_PACKED or array.dtype.itemsize > 4:
             alone.append(array)
-            place = len(alone), 0
+            place = len(alone), 0, array.dtype
         else:
-            if array.dtype.itemsize < 4:
-                is_float = jnp.issubdtype(array.dtype, jnp.floating)
-                array = array.astype(jnp.float32 if is_float else jnp.int32)
-            words.append(lax.bitcast_convert_type(array, jnp.int32).ravel())
-            place, offset = (0, offset), offset + 4 * array.size
+            words.append(to_words(array))
+            place, offset = (0, offset, word_dtype(array.dtype)), offset + 4 * array.size
         scalar = leaf.scalar and not array.shape
-        slots.append(_Slot(*place, array.dtype, array.shape, leaf.dtype, scalar))
+        slots.append(_Slot(*place, array.shape, leaf.dtype, scalar))
     return Layout(structure, tuple(slots)), [jnp.concatenate(words), *alone]

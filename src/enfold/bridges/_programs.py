@@ -15,8 +15,9 @@ from gymnasium import spaces
 
 from enfold.arrays import is_key, mismatch, select, zeros_like
 from enfold.bridges._actions import ActionReader
-from enfold.bridges._packing import Layout, Typed, pack
+from enfold.bridges._packing import Layout, Typed, bits, pack
 from enfold.bridges._spaces import convert_leaves, one_instance
+from enfold.bridges._spares import Spares
 from enfold.bridges._trees import plain
 from enfold.core import driver
 from enfold.core.environment import State, conform
@@ -37,7 +38,8 @@ class Programs:
     """`init`, `reset` and `step` for one stack. Each returns flat state and packed results.
 
     Parameters are compiled in as constants, and keys are kept as their bits: flattening an
-    environment or wrapping a key would take longer than a cheap step.
+    environment or wrapping a key would take longer than a cheap step. Flat state is the state's
+    leaves, then any spares, then in next-step mode the flags of the instances that ended.
     """
 
     def __init__(self, env: Any, mode: Mode, for_host: bool) -> None:
@@ -56,10 +58,20 @@ class Programs:
 
     def state(self, flat: Flat) -> State:
         """The stack's state."""
-        return jax.tree.structure(self.state_shapes).unflatten(
+        structure: Any = jax.tree.structure(self.state_shapes)
+        return structure.unflatten(
             jax.random.wrap_key_data(leaf, impl=impl) if impl else leaf
             for leaf, impl in zip(flat, self._key_kinds, strict=False)
         )
+
+    def without_spares(self, flat: Flat) -> Flat:
+        """The state's leaves, and the flags of the instances that ended."""
+        return flat[: len(self._key_kinds)] + flat[-1:] * (self.mode == "NextStep")
+
+    def with_new_spares(self, flat: Flat) -> Flat:
+        """The inverse of `without_spares`."""
+        count = len(self._key_kinds)
+        return flat[:count] + (self._spares.empty() if self._spares else []) + flat[count:]
 
     def _init(self, seeds: jax.Array) -> tuple[Flat, Flat]:
         state, info = driver.start(self.env, _keys(seeds), Fresh())
@@ -67,6 +79,8 @@ class Programs:
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, info)
         )
         self._key_kinds = [is_key(x) and jax.random.key_impl(x) for x in jax.tree.leaves(state)]
+        spares = None if self.mode == "Disabled" else Spares(self.env, state, info)
+        self._spares = spares if spares and spares.pay else None
         ended = jnp.zeros(self.env.batch_shape, bool)
         return self._finish("init", state, ended, self._seen(info))
 
@@ -96,8 +110,8 @@ class Programs:
         results = self._seen(info)
         for new, old in zip(*map(jax.tree.leaves, (results["obs"], shown)), strict=True):
             new.array = select(mask, new.array, old.astype(new.array.dtype))
-        ended = flat[-1] & ~mask if self.mode == "NextStep" else None
-        return self._finish("reset", state, ended, results)
+        waiting = flat[-1] & ~mask if self.mode == "NextStep" else None
+        return self._finish("reset", state, waiting, results)
 
     def _restart_all(self, state: State) -> tuple[State, Info]:
         if not self.env.batch_shape:
@@ -111,19 +125,41 @@ class Programs:
     def _step(self, flat: Flat, leaves: Flat) -> tuple[Flat, Flat]:
         env, state = self.env, self.state(flat)
         action = conform(self.read_action.structure.unflatten(leaves), env.action_space)
-        finals = {}
+        held = flat[len(self._key_kinds) :][:2]
         if self.mode == "SameStep":
-            state, last, first = driver.transition(env, state, action)
-            shown = select(last.done, first, last) if env.traits.shares_state else first
+            held, state, last, shown = self._step_and_restart(held, state, action)
             finals = {f"final_{name}": value for name, value in self._seen(last).items()}
         elif self.mode == "NextStep":
-            state, last = over_batch(env, _step_or_restart, state, action, flat[-1])
-            shown = last
+            held, state, last = self._step_or_restart(held, state, action, flat[-1])
+            shown, finals = last, {}
         else:
             state, last = driver.advance(env, state, action)
-            shown = last
+            shown, finals = last, {}
         outcome = {name: getattr(last, name) for name in _NOT_EXTRAS[1:]}
-        return self._finish("step", state, last.done, self._seen(shown) | outcome | finals)
+        return self._finish("step", state, last.done, self._seen(shown) | outcome | finals, held)
+
+    def _step_and_restart(self, held: Flat, state: State, action: PyTree) -> Any:
+        if self._spares:
+            state, last = driver.advance(self.env, state, action)
+            held, state, first = self._spares.restart(held, last.done, state, last)
+            return held, state, last, first
+        state, last, first = driver.transition(self.env, state, action)
+        shown = select(last.done, first, last) if self.env.traits.shares_state else first
+        return held, state, last, shown
+
+    def _step_or_restart(self, held: Flat, state: State, action: PyTree, ended: Any) -> Any:
+        def one(env: Any, state: State, action: PyTree, ended: Any) -> tuple[State, Info]:
+            # From the state before the step, so that lasting state misses the unused action.
+            stepped = driver.advance(env, state, action)
+            return _where(env, ended, lambda _, info: driver.restart(env, state, info), *stepped)
+
+        if self._spares:
+            stepped = driver.advance(self.env, state, action)
+            held, state, info = self._spares.restart(held, ended, *stepped)
+        else:
+            state, info = over_batch(self.env, one, state, action, ended)
+        outcome = {name: getattr(info, name) for name in _NOT_EXTRAS[1:]}
+        return held, state, info.update(**select(ended, zeros_like(outcome), outcome))
 
     def _seen(self, info: Info) -> dict[str, PyTree]:
         """The observation in the dtypes of the converted space, and the extras as dicts."""
@@ -138,29 +174,22 @@ class Programs:
             extras["action_mask"] = jax.tree.map(lambda x: x.astype(jnp.int8), mask)
         return {
             "obs": jax.tree.map(typed, self._observed, obs),
-            "info": plain(jax.tree.map(_bits, extras), tuples=False),
+            "info": plain(jax.tree.map(bits, extras), tuples=False),
         }
 
-    def _finish(self, name: str, state: State, ended: Any, results: PyTree) -> tuple[Flat, Flat]:
+    def _finish(
+        self, name: str, state: State, ended: Any, results: PyTree, held: Flat | None = None
+    ) -> tuple[Flat, Flat]:
         if problem := mismatch(self.state_shapes, state, "state", ("init", name)):
             raise TypeError(
                 f"Cannot compile {self.env.unwrapped!r}: {problem}. Make init, reset and step "
                 "return the same fields, shapes and dtypes."
             )
         self.layouts[name], buffers = pack(results, self.for_host)
-        flat = [_bits(leaf) for leaf in jax.tree.leaves(state)]
+        flat = [bits(leaf) for leaf in jax.tree.leaves(state)]
+        if self._spares:
+            flat += self._spares.empty() if held is None else held
         return [*flat, ended] if self.mode == "NextStep" else flat, buffers
-
-
-def _step_or_restart(env: Any, state: State, action: PyTree, ended: Any) -> tuple[State, Info]:
-    def restart(_: State, info: Info) -> tuple[State, Info]:
-        # From the state before the step, so that lasting state does not count the unused action.
-        fresh, first = driver.restart(env, state, info)
-        return fresh, first.update(
-            reward=zeros_like(first.reward), terminated=False, truncated=False
-        )
-
-    return _where(env, ended, restart, *driver.advance(env, state, action))
 
 
 def _where(env: Any, mask: jax.Array, fn: Callable[..., Any], *args: PyTree) -> Any:
@@ -170,10 +199,6 @@ def _where(env: Any, mask: jax.Array, fn: Callable[..., Any], *args: PyTree) -> 
 
 def _keys(seeds: jax.Array) -> jax.Array:
     return jax.random.wrap_key_data(seeds, impl="threefry2x32")
-
-
-def _bits(leaf: Any) -> jax.Array:
-    return jax.random.key_data(leaf) if is_key(leaf) else jnp.asarray(leaf)
 
 
 def programs_for(env: Any, mode: Mode, for_host: bool) -> Programs:

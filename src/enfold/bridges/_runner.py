@@ -109,6 +109,8 @@ class Runner:
         shapes = self.programs.state_shapes, other.programs.state_shapes
         if mismatch(*shapes, "state", ("before", "after")):
             raise ValueError(f"{summarize(changes)} changes the state's shape. Make a new bridge.")
+        if self._flat is not None:  # Spare starts were made with the old parameters.
+            self._flat = other.programs.with_new_spares(self.programs.without_spares(self._flat))
         self.env, self.programs = other.env, other.programs
 
     def __getstate__(self) -> dict[str, Any]:
@@ -210,8 +212,8 @@ def _words(seed: Any) -> Sequence[int]:
     """A seed as the two words of a key: below 2**32, those of `jax.random.key(seed)`."""
     if seed is None:
         return 0, 0
-    if not isinstance(seed, numbers.Integral) or seed < 0:
+    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
         raise ValueError(f"A seed must be None or an integer from 0 up, got {seed!r}.")
-    if seed >= 2**64:
+    if int(seed) >= 2**64:
         return np.random.SeedSequence(int(seed)).generate_state(2).tolist()
     return divmod(int(seed), 2**32)

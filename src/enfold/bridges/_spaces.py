@@ -47,7 +47,7 @@ def convert_space(space: Space, role: str) -> spaces.Space:
 def unbounded(value: jax.ShapeDtypeStruct) -> spaces.Box:
     """The Box of all arrays of a shape and dtype."""
     dtype = numpy_dtype(value.dtype)
-    bounds = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+    bounds: tuple[Any, Any] = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
     if dtype.kind in "iu":
         bounds = np.iinfo(dtype).min, np.iinfo(dtype).max
     return spaces.Box(*bounds, value.shape, dtype.type)

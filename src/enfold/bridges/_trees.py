@@ -43,7 +43,8 @@ def _name(entry: Any, as_string: bool) -> Any:
 
 def rows_of(tree: PyTree, indices: np.ndarray) -> list[PyTree]:
     """Some instances of a batch, each as a tree of NumPy values."""
-    leaves, structure = jax.tree.flatten(tree)
+    leaves = jax.tree.leaves(tree)
+    structure: Any = jax.tree.structure(tree)
     columns = [np.asarray(leaf)[indices] for leaf in leaves]
     if jax.tree_util.treedef_is_leaf(structure) and leaves:
         return list(columns[0])

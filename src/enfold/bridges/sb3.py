@@ -31,6 +31,8 @@ def to_vec_env(
 
 
 class _EnfoldVecEnv(HasRunner, VecEnv):
+    metadata: dict[str, Any]
+
     def __init__(self, env: Environment, num_envs: int, render_mode: str | None) -> None:
         self._runner = single_agent_runner(env, "to_vec_env", render_mode, num_envs, "SameStep")
         self.render_mode = render_mode

@@ -20,8 +20,6 @@ class RescaleAction(gymnasium.ActionWrapper, gymnasium.utils.RecordConstructorAr
         max_action: The same, and greater than `min_action` everywhere.
     """
 
-    action_space: Box
-
     def __init__(self, env: gymnasium.Env, min_action: Any, max_action: Any) -> None:
         if not isinstance(env, gymnasium.Env):
             raise TypeError(
@@ -47,7 +45,8 @@ class RescaleAction(gymnasium.ActionWrapper, gymnasium.utils.RecordConstructorAr
         self.action_space = Box(np.array(outer.low), np.array(outer.high), dtype=outer.low.dtype)
 
     def action(self, action: Any) -> np.ndarray:
-        space, array = self.action_space, np.asarray(action)
+        space: Any = self.action_space
+        array = np.asarray(action)
         if array.shape == space.shape and array.dtype.kind in "biuf":
             # In the space's precision, so that a float64 0.7 is inside a float32 bound of 0.7.
             with np.errstate(over="ignore"):

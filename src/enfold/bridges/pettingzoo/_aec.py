@@ -26,6 +26,8 @@ def to_aec(env: Environment, *, render_mode: str | None = None) -> AECEnv:
 class EnfoldAECEnv(Game, AECEnv):
     """What `to_aec` returns."""
 
+    agent_selection: str
+
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         self.infos = self._begin(seed)
         self.agents = list(self._playing)
