@@ -49,6 +49,8 @@ def check(env_id, trace_only):
     """The column that an id counts in, and a remark."""
     if downloads(env_id):
         return "unavailable", "downloads its assets"
+    if env_id == "jaxmarl::LearnedPolicyEnemySMAX":
+        return "unavailable", "needs a trained policy"
     try:
         env = enfold.create(env_id)
     except (OSError, ImportError) as error:
