@@ -3,6 +3,7 @@ PYTHON ?= python3
 # The suites and the newest JAX need Python 3.12. Under pyenv it runs only when asked for by
 # version. Where there is none, uv fetches one.
 PYTHON312 ?= $(shell PYENV_VERSION=3.12 python3.12 -c 'import sys; print(sys.executable)' 2>/dev/null || echo 3.12)
+PIP = .venv/bin/pip install -q --no-compile
 UV = .venv/bin/uv --system-certs
 PYTEST = -m pytest -q -n auto --maxprocesses 4 $(ARGS)
 
@@ -29,7 +30,7 @@ test-suites: .venv-suites/ready
 	.venv-suites/bin/python $(PYTEST) $(SUITE_TESTS) tests/bridges $(addprefix --ignore=,$(SB3_TESTS))
 
 test-sb3: .venv/with-test
-	.venv/bin/pip install -q torch==2.13.0 -e ".[sb3]"
+	$(PIP) torch==2.13.0 -e ".[sb3]"
 	.venv/bin/python -m pytest -q $(SB3_TESTS)
 
 lint: .venv/with-test .venv/with-lint
@@ -45,15 +46,15 @@ bench: .venv-suites/ready
 
 .venv/core: pyproject.toml
 	$(PYTHON) -m venv .venv
-	.venv/bin/pip install -q -e .
+	$(PIP) -e .
 	touch $@
 
 .venv/with-%: .venv/core
-	.venv/bin/pip install -q -e ".[$*]"
+	$(PIP) -e ".[$*]"
 	touch $@
 
 .venv/bin/uv: | .venv/core
-	.venv/bin/pip install -q "uv>=0.11"
+	$(PIP) "uv>=0.11"
 
 .venv-newest/ready: pyproject.toml | .venv/bin/uv
 	$(UV) venv -q --clear -p $(PYTHON312) .venv-newest

@@ -149,7 +149,7 @@ def main() -> None:
     parser.add_argument("--steps", type=int, default=256)
     parser.add_argument("--max-steps", type=int, help="a time limit in place of the suite's")
     parser.add_argument("--contenders", default=ALL, help=f"default: {ALL}")
-    parser.add_argument("--seconds", type=float, default=3, help="repeat passes for this long")
+    parser.add_argument("--seconds", type=float, default=8, help="repeat passes for this long")
     parser.add_argument("--sum-all", action="store_true", help="also sum every observation")
     options = parser.parse_args()
     with contextlib.redirect_stdout(sys.stderr):  # Suites print.

@@ -18,7 +18,7 @@ LAYERS = [
     "adapters",
     "registry",
     "policies",
-    "rollout checkpoint checking distributed",
+    "rollout checkpoint checking",
     "evaluation recording",
     "bridges",
     "cli",

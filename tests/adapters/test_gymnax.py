@@ -132,3 +132,8 @@ def test_render_says_what_is_missing(monkeypatch):
     env = enfold.create("gymnax::CartPole-v1")
     with pytest.raises(ImportError, match="pip install pygame-ce"):
         env.render(env.init(KEY)[0])
+
+
+def test_an_environment_with_no_renderer_says_so_in_its_metadata():
+    assert enfold.create("gymnax::DeepSea-bsuite").metadata["render_modes"] == []
+    assert "render_modes" not in enfold.create("gymnax::MountainCarContinuous-v0").metadata

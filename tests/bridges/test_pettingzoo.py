@@ -17,12 +17,19 @@ RENDEZVOUS = enfold.create("enfold::Rendezvous-v0", max_steps=5)
 TIC_TAC_TOE = enfold.create("enfold::TicTacToe-v0")
 
 
+def with_seeded_spaces(env):
+    """PettingZoo's seed tests leave the spaces of agents that join later unseeded."""
+    for agent in env.possible_agents:
+        env.action_space(agent).seed(0)
+    return env
+
+
 @pytest.mark.parametrize("env", [RENDEZVOUS, TIC_TAC_TOE, Siege()], ids=lambda e: type(e).__name__)
 def test_pettingzoos_own_checks(env):
     api_test(to_aec(env), 30)
     parallel_api_test(to_parallel(env), 30)
-    seed_test(lambda: to_aec(env), 30)
-    parallel_seed_test(lambda: to_parallel(env), 30)
+    seed_test(lambda: with_seeded_spaces(to_aec(env)), 30)
+    parallel_seed_test(lambda: with_seeded_spaces(to_parallel(env)), 30)
 
 
 def test_results_are_those_of_the_environment():

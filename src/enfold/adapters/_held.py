@@ -3,7 +3,6 @@
 import functools
 import hashlib
 import types
-from collections.abc import Hashable
 from typing import Any
 
 import cloudpickle
@@ -56,7 +55,7 @@ class _Identity:
         return id(self.value)
 
 
-def _contents(value: Any, ancestors: dict[int, int]) -> Hashable:
+def _contents(value: Any, ancestors: dict[int, int]) -> object:
     """All that could change what `value` computes, as nested tuples."""
     if isinstance(value, _PLAIN):
         return type(value), value
@@ -75,7 +74,7 @@ def _contents(value: Any, ancestors: dict[int, int]) -> Hashable:
     return type(value), tuple(_contents(part, ancestors) for part in parts)
 
 
-def _array_contents(array: Any) -> Hashable:
+def _array_contents(array: Any) -> object:
     if is_traced(array):
         raise TypeError(
             "The suite's environment object holds a traced value. Build it outside jit and vmap, "
@@ -96,6 +95,8 @@ def _is_named_function(value: Any) -> bool:
 
 def _parts(value: Any) -> Any:
     """What an object is made of, or None if that cannot be told."""
+    if isinstance(value, jax.stages.Wrapped) and hasattr(value, "__wrapped__"):
+        return [value.__wrapped__]
     if type(value) in (tuple, list):
         return value
     if type(value) is dict:

@@ -67,7 +67,7 @@ def fit_space(declared: Space | None, emitted: PyTree) -> Space:
     parts = [None] * len(leaves) if declared is None else flatten_space(declared)[0]
     if len(parts) != len(leaves):
         parts = [None] * len(leaves)
-    return as_space(structure.unflatten(map(_fit_array, parts, leaves)))
+    return as_space(jax.tree.unflatten(structure, map(_fit_array, parts, leaves)))
 
 
 def _fit_array(declared: Any, emitted: Any) -> Space:

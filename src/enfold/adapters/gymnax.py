@@ -33,6 +33,7 @@ _TRUE_BOUNDS = {
     "MetaMaze-misc": (-np.inf, np.inf),
     "MNISTBandit-bsuite": (-1.0, 1.0),
 }
+_DRAWN_BY_GYMNASIUM = ("Acrobot", "CartPole", "MountainCar", "Pendulum")
 _DRAWN_BY_VISUALIZER = ("-MinAtar", "Pong-misc")
 
 
@@ -61,6 +62,12 @@ class GymnaxAdapter(SuiteAdapter):
         with jax.ensure_compile_time_eval():
             return convert_space(self.suite_env.action_space(self._params))
 
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        env = self.suite_env
+        draws = env.name.startswith(_DRAWN_BY_GYMNASIUM) or env.name.endswith(_DRAWN_BY_VISUALIZER)
+        return {} if draws or hasattr(env, "render") else {"render_modes": []}
+
     def render(self, state: AdapterState) -> np.ndarray:
         import matplotlib.pyplot as plt
         from gymnasium.error import DependencyNotInstalled
@@ -69,7 +76,7 @@ class GymnaxAdapter(SuiteAdapter):
         from enfold.adapters._figures import take_pixels
 
         env, inner = self.suite_env, state.suite_state
-        if env.name in vis_gym.SUPPORTED_GYM_ENVS:
+        if env.name.startswith(_DRAWN_BY_GYMNASIUM):
             with needs_package(f"Rendering {env.name}", "pygame-ce"):
                 try:
                     return vis_gym.render_gym_frame(env.name, inner, self._params)

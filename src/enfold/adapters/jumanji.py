@@ -86,7 +86,8 @@ class JumanjiAdapter(SuiteAdapter):
         return PyTreeSpace(self._by_agent(functools.partial(_row, space))) if self.agents else space
 
     def render(self, state: AdapterState) -> np.ndarray:
-        env, figures = copy.copy(self.suite_env.unwrapped), []
+        env = copy.copy(self.suite_env.unwrapped)
+        figures: list[Any] = []
         for name, viewer in list(vars(env).items()):
             if isinstance(viewer, MatplotlibViewer):  # which would open a window
                 viewer = vars(env)[name] = copy.copy(viewer)

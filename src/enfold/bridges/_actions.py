@@ -45,7 +45,8 @@ class _ArrayReader:
         self.space, self.shape, self.dtype = space, batch_shape + space.shape, space.dtype
         self.discrete = isinstance(space, Discrete)
         self.low, self.high = np.array(space.low), np.array(space.high)
-        self.least, self.most = (self.low.max(), self.high.min()) if self.low.size else (0, 0)
+        self.least: Any = self.low.max() if self.low.size else 0
+        self.most: Any = self.high.min() if self.high.size else 0
         # Stable-Baselines3 gives binary actions as floats.
         self.kinds = "biu" if self.discrete and self.dtype != np.bool_ else "biuf"
 

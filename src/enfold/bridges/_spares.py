@@ -73,7 +73,8 @@ class Spares:
 
         # Not a loop, out of which XLA would lift the reset's first operations into every step.
         rows, used = lax.cond(jnp.any(mask & held[1]), refill, lambda *same: list(same), *held)
-        return [rows, used | mask], *select(mask, self._read(rows), (state, info))
+        state, info = select(mask, self._read(rows), (state, info))
+        return [rows, used | mask], state, info
 
     def _read(self, rows: jax.Array) -> PyTree:
         leaves, start = [], 0

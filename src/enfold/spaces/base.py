@@ -1,0 +1,134 @@
+"""What all spaces share, and what the two spaces of one array share."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold.arrays import Key, Shape, as_key
+from enfold.struct import FrozenPyTreeNode, PyTree, is_traced, static_field, summarize
+
+
+def namespace(*values: Any) -> Any:
+    """NumPy for known values, `jax.numpy` if any is traced."""
+    return jnp if is_traced(values) else np
+
+
+class Space(FrozenPyTreeNode):
+    """A set of values with a fixed structure, `shape` and `dtype`."""
+
+    def sample(self, key: Key, mask: PyTree = None) -> PyTree:
+        """Draw a random element; with an `info.action_mask` as `mask`, a legal one."""
+        return self._sample(as_key(key), (), mask)
+
+    def contains(self, x: PyTree) -> jax.Array:
+        """Whether `x` has the right structure and shapes and lies within the bounds."""
+        raise NotImplementedError
+
+    @property
+    def template(self) -> PyTree:
+        """An element's structure, with a `jax.ShapeDtypeStruct` for each array."""
+        return jax.ShapeDtypeStruct(self.shape, self.dtype)  # type: ignore[attr-defined]
+
+    @property
+    def unbatched(self) -> "Space":
+        """The space of one instance."""
+        return self
+
+    def _sample(self, key: Key, batch: Shape, mask: PyTree) -> PyTree:
+        """Draw a whole batch from one key. A subclass that overrides `sample` needs none."""
+        if type(self).sample is Space.sample:
+            raise NotImplementedError(f"{type(self).__name__} must define sample(key).")
+        draw: Callable[..., PyTree] = self.sample
+        for _ in batch:
+            draw = jax.vmap(draw)
+        return draw(jax.random.split(key, batch))
+
+
+class ArraySpace(Space):
+    """What `Discrete` and `Continuous` share: one array between inclusive bounds."""
+
+    low: Any
+    high: Any
+    shape: Shape = static_field()
+    dtype: np.dtype = static_field()
+
+    def __post_init__(self) -> None:
+        xp = namespace(self.low, self.high)
+        with np.errstate(over="ignore"):
+            low, high = (xp.asarray(x).astype(self.dtype) for x in (self.low, self.high))
+        shape = joint_shape(low, high)
+        if xp is np and not np.all(low <= high):
+            raise ValueError(
+                f"A space needs low <= high and no NaN, got low={summarize(low)} and "
+                f"high={summarize(high)}."
+            )
+        if xp is np and np.any((low == np.inf) | (high == -np.inf)):
+            raise ValueError(
+                f"No finite {self.dtype} lies between low={summarize(low)} and "
+                f"high={summarize(high)}. Only low may be -inf, and only high inf."
+            )
+        low, high = (xp.broadcast_to(x, shape)[()] for x in (low, high))
+        self._set(low=low, high=high, shape=shape)
+
+    def contains(self, x: PyTree) -> jax.Array:
+        if not isinstance(x, jax.Array | np.ndarray | np.generic | int | float | list | tuple):
+            return jnp.asarray(False)
+        xp = namespace(x, self)
+        try:
+            x = xp.asarray(x)
+        except (TypeError, ValueError):  # a ragged list, or keys
+            return jnp.asarray(False)
+        is_real = any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, bool))
+        if x.shape != self.shape or not is_real:
+            return jnp.asarray(False)
+        with jax.numpy_dtype_promotion("standard"), np.errstate(over="ignore", invalid="ignore"):
+            return jnp.asarray(xp.all(self._holds(xp, x)))
+
+    def _holds(self, xp: Any, x: Any) -> Any:
+        return (x >= self.low) & (x <= self.high)
+
+    def _bounds(self, batch: Shape) -> tuple[jax.Array, jax.Array]:
+        shape = batch + self.shape
+        return jnp.broadcast_to(self.low, shape), jnp.broadcast_to(self.high, shape)
+
+    def _describe(self, *arguments: str, usual_dtype: Any) -> str:
+        parts = [*arguments]
+        if self.shape:
+            parts.append(f"shape={self.shape}")
+        if self.dtype != usual_dtype:
+            parts.append(f"dtype={self.dtype}")
+        return f"{type(self).__name__}({', '.join(parts)})"
+
+
+def joint_shape(*bounds: Any) -> Shape:
+    """The shape that the bounds broadcast to."""
+    shapes = [np.shape(bound) for bound in bounds]
+    try:
+        return np.broadcast_shapes(*shapes)
+    except ValueError:
+        raise ValueError(f"Bounds of shapes {shapes} do not broadcast to one shape.") from None
+
+
+def spread(bound: Any, shape: Shape) -> Any:
+    """A bound, broadcast to a shape that a user gave."""
+    shape = tuple(np.atleast_1d(shape).tolist())
+    if not all(isinstance(size, int) and size >= 0 for size in shape):
+        raise ValueError(f"A shape is a tuple of integers, none negative; got {shape}.")
+    if joint_shape(bound, np.broadcast_to(0, shape)) != shape:
+        raise ValueError(f"A bound of shape {np.shape(bound)} does not fit the shape {shape}.")
+    return namespace(bound).broadcast_to(namespace(bound).asarray(bound), shape)
+
+
+def brief(bound: Any) -> str:
+    """A bound as text: one number, where all its elements are equal."""
+    if not is_traced(bound) and np.size(bound) and np.all(bound == np.ravel(bound)[0]):
+        bound = np.ravel(bound)[0]
+    return summarize(bound)
+
+
+def integer_range(dtype: Any) -> tuple[int, int]:
+    """The least and greatest value of an integer or Boolean dtype."""
+    return (0, 1) if dtype == np.bool_ else (int(jnp.iinfo(dtype).min), int(jnp.iinfo(dtype).max))

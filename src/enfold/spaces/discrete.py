@@ -1,0 +1,138 @@
+"""Integer and Boolean arrays, and sampling them under a mask."""
+
+from typing import Any, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold.arrays import Key, Shape
+from enfold.spaces.base import ArraySpace, brief, integer_range, joint_shape, namespace, spread
+from enfold.struct import PyTree, is_traced, summarize
+
+
+class Discrete(ArraySpace):
+    """The integers `start, ..., start + n - 1`. An array `n` gives one choice per element.
+
+    An action mask for it has either the shape `(*shape, max(n))`, one row for each choice, or,
+    for a vector of choices that constrain each other, the shape `tuple(n)`. A mask that fits
+    both is read as rows.
+    """
+
+    def __init__(self, n: Any, start: Any = 0, dtype: Any = np.int32) -> None:
+        xp = namespace(n, start)
+        n, start = xp.asarray(n), xp.asarray(start)
+        if not all(jnp.issubdtype(x.dtype, jnp.integer) for x in (n, start)) or (
+            xp is np and np.any(n < 1)
+        ):
+            raise ValueError(
+                f"Discrete needs integers with n >= 1, got n={summarize(n)} and "
+                f"start={summarize(start)}."
+            )
+        joint_shape(n, start)
+        wide = np.int64 if xp is np else int
+        start, n = xp.broadcast_arrays(start.astype(wide), n.astype(wide))
+        self._set(low=start, high=start + (n - 1), dtype=dtype)
+        self.__post_init__()
+
+    @classmethod
+    def from_shape(cls, n: Any, shape: Shape, start: Any = 0, dtype: Any = np.int32) -> Self:
+        """An array of the given shape, with `n` choices for each element."""
+        return cls(spread(n, shape), spread(start, shape), dtype)
+
+    @classmethod
+    def from_bounds(cls, low: Any, high: Any, dtype: Any = np.int32) -> Self:
+        """The integers from `low` to `high`, both included."""
+        return cls(1).replace(low=low, high=high, dtype=dtype)
+
+    def __post_init__(self) -> None:
+        dtype = np.dtype(jax.dtypes.canonicalize_dtype(self.dtype))
+        if dtype.kind not in "iub":
+            raise ValueError(f"Discrete needs an integer or Boolean dtype, got {dtype}.")
+        least, most = integer_range(dtype)
+        known = not is_traced((self.low, self.high))
+        if known and any(
+            np.asarray(bound).dtype.kind == "f" and np.any(np.floor(bound) != bound)
+            for bound in (self.low, self.high)
+        ):
+            raise ValueError(
+                f"Discrete needs whole bounds, got low={summarize(self.low)} and "
+                f"high={summarize(self.high)}. For real values, use Continuous."
+            )
+        if known and (np.any(np.less(self.low, least)) or np.any(np.greater(self.high, most))):
+            raise ValueError(
+                f"Values from {np.min(self.low)} to {np.max(self.high)} do not fit {dtype}; "
+                "choose a wider dtype."
+            )
+        self._set(dtype=dtype)
+        super().__post_init__()
+
+    @property
+    def start(self) -> Any:
+        """The least value."""
+        return self.low
+
+    @property
+    def n(self) -> Any:
+        """The number of values."""
+        if is_traced(self):
+            return self.high.astype(int) - self.low.astype(int) + 1
+        n = np.asarray(self.high, np.int64) - np.asarray(self.low, np.int64) + 1
+        return n.astype(np.int32) if np.all((n > 0) & (n < 2**31)) else n
+
+    def mask_is_joint(self, mask_shape: Shape) -> bool:
+        """Whether a mask of this shape has one axis for each choice, and not one row."""
+        n = None if is_traced(self) else self.n
+        if (
+            mask_shape
+            and mask_shape[:-1] == self.shape
+            and (n is None or mask_shape[-1] == n.max())
+        ):
+            return False
+        if self.shape == (len(mask_shape),) and (n is None or mask_shape == tuple(n)):
+            return True
+        raise ValueError(
+            f"A mask of shape {mask_shape} does not fit {self}. Give it the shape "
+            "(*shape, max(n)), or tuple(n) for a vector of choices."
+        )
+
+    def _holds(self, xp: Any, x: Any) -> Any:
+        exact = x.astype(self.dtype)
+        return (exact == x) & ((exact < 0) == (x < 0)) & super()._holds(xp, exact)
+
+    def _sample(self, key: Key, batch: Shape, mask: PyTree) -> jax.Array:
+        # Unsigned arithmetic wraps, so a span may cover the whole dtype.
+        word = np.dtype(np.uint64 if self.dtype.itemsize == 8 else np.uint32)
+        low, high = (bound.astype(word) for bound in self._bounds(batch))
+        if mask is not None:
+            offset = self._legal_offset(key, batch, jnp.asarray(mask, bool), high - low)
+        elif not is_traced(self) and np.all((self.n > 0) & (self.n <= 2**8)):
+            # One draw where randint takes two; the bias is below n / 2**32.
+            offset = jax.random.bits(key, low.shape, word) % (high - low + 1)
+        else:
+            offset = jnp.where(
+                high - low + 1 == 0,
+                jax.random.bits(key, low.shape, word),
+                jax.random.randint(key, low.shape, word.type(0), high - low + 1, word),
+            )
+        return (low + offset.astype(word)).astype(self.dtype)
+
+    def _legal_offset(self, key: Key, batch: Shape, mask: jax.Array, span: jax.Array) -> jax.Array:
+        sizes = mask.shape[len(batch) :]
+        if self.mask_is_joint(sizes):
+            flat = _choose(key, mask.reshape(*batch, -1))
+            return jnp.stack(jnp.unravel_index(flat, sizes), axis=-1)
+        offsets = jax.lax.broadcasted_iota(span.dtype, mask.shape, mask.ndim - 1)
+        return _choose(key, mask & (offsets <= span[..., None]))
+
+    def __repr__(self) -> str:
+        shifted = is_traced(self) or np.any(self.low != 0)
+        start = [f"start={brief(self.low)}"] if shifted else []
+        return self._describe(brief(self.n), *start, usual_dtype=np.int32)
+
+
+def _choose(key: Key, mask: jax.Array) -> jax.Array:
+    """The index of a uniformly chosen True along the last axis."""
+    seen = jnp.cumsum(mask, axis=-1, dtype=jnp.int32)
+    rank = jax.random.randint(key, mask.shape[:-1], 0, seen[..., -1], jnp.int32)
+    return jnp.argmax(seen > rank[..., None], axis=-1)
