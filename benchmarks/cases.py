@@ -44,10 +44,10 @@ LIGHT = [
 PHYSICS = [
     Case("brax::inverted_pendulum", 32),
     Case("brax::hopper", 32, contenders=HEAVY),
-    Case("mujoco_playground::CartpoleBalance", 32, flags=SHORT),
+    Case("mujoco_playground::CartpoleBalance", 32, contenders=HEAVY, flags=SHORT),
     Case("mujoco_playground::PendulumSwingup", 32, contenders=HEAVY, flags=SHORT),
     Case("craftax::Craftax-Symbolic-v1", 32, 64, "enfold,envelope", SHORT),
-    Case("kinetix::s/h0_weak_thrust", 32, 64, "enfold,envelope", SHORT),
+    Case("kinetix::s/h0_weak_thrust", 32, 64, "enfold,envelope,raw,enfold-noreset", SHORT),
     Case("kinetix::s/h1_thrust_over_ball", 32, 64, "enfold,envelope", SHORT),
 ]
 

@@ -30,7 +30,7 @@ def build(name: str, env: Any, size: int, pool: int) -> Contender | None:
 
         if env.id.partition("::")[0] not in ENVELOPE_SUITES:
             return None
-        theirs = envelope.create(env.id, max_episode_steps=int(env.max_steps))
+        theirs = envelope.create(env.id, max_episode_steps=env.max_steps and int(env.max_steps))
         return _of_env(_stack(envelope, theirs, size, variant, pool))
     if family == "gymnax":  # its counterpart of a built-in environment
         theirs = enfold.create(env.id.replace("enfold::", "gymnax::"))

@@ -7,12 +7,12 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import Key, as_key, check_count, mismatch, select, strong_tree
+from enfold.arrays import Key, as_key, check_count, select, strong_tree
 from enfold.compiling import call_compiled
 from enfold.core.environment import Environment, State
 from enfold.core.info import Info
 from enfold.memory import check_fits, size_of
-from enfold.policies import Policy, act
+from enfold.policies import Policy, take_turn
 from enfold.struct import PyTree, is_traced
 from enfold.wrappers.episodes import EpisodeStatistics
 
@@ -127,13 +127,8 @@ def _play(
 
     def step(loop: Any) -> Any:
         time, running, totals, before = loop
-        state, info, carry = before
-        carry, action = act(env, policy, carry, jax.random.fold_in(key, time), info)
-        state, info = env.step(state, action)
-        after = strong_tree((state, info, carry))
-        for name, old, new in zip(("state", "info", "carry"), before, after, strict=True):
-            if problem := mismatch(old, new, name, ("the start", "a step")):
-                raise TypeError(f"Cannot loop: {problem}. Give both the same fields and types.")
+        after, _ = take_turn(env, policy, jax.random.fold_in(key, time), before)
+        info = after[1]
         now = Evaluation(_returns(info, totals.returns), totals.lengths + 1, info.truncated)
         return time + 1, running & ~info.done, select(running, now, totals), after
 

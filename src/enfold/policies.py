@@ -8,7 +8,7 @@ pytree, such as `jax.tree_util.Partial(fn, params)`, takes new parameters withou
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from enfold.arrays import Key
+from enfold.arrays import Key, mismatch, strong_tree
 from enfold.core.environment import Environment
 from enfold.core.info import Info
 from enfold.struct import PyTree, summarize
@@ -36,3 +36,14 @@ def act(
     if not (isinstance(result, tuple) and len(result) == 2):
         raise TypeError("With a carry, policy(carry, key, info) must return (carry, action).")
     return result
+
+
+def take_turn(env: Environment, policy: Policy, key: Key, before: Any) -> tuple[Any, PyTree]:
+    """Act and step, as a loop's body: from `(state, info, carry)` to the next, and the action."""
+    state, info, carry = before
+    carry, action = act(env, policy, carry, key, info)
+    after = strong_tree((*env.step(state, action), carry))
+    for name, old, new in zip(("state", "info", "carry"), before, after, strict=True):
+        if problem := mismatch(old, new, name, ("the start", "a step")):
+            raise TypeError(f"Cannot loop: {problem}. Give both the same fields and types.")
+    return after, action

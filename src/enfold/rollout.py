@@ -6,12 +6,12 @@ from typing import Any, NamedTuple
 import jax
 import jax.numpy as jnp
 
-from enfold.arrays import Key, as_key, check_count, mismatch, strong_tree
+from enfold.arrays import Key, as_key, check_count, strong_tree
 from enfold.compiling import call_compiled
 from enfold.core.environment import Environment, State
 from enfold.core.info import Info
 from enfold.memory import check_fits, size_of
-from enfold.policies import Policy, act
+from enfold.policies import Policy, take_turn
 from enfold.struct import PyTree, summarize
 
 
@@ -92,14 +92,8 @@ def _run(setup: tuple[Any, ...], key: Key, start: Any, carry: PyTree) -> Rollout
     before = strong_tree((*(env.init(init_key) if start is None else start), carry))
 
     def step(before: Any, time: jax.Array) -> tuple[Any, PyTree]:
-        state, info, carry = before
-        carry, action = act(env, policy, carry, jax.random.fold_in(policy_key, time), info)
-        state, result = env.step(state, action)
-        after = strong_tree((state, result, carry))
-        for name, old, new in zip(("state", "info", "carry"), before, after, strict=True):
-            if problem := mismatch(old, new, name, ("the start", "a step")):
-                raise TypeError(f"Cannot loop: {problem}. Give both the same fields and types.")
-        kept = None if keep is None else strong_tree(keep(info, action, result))
+        after, action = take_turn(env, policy, jax.random.fold_in(policy_key, time), before)
+        kept = None if keep is None else strong_tree(keep(before[1], action, after[1]))
         check_fits(
             size_of(before) + size_of(after) + num_steps * size_of(kept),
             f"A rollout of {num_steps:,} steps",
