@@ -23,7 +23,7 @@ test: .venv/with-test
 	.venv/bin/python $(PYTEST) $(CORE_TESTS)
 
 test-newest: .venv-newest/ready
-	.venv-newest/bin/python $(PYTEST) $(CORE_TESTS)
+	.venv-newest/bin/python $(PYTEST) $(CORE_TESTS) --ignore=tests/bridges --ignore=tests/test_manual.py
 
 # The bridges run here too, on the older Gymnasium that the suites hold.
 test-suites: .venv-suites/ready

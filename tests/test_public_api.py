@@ -2,7 +2,6 @@
 
 import importlib
 import inspect
-import re
 from pathlib import Path
 
 LISTING = Path(__file__).parent / "data" / "public_api.txt"
@@ -10,9 +9,13 @@ MODULES = ["enfold", "enfold.envs", "enfold.bridges.gymnasium", "enfold.bridges.
 
 
 def signature(function):
+    def bare(parameter):
+        default = parameter.default
+        default = default if default is parameter.empty else getattr(default, "__name__", default)
+        return parameter.replace(annotation=parameter.empty, default=default)
+
     parameters = inspect.signature(function).parameters.values()
-    bare = inspect.Signature([p.replace(annotation=p.empty) for p in parameters])
-    return re.sub(r" at 0x\w+", "", str(bare))
+    return str(inspect.Signature(list(map(bare, parameters))))
 
 
 def describe(name, value):
@@ -21,7 +24,7 @@ def describe(name, value):
     elif not inspect.isclass(value) or issubclass(value, Exception):
         yield name
     else:
-        yield name + signature(value.__init__)
+        yield name + signature(value)
         ours = [base for base in value.__mro__ if base.__module__.startswith("enfold.")]
         # Members of an exported base are listed under that base.
         exported = [b for b in ours[1:] if hasattr(importlib.import_module("enfold"), b.__name__)]

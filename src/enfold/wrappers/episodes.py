@@ -23,7 +23,7 @@ class AutoResetWrapper(Wrapper):
     In a batch, only the instances that ended are reset. An episode's key derives from its
     instance's key and episode count, so no setting below changes a result.
 
-    Args:
+    Attributes:
         strategy: "sparse" resets chunks of finished instances in a loop; "select" resets every
             instance on every step, with no branch; "auto" chooses from the reset's cost and the
             backend.

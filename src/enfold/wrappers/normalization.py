@@ -137,7 +137,7 @@ class ObservationNormalizationWrapper(NormalizationWrapper):
     Every observation counts once, an episode's first and last included, and counts before it is
     normalised. Values that are not finite do not count. Integer and Boolean leaves pass through.
 
-    Args:
+    Attributes:
         stats_spec: The statistics' shape, as a tuple or a `jax.ShapeDtypeStruct`, or a tree of
             those like the observation. Values are pooled along the axes on which it broadcasts:
             `(1, 1, 3)` gives one mean for each channel of an image. None means per element.
@@ -226,7 +226,7 @@ class RewardNormalizationWrapper(NormalizationWrapper):
 
     The return starts anew with each episode. The raw reward stays as `info.unnormalized_reward`.
 
-    Args:
+    Attributes:
         gamma: The discount, from 0 to 1.
         clip: The largest magnitude of a result, or None. It tames the first steps, on which the
             deviation is still near zero.
