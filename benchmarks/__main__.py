@@ -19,7 +19,7 @@ def run(case: Case) -> dict | None:
     print(f"{case.id} with {case.envs:,} instances ...", file=sys.stderr, flush=True)
     command = [sys.executable, "-m", "benchmarks.measure", case.id, *case.flags]
     command += [f"--envs={case.envs}", f"--steps={case.steps}", f"--contenders={case.contenders}"]
-    variables = {**os.environ, "JAX_NUM_CPU_DEVICES": str(case.devices)}
+    variables = {**os.environ, "JAX_NUM_CPU_DEVICES": "1"}
     variables["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
     if done.returncode:

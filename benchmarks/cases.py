@@ -13,7 +13,6 @@ class Case(NamedTuple):
     envs: int = 1024
     contenders: str = ALL
     flags: tuple[str, ...] = ()
-    devices: int = 1
 
 
 PEERS = "enfold,envelope,suite"
@@ -63,10 +62,6 @@ GROUPS = {
     "builtins": [
         Case("enfold::CartPole-v1", 1000, contenders="enfold,gymnax,gymnax-suite"),
         Case("enfold::Pendulum-v1", 1000, contenders="enfold,gymnax,gymnax-suite"),
-    ],
-    "devices": [
-        Case("gymnax::CartPole-v1", 1000, envs, "enfold,enfold-sharded", devices=2)
-        for envs in (1024, 16384)
     ],
     "endings": [
         case._replace(steps=16, contenders=PEERS, flags=("--max-steps", "1"))

@@ -47,9 +47,6 @@ def _stack(library: Any, env: Any, size: int, variant: str, pool: int) -> Any:
         return library.PooledInitVmapWrapper(env, batch_size=size, pool_size=pool)
     if variant == "noreset":
         return library.VmapWrapper(env, batch_size=size)
-    if variant == "sharded":
-        mesh = jax.sharding.Mesh(jax.devices(), "batch")
-        return library.VmapWrapper(library.AutoResetWrapper(env), size, mesh)
     if variant == "normalized":
         env = library.EpisodeStatisticsWrapper(env)
     options = {"strategy": variant} if variant in ("select", "sparse") else {}

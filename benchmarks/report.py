@@ -70,7 +70,6 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "envelope, both with a normaliser": _times("envelope-normalized"),
     "gymnax's, through enfold": _times("gymnax"),
     "gymnax's own": _times("gymnax-suite"),
-    "Speed on two devices": lambda row: f"{1 / ratio(row, 'enfold-sharded'):.2f}",
     "Floor": lambda row: f"{floor_share(row):.0%}",
     "Adapter": lambda row: f"{ratio(row, 'enfold-noreset') / ratio(row, 'raw') - 1:+.0%}",
     "Episodes": lambda row: f"{_ours(row)['episodes']:,} / {_peer(row)['episodes']:,}",

@@ -167,3 +167,16 @@ def failure_of(fn):
 
 if __name__ == "__main__":
     print(json.dumps({name: failure_of(fn) for name, fn in CASES.items()}))
+
+
+def test_the_first_state_is_sharded_like_every_later_one():
+    code = """
+import jax, enfold
+jax.config.update("jax_num_cpu_devices", 2)
+mesh = jax.sharding.Mesh(jax.devices(), "batch")
+env = enfold.VmapWrapper(enfold.AutoResetWrapper(enfold.create("enfold::CartPole-v1")), 4, mesh)
+state, _ = jax.jit(env.init)(jax.random.key(0))
+print({leaf.sharding.is_fully_replicated for leaf in jax.tree.leaves(state)})
+"""
+    run = subprocess.run([sys.executable, "-c", code], capture_output=True, text=True, check=True)
+    assert run.stdout.strip() == "{False}"

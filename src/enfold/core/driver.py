@@ -78,7 +78,10 @@ def begin(env: Any, key: Key, state: State) -> tuple[State, Info]:
         return _start_layer(env, key, state)
     if isinstance(state, Fresh):
         state, info = _start_layer(env, key, state)
-        return _with_final(state, info, zeros_like(info))
+        if not env.batch_shape:
+            return _with_final(state, info, zeros_like(info))
+        # Made in the batch, the zeros are sharded as every later `final` is.
+        return _with_final(state, info, over_batch(env, lambda _, one: zeros_like(one), info))
     state, final = _take_final(state)
     return _with_final(*_start_layer(env, key, state), final)
 
