@@ -64,6 +64,7 @@ class Runner:
         )
         self.best = np.full(SLICES, np.inf)
         self.episodes = np.zeros(SLICES, int)
+        jax.block_until_ready(self.loop(self.start, actions, np.int32(0), np.int32(1)))  # warm-up
 
     def run_slice(self, index: int, length: int) -> None:
         state = self.state if index else self.start
@@ -109,6 +110,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
             for index in range(SLICES):
                 runners[name].run_slice(index, length)
             pool = max(1, math.ceil(runners[name].episodes.sum() / steps))
+            runners[name].best[:] = np.inf  # This pass would give it one more try than the others.
     # Resetting every instance takes the same time on each step, so a few steps will do.
     lengths = {name: min(length, 4) if name == "reset" else length for name in runners}
     began, passes = time.perf_counter(), 0

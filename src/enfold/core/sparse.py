@@ -19,6 +19,7 @@ from jax.extend.core import Literal
 
 from enfold.arrays import Shape, select
 from enfold.core.compaction import compact
+from enfold.core.hashing import unroll_hashes
 from enfold.core.tuning import Strategy, Tier, choose_tiers, estimate_cost
 from enfold.struct import PyTree
 
@@ -48,7 +49,7 @@ def apply_where(
     # Tracing once makes arguments of all that `fn` closes over, tracers included, and shows which
     # leaves it leaves alone or merely copies.
     traced = jax.make_jaxpr(lambda *xs: jax.tree.leaves(fn(*structure.unflatten(xs))))(*leaves)
-    jaxpr, count = traced.jaxpr, len(leaves)
+    jaxpr, count = unroll_hashes(traced.jaxpr), len(leaves)
     sources = dict(zip(jaxpr.invars, leaves, strict=True))
     results, targets = list(leaves), []
     for i, out in enumerate(jaxpr.outvars):

@@ -10,13 +10,14 @@ from typing import Any, Literal, NamedTuple, TypeAlias
 
 import jax
 
+from enfold.core.hashing import HASHES, is_unrolled_hash
+
 Strategy: TypeAlias = Literal["auto", "sparse", "select"]
 STRATEGIES = ("auto", "sparse", "select")
 
 _LAUNCH = 125  # for one operation, given that several fuse into a kernel
 _LOOP_TRIPS = 16  # for a while loop, whose count is unknown
 _TYPICAL_LENGTH = 100  # of an episode, which is unknown too
-_HASHES = ("random_bits", "random_split", "random_fold_in", "threefry2x32")
 _UNVECTORIZED = ("gather", "scatter", "dynamic", "sort", "cum", "arg", "reduce")
 
 
@@ -52,12 +53,17 @@ def _cost_of(jaxpr: Any) -> Cost:
             if hasattr(param, "eqns")
         ]
         size = max((math.prod(getattr(var.aval, "shape", ())) for var in eqn.outvars), default=0)
-        if inner:
+        if is_unrolled_hash(eqn):
+            overhead, each = overhead + 25 * _LAUNCH, each + 15 * size
+        elif inner:
             trips = _LOOP_TRIPS if name == "while" else eqn.params.get("length", 1)
             overhead += trips * sum(cost.overhead for cost in inner)
             each += trips * sum(cost.each for cost in inner)
-        elif name in _HASHES:
+        elif name in HASHES:
             overhead, each = overhead + 200 * _LAUNCH, each + 40 * size
+        elif name == "sort":
+            length = eqn.outvars[0].aval.shape[eqn.params["dimension"]]
+            overhead, each = overhead + _LAUNCH, each + 60 * size * math.log2(max(length, 1))
         else:
             overhead, each = (
                 overhead + _LAUNCH,
