@@ -17,7 +17,7 @@ class Case(NamedTuple):
 
 PEERS = "enfold,envelope,suite"
 # These compile for a minute or so each, so they leave out the lesser comparisons.
-HEAVY = "enfold,envelope,raw,enfold-noreset,reset"
+HEAVY = "enfold,envelope,envelope-pooled,raw,reset"
 SHORT = ("--max-steps", "16")
 
 HEADLINE = [
@@ -26,7 +26,7 @@ HEADLINE = [
     Case("navix::Navix-DoorKey-8x8-v0", 640),
     Case("jumanji::Snake-v1", 200),
     Case("jumanji::Maze-v0", 200),
-    Case("craftax::Craftax-Classic-Symbolic-v1", 256, 256, f"{HEAVY},envelope-pooled"),
+    Case("craftax::Craftax-Classic-Symbolic-v1", 256, 256, HEAVY),
 ]
 
 LIGHT = [
@@ -41,16 +41,32 @@ LIGHT = [
 ]
 
 PHYSICS = [
-    Case("brax::inverted_pendulum", 32),
-    Case("brax::hopper", 32, contenders=HEAVY),
+    Case("brax::inverted_pendulum", 32, contenders=HEAVY),
+    Case("brax::reacher", 32, contenders=HEAVY, flags=SHORT),
     Case("mujoco_playground::CartpoleBalance", 32, contenders=HEAVY, flags=SHORT),
     Case("mujoco_playground::PendulumSwingup", 32, contenders=HEAVY, flags=SHORT),
-    Case("craftax::Craftax-Symbolic-v1", 32, 64, "enfold,envelope", SHORT),
-    Case("kinetix::s/h0_weak_thrust", 32, 64, "enfold,envelope,raw,enfold-noreset", SHORT),
-    Case("kinetix::s/h1_thrust_over_ball", 32, 64, "enfold,envelope", SHORT),
+    Case("kinetix::s/h0_weak_thrust", 16, contenders=f"{HEAVY},suite", flags=SHORT),
+    Case("kinetix::s/h1_thrust_over_ball", 16, contenders=HEAVY, flags=SHORT),
 ]
 
-_RESIZED = HEADLINE[:5] + LIGHT[1::2] + PHYSICS[:1]
+CRAFTAX = [
+    Case("craftax::Craftax-Classic-Symbolic-v1", 16, 1024, f"{PEERS},raw,reset", SHORT),
+    Case("craftax::Craftax-Symbolic-v1", 16, 1024, "enfold,envelope,raw,reset", SHORT),
+]
+
+_QUICK = HEADLINE[:5] + LIGHT
+_SHORTENED = {"steps": 16, "flags": SHORT}
+
+
+def _resized(cases: list[Case], envs: int, **changes: object) -> list[Case]:
+    """The cases at another size, against the peer; the quick ones against the suite too."""
+    return [
+        case._replace(
+            envs=envs, contenders=PEERS if case in _QUICK else "enfold,envelope", **changes
+        )
+        for case in cases
+    ]
+
 
 GROUPS = {
     "headline": HEADLINE,
@@ -67,13 +83,16 @@ GROUPS = {
         case._replace(steps=16, contenders=PEERS, flags=("--max-steps", "1"))
         for case in HEADLINE[:5]
     ],
-    "suites": LIGHT + PHYSICS,
+    "suites": LIGHT + PHYSICS + CRAFTAX,
     "sizes": [
-        *(case._replace(envs=1, contenders=PEERS) for case in HEADLINE[:2]),
-        *(case._replace(envs=64, contenders=PEERS) for case in _RESIZED),
-        *(
-            case._replace(envs=16384, contenders=PEERS, steps=min(case.steps, 32), flags=SHORT)
-            for case in _RESIZED
-        ),
+        *_resized(_QUICK + PHYSICS[:1], 1, steps=1000),
+        *_resized(_QUICK + PHYSICS + CRAFTAX, 64),
+        # At this size, Craftax needs more memory than the 8 GB that a case may have.
+        *_resized(_QUICK + PHYSICS, 16384, **_SHORTENED),
+    ],
+    "growth": [
+        case._replace(envs=envs, contenders="enfold,raw", steps=64, flags=SHORT)
+        for case in (HEADLINE[0], HEADLINE[1], HEADLINE[4])
+        for envs in (1024, 10240)
     ],
 }

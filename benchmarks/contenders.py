@@ -8,6 +8,8 @@ import jax.numpy as jnp
 
 import enfold
 from benchmarks import suites
+from enfold.arrays import zeros_like
+from enfold.core.keys import episode_key
 
 ALL = "enfold,envelope,envelope-pooled,suite,stoa,raw,enfold-noreset,reset"
 ENVELOPE_SUITES = ("brax", "craftax", "gymnax", "jumanji", "kinetix", "mujoco_playground", "navix")
@@ -78,5 +80,12 @@ def _of_driver(driver: suites.Driver | None, size: int) -> Contender | None:
 
 def _of_resets(env: Any, size: int) -> Contender:
     """Resets every instance in place of each step, to give the time of a reset."""
-    init = enfold.VmapWrapper(env, size).init
-    return Contender(init, lambda key, state, actions: (init(key), (), (), jnp.ones(size, bool)))
+
+    def init(key: Any) -> Any:
+        counts = jnp.arange(size, dtype=jnp.uint32)
+        return jax.vmap(lambda count: env.init(episode_key(key, count)))(counts)
+
+    return Contender(
+        lambda key: zeros_like(jax.eval_shape(init, key)),
+        lambda key, state, actions: (init(key), (), (), jnp.ones(size, bool)),
+    )

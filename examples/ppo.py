@@ -30,7 +30,7 @@ def option(default, text, least=1, most=2**31 - 1):
 
 @dataclasses.dataclass(frozen=True)
 class Config:
-    steps: int = option(250_000, "environment steps for each seed", most=10**12)
+    steps: int = option(500_000, "environment steps for each seed", most=10**12)
     seeds: int = option(1, "how many agents to train at once")
     seed: int = option(0, "the first seed", least=0)
     num_envs: int = option(32, "instances of the environment for each seed")

@@ -107,8 +107,8 @@ def test_outer_axes_with_their_own_parameters():
     assert_trees_match(sweep(chunk_size=5), sweep(strategy="select"))
 
 
-def inside(**options):
-    env = VmapWrapper(AutoResetWrapper(Logged(), **options), 24)
+def inside(size=24, **options):
+    env = VmapWrapper(AutoResetWrapper(Logged(), **options), size)
     return env.init, env.step
 
 
@@ -130,9 +130,9 @@ def over_seeds(**options):
     )
 
 
-def count_resets(init, step, counts):
+def count_resets(init, step, counts, size=24):
     state, step, counted = jax.jit(init)(jax.random.key(0))[0], jax.jit(step), []
-    for action in endings(24, counts, seed=1):
+    for action in endings(size, counts, seed=1):
         jax.effects_barrier()
         resets_run.clear()
         state = jax.block_until_ready(step(state, action))[0]
@@ -147,9 +147,9 @@ def test_only_whole_chunks_of_finished_instances_are_reset(build):
 
 
 def test_the_default_is_sparse_and_the_select_is_not():
-    none, one = count_resets(*inside(strategy="sparse"), [0, 1])
+    none, one = count_resets(*inside(512, strategy="sparse"), [0, 1], 512)
     assert none == 0
-    assert 1 <= one < 24
+    assert 1 <= one < 512
     assert count_resets(*inside(strategy="select"), [0, 1]) == [24, 24]
 
 
@@ -208,7 +208,9 @@ def test_episodes_of_consecutive_seeds_start_differently(impl):
     assert abs(np.corrcoef(draws[:, 1:].ravel(), draws[:, :-1].ravel())[0, 1]) < 0.06
 
 
-def test_tiers_always_end_with_one_that_serves_the_last_instance():
+@pytest.mark.parametrize("backend", ["cpu", "gpu"])
+def test_tiers_always_end_with_one_that_serves_the_last_instance(backend, monkeypatch):
+    monkeypatch.setattr(jax, "default_backend", lambda: backend)
     rng = np.random.default_rng(0)
     for _ in range(200):
         size, cost = int(2 ** rng.uniform(0, 20)), Cost(*10 ** rng.uniform(0, 8, size=3))

@@ -16,6 +16,7 @@ import jax.numpy as jnp
 from jax import lax
 from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Literal
+from jax.interpreters.partial_eval import dce_jaxpr
 
 from enfold.arrays import Shape, select
 from enfold.core.compaction import compact
@@ -49,7 +50,7 @@ def apply_where(
     # Tracing once makes arguments of all that `fn` closes over, tracers included, and shows which
     # leaves it leaves alone or merely copies.
     traced = jax.make_jaxpr(lambda *xs: jax.tree.leaves(fn(*structure.unflatten(xs))))(*leaves)
-    jaxpr, count = unroll_hashes(traced.jaxpr), len(leaves)
+    jaxpr = traced.jaxpr
     sources = dict(zip(jaxpr.invars, leaves, strict=True))
     results, targets = list(leaves), []
     for i, out in enumerate(jaxpr.outvars):
@@ -62,13 +63,18 @@ def apply_where(
     if not targets:
         return structure.unflatten(results)
 
+    jaxpr = jaxpr.replace(
+        constvars=[],
+        invars=[*jaxpr.invars, *jaxpr.constvars],
+        outvars=[jaxpr.outvars[i] for i in targets],
+    )
+    jaxpr = unroll_hashes(dce_jaxpr(jaxpr, [True] * len(targets), instantiate=True)[0])
+
     @jax.jit
     def update(*xs: jax.Array) -> Arrays:
-        outputs = jax.core.eval_jaxpr(jaxpr, xs[count:], *xs[:count])
-        return [outputs[i] for i in targets]
+        return jax.core.eval_jaxpr(jaxpr, [], *xs)
 
-    used = {id(var) for eqn in jaxpr.eqns for var in eqn.invars}
-    used |= {id(jaxpr.outvars[i]) for i in targets}
+    used = {id(var) for eqn in jaxpr.eqns for var in eqn.invars} | set(map(id, jaxpr.outvars))
     cost = estimate_cost(jaxpr, [leaves[i].size for i in targets])
     plan = _Plan(
         update,

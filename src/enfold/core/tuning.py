@@ -18,6 +18,7 @@ STRATEGIES = ("auto", "sparse", "select")
 _LAUNCH = 125  # for one operation, given that several fuse into a kernel
 _LOOP_TRIPS = 16  # for a while loop, whose count is unknown
 _TYPICAL_LENGTH = 100  # of an episode, which is unknown too
+_SLACK = 1.3  # the factor by which a wider chunk may slow a typical step
 _UNVECTORIZED = ("gather", "scatter", "dynamic", "sort", "cum", "arg", "reduce")
 
 
@@ -45,7 +46,11 @@ def estimate_cost(jaxpr: Any, written: list[int]) -> Cost:
 
 def _cost_of(jaxpr: Any) -> Cost:
     overhead = each = 0.0
+    varying = set(map(id, jaxpr.invars))
     for eqn in jaxpr.eqns:
+        if varying.isdisjoint(map(id, eqn.invars)):
+            continue  # a constant, which is the same for the whole chunk
+        varying.update(map(id, eqn.outvars))
         name = eqn.primitive.name
         inner = [
             _cost_of(getattr(param, "jaxpr", param))
@@ -82,21 +87,24 @@ def choose_tiers(
         return [Tier(chunk_size)]
     if jax.default_backend() != "cpu":
         return _for_accelerator(size, cost, strategy)
-    each = cost.each + cost.moving
+    each, endings = cost.each + cost.moving, size / _TYPICAL_LENGTH
     break_even = cost.overhead / each  # the chunk whose work equals its overhead
-    # For n endings a step, overhead and unused rows cost least at sqrt(2 * n * break_even).
-    small = _power_of_two(math.sqrt(2 * size / _TYPICAL_LENGTH * break_even), size)
-    # When most instances end at once, small chunks lose to the select, and one this large does not.
-    # A second tier compiles the reset again, so one size serves both where it can: where the two
-    # are close, or unused rows cost little beside the step, which writes the same leaves.
-    ample = _power_of_two(5 * break_even, size)
-    if ample * each <= 0.4 * size * cost.moving:
-        return [Tier(max(small, ample))]
-    if ample <= 2 * small:
-        return [Tier(small)]
-    large = min(2 * ample, size)
-    least = math.ceil((cost.overhead + large * each) / (cost.overhead / small + each))
-    return [Tier(large, min(least, large)), Tier(small)]
+
+    def typical_step(chunk: int) -> float:
+        stepping = size * cost.moving / 2  # The step writes the same leaves.
+        return stepping + math.ceil(endings / chunk) * (cost.overhead + chunk * each)
+
+    # For the usual few endings, overhead and unused rows cost least at this size.
+    best = _power_of_two(math.sqrt(2 * endings * break_even), size)
+    # When most instances end at once, a chunk must pass the break-even to keep up with the select.
+    # Two sizes would compile the reset twice, so one serves both cases, and is wider where that
+    # costs a typical step little.
+    chunk = max(best, _power_of_two(1.5 * break_even, size))
+    while chunk < _power_of_two(5 * break_even, size):
+        if typical_step(2 * chunk) > _SLACK * typical_step(best):
+            break
+        chunk = min(2 * chunk, size)
+    return [Tier(chunk)]
 
 
 def _power_of_two(target: float, limit: int) -> int:
