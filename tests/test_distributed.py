@@ -14,7 +14,8 @@ import pytest
 from jax.experimental import multihost_utils
 
 import enfold
-from tests.toys import Walk
+from enfold.arrays import is_key
+from tests.toys import Walk, assert_trees_match
 
 
 def stack(mesh):
@@ -26,7 +27,11 @@ def play(env):
     return enfold.rollout(env, None, jax.random.key(0), 10).steps._asdict()
 
 
-def host(address, index):
+def bits(tree):
+    return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, tree)
+
+
+def host(address, index, checkpoint):
     # JAX has no setting for this: by default, collectives listen on the address of the host name.
     from jaxlib import _jax
 
@@ -45,6 +50,12 @@ def host(address, index):
     )
     env = stack(jax.make_mesh((jax.device_count(),), ("envs",)))
     steps = multihost_utils.process_allgather(play(env), tiled=True)
+    state = enfold.rollout(env, None, jax.random.key(0), 10).state
+    enfold.save(checkpoint, state)
+    loaded = enfold.load(checkpoint, like=state)
+    assert_trees_match(
+        *(multihost_utils.process_allgather(x, tiled=True) for x in map(bits, (loaded, state)))
+    )
     report = {"devices": jax.device_count(), **{k: x.tolist() for k, x in steps.items()}}
     print("result", json.dumps(report), flush=True)
     while True:
@@ -62,7 +73,14 @@ def hosts(tmp_path):
     for index in range(2):
         with open(tmp_path / f"{index}.log", "w") as log:
             process = subprocess.Popen(
-                [sys.executable, "-m", "tests.test_distributed", address, str(index)],
+                [
+                    sys.executable,
+                    "-m",
+                    "tests.test_distributed",
+                    address,
+                    str(index),
+                    tmp_path / "saved",
+                ],
                 cwd=Path(__file__).parents[1],
                 env=settings,
                 stdout=subprocess.PIPE,
@@ -85,6 +103,9 @@ def test_two_processes_equal_one_and_neither_outlives_the_other(hosts, tmp_path)
         for name, expected in play(stack(None)).items():
             np.testing.assert_allclose(report[name], np.float32(expected), atol=1e-4, err_msg=name)
 
+    state = enfold.rollout(stack(None), None, jax.random.key(0), 10).state
+    assert_trees_match(enfold.load(tmp_path / "saved", like=state).inner_state, state.inner_state)
+
     assert [process.poll() for process in hosts] == [None, None]
     hosts[1].kill()
     assert hosts[0].wait(timeout=120) != 0
@@ -92,4 +113,4 @@ def test_two_processes_equal_one_and_neither_outlives_the_other(hosts, tmp_path)
 
 
 if __name__ == "__main__":
-    host(sys.argv[1], int(sys.argv[2]))
+    host(sys.argv[1], int(sys.argv[2]), sys.argv[3])

@@ -8,7 +8,7 @@ from pathlib import Path
 import enfold
 
 LAYERS = [
-    "struct files",
+    "struct files extras",
     "arrays memory",
     "spaces",
     "compiling transforms",

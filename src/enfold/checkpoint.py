@@ -14,9 +14,11 @@ from typing import Any, TypeVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.experimental import multihost_utils
 
 from enfold.arrays import is_key
-from enfold.files import needs_extra, replacing
+from enfold.extras import needs_package
+from enfold.files import replacing
 from enfold.struct import PyTree, is_traced
 
 T = TypeVar("T")
@@ -34,9 +36,10 @@ def save(path: str | os.PathLike[str], state: PyTree) -> None:
     """Write a pytree of arrays, keys and Python scalars to `path`.
 
     The file is replaced only once the new one is whole and on disk, so a save that fails or is
-    killed leaves the earlier one. Sharded arrays are gathered; missing folders are made.
+    killed leaves the earlier one. Missing folders are made. Sharded arrays are gathered; if they
+    span hosts, every process must call this, and each writes the whole file.
     """
-    with needs_extra("save", "checkpoint"):
+    with needs_package("save", ".[checkpoint]"):
         from safetensors import SafetensorError
         from safetensors.numpy import save_file
 
@@ -66,7 +69,7 @@ def load(path: str | os.PathLike[str], like: T) -> T:
     Raises:
         CheckpointError: Naming the file, and the leaf where there is one.
     """
-    with needs_extra("load", "checkpoint"):
+    with needs_package("load", ".[checkpoint]"):
         from safetensors import SafetensorError, safe_open
 
     wanted = _by_name(like)
@@ -125,6 +128,8 @@ def _encode(name: str, leaf: Any) -> tuple[dict[str, Any], np.ndarray]:
         entry["key_impl"], leaf = str(jax.random.key_impl(leaf)), jax.random.key_data(leaf)
     elif getattr(leaf, "weak_type", False):
         entry["weak"] = True
+    if isinstance(leaf, jax.Array) and not leaf.is_fully_addressable:
+        leaf = multihost_utils.process_allgather(leaf, tiled=True)
     array = np.asarray(leaf, leaf.dtype.newbyteorder("="), order="C")
     entry["crc32"] = _checksum(_bytes(array))
     return entry, array if _is_native(array.dtype) else _bytes(array)
@@ -198,5 +203,7 @@ def _decode(file: Any, name: str, entry: dict[str, Any], like: Any) -> Any:
         weak = jnp.full(array.shape, np.zeros((), array.dtype).item())
         array = weak.at[...].set(array) if weak.dtype == array.dtype else array
     # An array that was free to move between devices stays so.
-    placed = getattr(like, "committed", True)
-    return jax.device_put(array, getattr(like, "sharding", None) if placed else None)
+    sharding = getattr(like, "sharding", None) if getattr(like, "committed", True) else None
+    if sharding is not None and not sharding.is_fully_addressable:
+        return jax.make_array_from_callback(array.shape, sharding, lambda index: array[index])
+    return jax.device_put(array, sharding)

@@ -35,16 +35,3 @@ def _sync(path: Path, flags: int) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
-
-
-@contextlib.contextmanager
-def needs_extra(purpose: str, extra: str) -> Iterator[None]:
-    """Turn a failed import into a message that says which extra to install."""
-    try:
-        yield
-    except ModuleNotFoundError as error:
-        raise ModuleNotFoundError(
-            f"{purpose} needs the module {error.name}, which is not installed; in the enfold "
-            f'checkout, run: pip install ".[{extra}]"',
-            name=error.name,
-        ) from error

@@ -10,12 +10,13 @@ from typing import Any
 import jax
 import numpy as np
 
-from enfold.arrays import Key, as_key, check_count, strong_tree
+from enfold.arrays import Key, Shape, as_key, check_count, strong_tree
 from enfold.compiling import call_compiled
 from enfold.core.environment import Environment, State
-from enfold.files import needs_extra, replacing
+from enfold.extras import needs_package
+from enfold.files import replacing
 from enfold.memory import check_fits
-from enfold.policies import Policy, act
+from enfold.policies import Policy, take_turn
 from enfold.struct import PyTree, summarize
 
 _FPS = 30
@@ -57,7 +58,7 @@ def record(
     if suffix not in (".gif", ".mp4"):
         raise ValueError(f"Cannot tell the format of {path}. End the name with .gif or .mp4.")
     frames = _frames(env, policy, as_key(key), carry, state, max_steps, _instance(env, index))
-    with needs_extra(f"Writing {suffix}", "video"):
+    with needs_package(f"Writing {suffix}", ".[video]"):
         import imageio.v2 as imageio
 
         if suffix == ".mp4":
@@ -108,7 +109,7 @@ def _instance(env: Environment, index: int | tuple[int, ...]) -> tuple[int, ...]
 
 
 def _frames(
-    env: Any, policy: Policy, key: Key, carry: PyTree, state: State, steps: int, index: tuple
+    env: Any, policy: Policy, key: Key, carry: PyTree, state: State, steps: int, index: Shape
 ) -> Iterator[np.ndarray]:
     shape = None
     for time in range(steps + 1):
@@ -140,5 +141,4 @@ def _start(env: Environment, key: Key, state: State, carry: PyTree) -> Any:
 def _step(setup: Any, key: Key, state: State, info: Any, carry: PyTree) -> Any:
     env, policy = setup
     policy_key, key = jax.random.split(key)
-    carry, action = act(env, policy, carry, policy_key, info)
-    return strong_tree((key, *env.step(state, action), carry))
+    return key, *take_turn(env, policy, policy_key, (state, info, carry))[0]

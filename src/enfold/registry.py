@@ -105,7 +105,7 @@ def _plugins() -> importlib.metadata.EntryPoints:
     return importlib.metadata.entry_points(group=ENTRY_POINT_GROUP)
 
 
-def _load(suite: str) -> Any:
+def _load(suite: str) -> Suite:
     if not isinstance(suite, str):
         raise TypeError(f"A suite's name is a string such as 'enfold', got {suite!r}.")
     if suite == "enfold":

@@ -10,9 +10,10 @@ import numpy as np
 import pytest
 
 import enfold
-from enfold.adapters._base import SuiteAdapter, needs_package
+from enfold.adapters._base import SuiteAdapter
 from enfold.adapters._held import Held
 from enfold.adapters._spaces import box, fit_space
+from enfold.extras import needs_package
 from tests.adapters import contract
 
 
@@ -186,4 +187,4 @@ def test_spaces_follow_what_is_emitted():
 
 def test_a_missing_package_is_named():
     with pytest.raises(ImportError, match="pip install paint"), needs_package("Drawing", "paint"):
-        raise ModuleNotFoundError("No module named 'paint'")
+        raise ModuleNotFoundError(name="paint")

@@ -5,6 +5,7 @@ import matplotlib.pyplot as plt
 import numpy as np
 import pytest
 from jumanji import environments, wrappers
+from jumanji.environments.routing.mmst.generator import SplitRandomGenerator
 from jumanji.environments.routing.sokoban import generator as sokoban
 
 import enfold
@@ -145,6 +146,12 @@ def test_missing_levels_are_named(monkeypatch):
     contract.check_types(
         enfold.create("jumanji::Sokoban-v0", {"generator": sokoban.ToyGenerator()})
     )
+
+
+def test_the_graph_of_mmst_is_in_the_picture():
+    generator = SplitRandomGenerator(12, 18, 5, 2, 3, max_step=10)
+    env = JumanjiAdapter(jumanji.make("MMST-v0", generator=generator, time_limit=10))
+    assert env.render(env.init(jax.random.key(0))[0]).std() > 10
 
 
 def test_render_leaves_no_figure_open():

@@ -7,7 +7,7 @@ import pytest
 from jax import lax, random
 from jax.sharding import Mesh, PartitionSpec
 
-from enfold.core.hashing import with_fast_hashes
+from enfold.core.hashing import is_unrolled_hash, with_fast_hashes
 
 
 def in_a_loop(key):
@@ -47,6 +47,11 @@ def test_every_hash_is_swapped_and_gives_the_same_bits(name):
     if jax.default_backend() == "cpu":
         program = str(jax.make_jaxpr(lambda key: with_fast_hashes(DRAWS[name], key))(keys[0]))
         assert not any(op in program for op in ("random_bits", "random_split", "random_fold_in"))
+
+
+def test_the_cost_estimate_can_tell_a_swapped_hash():
+    traced = jax.make_jaxpr(lambda key: with_fast_hashes(random.split, key))(random.key(0))
+    assert sum(map(is_unrolled_hash, traced.eqns)) == (jax.default_backend() == "cpu")
 
 
 def test_other_widths_generators_and_layouts_give_the_same_bits():

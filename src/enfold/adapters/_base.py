@@ -5,9 +5,8 @@ values in whatever types they have. Both methods run under `jit`, on a copy of t
 containers, so a suite that writes into its input does the caller no harm.
 """
 
-import contextlib
 import dataclasses
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, ClassVar, NamedTuple, NoReturn, Self
 
 import jax
@@ -277,14 +276,3 @@ def legal_or_any(mask: jax.Array, axis: int | None = -1) -> jax.Array:
     """The mask, but all True along `axis` where it allows nothing."""
     mask = mask.astype(bool)
     return mask | ~mask.any(axis, keepdims=True)
-
-
-@contextlib.contextmanager
-def needs_package(purpose: str, package: str) -> Iterator[None]:
-    """Turn a failed import into a message that says what to install."""
-    try:
-        yield
-    except ImportError as error:
-        raise ImportError(
-            f"{purpose} needs {package} ({error}). Run: pip install {package}"
-        ) from error

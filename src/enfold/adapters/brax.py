@@ -12,6 +12,8 @@ from enfold.adapters._held import Held
 from enfold.adapters._mujoco import PhysicsAdapter, draw_scene
 from enfold.adapters._options import check_suite_env
 
+__all__ = ["BraxAdapter", "create", "list_envs"]
+
 _USUAL_LIMIT = 1000
 
 

@@ -20,6 +20,8 @@ from enfold.core.info import Info
 from enfold.spaces import Continuous, Space
 from enfold.struct import PyTree
 
+__all__ = ["CraftaxAdapter", "create", "list_envs"]
+
 _NAMES = (
     "Craftax-Symbolic-v1",
     "Craftax-Pixels-v1",

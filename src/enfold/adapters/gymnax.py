@@ -15,15 +15,17 @@ from enfold.adapters._base import (
     AdapterState,
     SuiteAdapter,
     is_default,
-    needs_package,
     refuse_no_limit,
 )
 from enfold.adapters._options import check_suite_env, needs_download, resolve_params
 from enfold.adapters._spaces import convert_space
 from enfold.arrays import Key
 from enfold.core.info import Info
+from enfold.extras import needs_package
 from enfold.spaces import Continuous, Space
 from enfold.struct import PyTree
+
+__all__ = ["GymnaxAdapter", "create", "list_envs"]
 
 # These leave the bounds that they declare.
 _TRUE_BOUNDS = {
@@ -81,7 +83,7 @@ class GymnaxAdapter(SuiteAdapter):
                 try:
                     return vis_gym.render_gym_frame(env.name, inner, self._params)
                 except DependencyNotInstalled as error:
-                    raise ImportError("pygame is missing") from error
+                    raise ModuleNotFoundError(name="pygame") from error
         with plt.ioff():
             if env.name.endswith(_DRAWN_BY_VISUALIZER):
                 visualizer = Visualizer(env, self._params, [inner])

@@ -18,6 +18,8 @@ from enfold.core.info import Info
 from enfold.spaces import PyTreeSpace, Space
 from enfold.struct import PyTree
 
+__all__ = ["JaxMarlAdapter", "create", "list_envs"]
+
 
 class JaxMarlAdapter(AttributeAdapter):
     """A JaxMARL `MultiAgentEnv`, stepped without its auto-reset.

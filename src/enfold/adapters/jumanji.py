@@ -31,6 +31,8 @@ from enfold.core.info import Info
 from enfold.spaces import PyTreeSpace, Space, as_space, map_space
 from enfold.struct import PyTree, is_traced
 
+__all__ = ["JumanjiAdapter", "create", "list_envs"]
+
 # Fields of an observation that hold one row for each agent, where there are several.
 _PER_AGENT = ("action_mask", "agents_view", "searcher_views", "positions")
 
@@ -93,9 +95,14 @@ class JumanjiAdapter(SuiteAdapter):
                 viewer = vars(env)[name] = copy.copy(viewer)
                 viewer._get_fig_ax = functools.partial(viewer._get_fig_ax, show=False)
                 viewer._display = figures.append
+        inner = state.suite_state
+        if hasattr(inner, "adj_matrix"):  # The graph's layout reads it an element at a time.
+            inner = inner.replace(adj_matrix=np.asarray(inner.adj_matrix))
         with plt.ioff():
-            image = env.render(state.suite_state)
+            image = env.render(inner)
         if figures:
+            if isinstance(env, environments.MMST):  # Its viewer scales the axes to hold nothing.
+                figures[-1].axes[0].set(xlim=(0, 1), ylim=(0, 1))
             return take_pixels(figures[-1])
         if image is None:
             raise NotImplementedError("This environment's viewer returns no RGB array.")

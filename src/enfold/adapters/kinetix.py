@@ -25,6 +25,8 @@ from enfold.core.info import Info
 from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import PyTree
 
+__all__ = ["KinetixAdapter", "accepts", "create", "list_envs"]
+
 _LEVELS = pathlib.Path(saving.BASE_DIR)
 _SIZES = ("s", "m", "l")
 

@@ -13,6 +13,8 @@ from enfold.adapters._base import AdapterState, is_default, refuse_no_limit
 from enfold.adapters._mujoco import PhysicsAdapter, draw_scene
 from enfold.adapters._options import check_suite_env
 
+__all__ = ["PlaygroundAdapter", "create", "list_envs"]
+
 # Classes that read `episode_length` themselves.
 _CLOCKED = ("HandOver", "PandaPickCubeCartesian")
 

@@ -17,6 +17,8 @@ from enfold.core.info import Info
 from enfold.spaces import Space
 from enfold.struct import FrozenPyTreeNode, PyTree, is_traced
 
+__all__ = ["NavixAdapter", "NavixParams", "create", "list_envs"]
+
 _WITHOUT_PIXELS = (
     observations.none,
     observations.categorical,

@@ -11,12 +11,15 @@ import pgx
 from pgx.minatar.utils import get_cmap
 
 from enfold.adapters._attributes import AttributeAdapter, bind
-from enfold.adapters._base import NO_LIMIT, AdapterState, needs_package
+from enfold.adapters._base import NO_LIMIT, AdapterState
 from enfold.adapters._options import check_suite_env
 from enfold.arrays import Key
 from enfold.core.info import Info
+from enfold.extras import needs_package
 from enfold.spaces import Discrete, PyTreeSpace, Space
 from enfold.struct import PyTree, static_field
+
+__all__ = ["PgxAdapter", "create", "list_envs"]
 
 _FREEWAY_STEPS = 2501
 _MINATAR_CELL = 24  # pixels

@@ -20,6 +20,8 @@ from enfold.core.info import Info
 from enfold.spaces import Discrete, Space
 from enfold.struct import PyTree
 
+__all__ = ["XMiniGridAdapter", "create", "list_envs"]
+
 
 class XMiniGridAdapter(SuiteAdapter):
     """An xminigrid environment: `XMiniGridAdapter(*xminigrid.make("MiniGrid-Empty-5x5"))`.

@@ -5,7 +5,6 @@ A bridge decides when an episode restarts, so these call the driver's two phases
 """
 
 import functools
-from collections.abc import Callable
 from typing import Any, Literal, TypeAlias
 
 import jax
@@ -22,8 +21,7 @@ from enfold.bridges._trees import plain
 from enfold.core import driver
 from enfold.core.environment import State, conform
 from enfold.core.info import Info
-from enfold.core.lifting import layers, over_batch
-from enfold.core.sparse import apply_where
+from enfold.core.lifting import over_batch
 from enfold.core.state import AutoResetState, Fresh, find_state
 from enfold.memory import check_fits, size_of
 from enfold.struct import PyTree
@@ -96,11 +94,13 @@ class Programs:
             return self._finish("reset", state, ended, self._seen(info))
 
         def one(env: Any, state: State, info: Info, unseeded: Any, seeding: Any) -> Any:
-            state, info = _where(env, unseeded, functools.partial(driver.restart, env), state, info)
+            state, info = driver.reset_where(
+                env, unseeded, functools.partial(driver.restart, env), state, info
+            )
             if seeding is None:
                 return state, info
             mask, seed = seeding
-            return _where(
+            return driver.reset_where(
                 env, mask, lambda *_: driver.start(env, _keys(seed), Fresh()), state, info
             )
 
@@ -143,15 +143,15 @@ class Programs:
             state, last = driver.advance(self.env, state, action)
             held, state, first = self._spares.restart(held, last.done, state, last)
             return held, state, last, first
-        state, last, first = driver.transition(self.env, state, action)
-        shown = select(last.done, first, last) if self.env.traits.shares_state else first
-        return held, state, last, shown
+        return held, *driver.transition(self.env, state, action)
 
     def _step_or_restart(self, held: Flat, state: State, action: PyTree, ended: Any) -> Any:
         def one(env: Any, state: State, action: PyTree, ended: Any) -> tuple[State, Info]:
             # From the state before the step, so that lasting state misses the unused action.
             stepped = driver.advance(env, state, action)
-            return _where(env, ended, lambda _, info: driver.restart(env, state, info), *stepped)
+            return driver.reset_where(
+                env, ended, lambda _, info: driver.restart(env, state, info), *stepped
+            )
 
         if self._spares:
             stepped = driver.advance(self.env, state, action)
@@ -190,11 +190,6 @@ class Programs:
         if self._spares:
             flat += self._spares.empty() if held is None else held
         return [*flat, ended] if self.mode == "NextStep" else flat, buffers
-
-
-def _where(env: Any, mask: jax.Array, fn: Callable[..., Any], *args: PyTree) -> Any:
-    resetter = next(layer for layer in layers(env) if layer._resets)
-    return apply_where(mask, fn, args, resetter.strategy, resetter.chunk_size)
 
 
 def _keys(seeds: jax.Array) -> jax.Array:

@@ -1,6 +1,7 @@
 """An environment that holds its own state, as every bridge needs."""
 
 import numbers
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
@@ -98,7 +99,7 @@ class Runner:
         state = self.programs.state([jnp.copy(leaf) for leaf in self._started()])
         return state if self.env.traits.auto_resets else state.inner_state
 
-    def render(self, indices: Sequence[int] = (0,)) -> list[np.ndarray]:
+    def render(self, indices: Sequence[int]) -> list[np.ndarray]:
         """One frame for each of some instances."""
         state = self.programs.state(self._started())
         return [np.array(self.programs.env.render(state, index)) for index in indices]
@@ -125,6 +126,7 @@ class HasRunner:
     """What every bridge shows of the environment beneath it."""
 
     _runner: Runner
+    render_mode: str | None
 
     @property
     def enfold_env(self) -> Environment:
@@ -135,6 +137,24 @@ class HasRunner:
     def enfold_state(self) -> State:
         """A copy of its current state, such as `enfold.freeze` takes."""
         return self._runner.state()
+
+    def _frames(self, count: int) -> list[np.ndarray] | None:
+        """A frame for each of the first `count` instances, or None without a render mode."""
+        if self.render_mode is None:
+            warnings.warn("Nothing is drawn without render_mode='rgb_array'.", stacklevel=3)
+            return None
+        return self._runner.render(range(count))
+
+
+class HasOneInstance(HasRunner):
+    """`render` and `close` for a bridge that is no batch."""
+
+    def render(self) -> Any:
+        frames = self._frames(1)
+        return frames[0] if frames else None
+
+    def close(self) -> None:
+        self._runner.env.close()
 
 
 def check_environment(env: Any, bridge: str) -> None:

@@ -67,10 +67,8 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
         return result["obs"], result["reward"].astype(np.float32, copy=False), dones, infos
 
     def get_images(self) -> Sequence[np.ndarray | None]:
-        if self.render_mode is None:
-            warnings.warn("Nothing is drawn without render_mode='rgb_array'.", stacklevel=2)
-            return [None] * self.num_envs
-        return self._runner.render(range(self.num_envs))
+        frames = self._frames(self.num_envs)
+        return [None] * self.num_envs if frames is None else frames
 
     def close(self) -> None:
         self._runner.env.close()

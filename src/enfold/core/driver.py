@@ -135,8 +135,13 @@ def _where_done(env: Any, last: Info, fn: Any, *args: PyTree) -> Any:
             f"The ending flags of one instance have shape {last.done.shape}. Give one terminated "
             "and one truncated flag for the episode, and batch with VmapWrapper."
         )
+    return reset_where(env, last.done, fn, *args)
+
+
+def reset_where(env: Any, mask: Any, fn: Any, *args: PyTree) -> Any:
+    """`apply_where`, with the strategy and chunk size of the stack's auto-reset."""
     resetter = next(layer for layer in layers(env) if layer._resets)
-    return apply_where(last.done, fn, args, resetter.strategy, resetter.chunk_size)
+    return apply_where(mask, fn, args, resetter.strategy, resetter.chunk_size)
 
 
 def _start_layer(env: Any, key: Key | None, state: State) -> tuple[State, Info]:

@@ -45,14 +45,14 @@ def with_fast_hashes(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
 
 def unroll_hashes(jaxpr: Any) -> Any:
     """The jaxpr with its hashes swapped, on a CPU; elsewhere, JAX unrolls them itself."""
-    if jax.default_backend() == "cpu" and jax.config.jax_threefry_partitionable:
+    if jax.default_backend() == "cpu" and jax.threefry_partitionable.value:
         return _rewrite(jaxpr)
     return jaxpr
 
 
 def is_unrolled_hash(eqn: Any) -> bool:
     """Whether an equation is one that `unroll_hashes` put in."""
-    return bool(eqn.params.get("name") == _unrolled_hash.__name__)
+    return bool(eqn.params.get("name") == "_unrolled_hash")
 
 
 def _rewrite(jaxpr: Any) -> Any:

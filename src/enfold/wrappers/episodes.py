@@ -35,16 +35,13 @@ class AutoResetWrapper(Wrapper):
 
     controls_episodes: ClassVar[bool] = True
     _resets: ClassVar[bool] = True
+    _has_state = True
 
     def __post_init__(self) -> None:
         if self.strategy not in STRATEGIES:
             raise ValueError(f"strategy must be one of {STRATEGIES}, got {self.strategy!r}.")
         if self.chunk_size is not None:
             check_count("chunk_size", self.chunk_size)
-
-    @property
-    def _has_state(self) -> bool:
-        return True
 
     def _start(self, key: Key | None, state: State) -> tuple[State, Info]:
         inner = state if isinstance(state, Fresh) else state.inner_state

@@ -45,6 +45,7 @@ class NormalizationWrapper(Wrapper):
     frozen: PyTree = field(default=None, kw_only=True, repr=False)
 
     state_type: ClassVar[type[HookState]] = NormalizationState
+    _has_state = _keeps_state = True
 
     def init_statistics(self, info: Info) -> PyTree:
         """A tree of empty `Moments`, shaped like what `measure` returns."""
@@ -57,14 +58,6 @@ class NormalizationWrapper(Wrapper):
     def normalize(self, statistics: PyTree, info: Info) -> Info:
         """Apply the statistics."""
         raise NotImplementedError(f"{type(self).__name__} must define normalize(statistics, info).")
-
-    @property
-    def _has_state(self) -> bool:
-        return True
-
-    @property
-    def _keeps_state(self) -> bool:
-        return True
 
     @property
     def _couples_instances(self) -> bool:

@@ -3,9 +3,8 @@
 from typing import Any
 
 import gymnasium
-import numpy as np
 
-from enfold.bridges._runner import HasRunner, single_agent_runner
+from enfold.bridges._runner import HasOneInstance, single_agent_runner
 from enfold.core.environment import Environment
 
 
@@ -22,7 +21,7 @@ def to_env(env: Environment, *, render_mode: str | None = None) -> gymnasium.Env
     return EnfoldEnv(env, render_mode)
 
 
-class EnfoldEnv(HasRunner, gymnasium.Env):
+class EnfoldEnv(HasOneInstance, gymnasium.Env):
     """What `to_env` returns."""
 
     def __init__(self, env: Environment, render_mode: str | None) -> None:
@@ -43,15 +42,6 @@ class EnfoldEnv(HasRunner, gymnasium.Env):
         result = self._runner.step(action)
         ending = bool(result["terminated"]), bool(result["truncated"])
         return result["obs"], float(result["reward"]), *ending, result["info"]
-
-    def render(self) -> np.ndarray | None:  # type: ignore[override]
-        if self.render_mode is None:
-            gymnasium.logger.warn("Nothing is drawn without render_mode='rgb_array'.")
-            return None
-        return self._runner.render()[0]
-
-    def close(self) -> None:
-        self._runner.env.close()
 
 
 def warn_unused(options: Any) -> None:

@@ -4,7 +4,6 @@ import numbers
 from collections.abc import Sequence
 from typing import Any, Literal
 
-import gymnasium
 import jax
 import numpy as np
 from gymnasium.error import ResetNeeded
@@ -133,10 +132,8 @@ class EnfoldVectorEnv(HasRunner, VectorEnv):
         return mask
 
     def render(self) -> tuple[Any, ...] | None:
-        if self.render_mode is None:
-            gymnasium.logger.warn("Nothing is drawn without render_mode='rgb_array'.")
-            return None
-        return tuple(self._runner.render(range(self.num_envs)))
+        frames = self._frames(self.num_envs)
+        return tuple(frames) if frames else None
 
     def close_extras(self, **kwargs: Any) -> None:
         if hasattr(self, "_runner"):

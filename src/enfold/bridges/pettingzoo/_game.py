@@ -4,14 +4,13 @@ import copy
 from collections.abc import Mapping
 from typing import Any, NamedTuple
 
-import gymnasium
 import jax
 import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from enfold.bridges._actions import ActionReader
-from enfold.bridges._runner import HasRunner, Runner, check_environment
+from enfold.bridges._runner import HasOneInstance, Runner, check_environment
 from enfold.bridges._spaces import convert_space, join, unbounded
 from enfold.bridges._trees import plain
 from enfold.core.agents import is_per_agent
@@ -29,7 +28,7 @@ class Outcome(NamedTuple):
     infos: dict[str, dict[str, Any]]
 
 
-class Game(HasRunner):
+class Game(HasOneInstance):
     """A multi-agent environment whose agents leave for good when they stop being `alive`."""
 
     def __init__(self, env: Environment, render_mode: str | None, bridge: str) -> None:
@@ -83,15 +82,6 @@ class Game(HasRunner):
         if not hasattr(self, "state_space"):
             raise NotImplementedError(f"{self} has no global_obs, so it has no state().")
         return jax.tree.map(np.array, self._latest()["info"]["global_obs"])
-
-    def render(self) -> np.ndarray | None:
-        if self.render_mode is None:
-            gymnasium.logger.warn("Nothing is drawn without render_mode='rgb_array'.")
-            return None
-        return self._runner.render()[0]
-
-    def close(self) -> None:
-        self._runner.env.close()
 
     def _latest(self) -> dict[str, Any]:
         if self._seen is None:
