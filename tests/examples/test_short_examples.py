@@ -20,7 +20,7 @@ def test_self_play_beats_random_play():
 
 def test_training_on_drawn_poles_balances_each():
     drawn, scores = randomization.main()
-    assert len(drawn) == 2
+    assert set(drawn) == {"force", "pole_length"}
     assert all(len(np.unique(values)) == len(values) for values in drawn.values())
     assert min(scores.values()) > 400
 

@@ -226,3 +226,18 @@ def test_render_finds_an_instance_of_nested_batches_and_close_reaches_the_base()
     env.close()
     assert closed == [True]
     assert env.id is None
+
+
+class Brighter(e.Wrapper):
+    def render(self, state):
+        return super().render(state) + 1
+
+
+def test_a_wrappers_own_render_draws_one_instance_on_either_side_of_the_batch():
+    photos, batch = Photo(start=np.float32([10, 20, 30])), (e.VmapEnvsWrapper, 3)
+    for env in (stack(photos, Brighter, batch), stack(photos, batch, Brighter)):
+        state = env.init(jax.random.key(0))[0]
+        assert [env.render(state)[0, 0, 0], env.render(state, 2)[0, 0, 0]] == [11, 31]
+    env = stack(photos, batch, e.RewardNormalizationWrapper, Brighter)
+    with pytest.raises(ValueError, match="Put it inside VmapWrapper"):
+        env.render(env.init(jax.random.key(0))[0])

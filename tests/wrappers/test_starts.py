@@ -127,7 +127,7 @@ def test_parameters_are_drawn_from_the_original_for_each_episode_and_instance():
         assert np.all((start <= starts) & (starts <= start + 1))
         assert len(np.unique(starts)) == starts.size
         close(infos.obs[2::2], starts[:-1] + 1)
-        close(e.find_state(state, e.RandomizeState).params[".start"], starts[-1])
+        close(e.find_state(state, e.RandomizeState).params["start"], starts[-1])
     assert len(traces) == 1
 
 

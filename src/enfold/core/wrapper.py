@@ -1,6 +1,7 @@
 """The base class of all wrappers: the hooks, and what a wrapper declares and forwards."""
 
 import functools
+import inspect
 import types
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Self, TypeVar
@@ -177,6 +178,8 @@ class Wrapper(Environment):
             cls._is_driven, cls.controls_episodes = False, True
         if cls.controls_episodes and "per_agent" not in own:
             cls.per_agent = False
+        if "render" in own and "index" not in inspect.signature(own["render"]).parameters:
+            cls.render = _lifted_render(own["render"])  # type: ignore[method-assign]
         if validate := own.get("__post_init__"):
 
             def check_and_validate(self: Wrapper) -> None:
@@ -277,6 +280,22 @@ class Wrapper(Environment):
 
     def _arguments(self) -> list[str]:
         return [repr(self.env), *super()._arguments()[1:]]
+
+
+def _lifted_render(draw: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """`render(state, index)` for a whole stack, from a `render(state)` for one instance."""
+
+    def render(self: Wrapper, state: State, index: int | tuple[int, ...] = 0) -> np.ndarray:
+        if not self.batch_shape:
+            return draw(self, state)
+        if not is_separable(self):
+            raise ValueError(
+                f"{type(self).__name__}.render draws one instance, but those beneath it share "
+                "state. Put it inside VmapWrapper, or define render(state, index)."
+            )
+        return Wrapper.render(self, state, index)
+
+    return render
 
 
 def _lifted_space(name: str, declared: Any, is_field: bool) -> property:

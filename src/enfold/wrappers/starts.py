@@ -37,6 +37,7 @@ class StateInjectionWrapper(Wrapper):
     """
 
     controls_episodes: ClassVar[bool] = True
+    _has_state = _keeps_state = True
 
     @acts_on_stack
     def set_reset_state(
@@ -72,14 +73,6 @@ class StateInjectionWrapper(Wrapper):
         }
         state = edit_state(state, InjectionState, lambda old: old._copy(**changes))
         return self.reset(node.key, state)[0]
-
-    @property
-    def _has_state(self) -> bool:
-        return True
-
-    @property
-    def _keeps_state(self) -> bool:
-        return True
 
     def _clash(self, layer: Wrapper) -> str | None:
         kept = "an injected state would replace what that keeps between episodes"
@@ -136,9 +129,13 @@ def _reseed(key: Key, state: State) -> State:
 
 
 class RandomizeState(WrappedState):
-    """`params` has the episode's value of each leaf that was drawn, by its path in the env."""
+    """`params` has the episode's value of each drawn leaf, by its path, such as "gravity"."""
 
     params: dict[str, jax.Array]
+
+
+def _parameters(env: Environment) -> dict[str, Any]:
+    return {path.removeprefix("."): leaf for path, leaf in named_leaves(env).items()}
 
 
 class RandomizeWrapper(Wrapper):
@@ -151,13 +148,10 @@ class RandomizeWrapper(Wrapper):
     sample: Callable[[Key, Any], Environment] = static_field()
 
     controls_episodes: ClassVar[bool] = True
+    _has_state = True
 
     def __post_init__(self) -> None:
         check_function("sample", self.sample)
-
-    @property
-    def _has_state(self) -> bool:
-        return True
 
     def _start(self, key: Any, state: State) -> tuple[State, Info]:
         depth = sum(isinstance(layer, RandomizeWrapper) for layer in layers(self))
@@ -167,7 +161,7 @@ class RandomizeWrapper(Wrapper):
                 f"sample must return the environment with other numeric parameters, got {drawn!r} "
                 f"for {self.env!r}. Use env.replace(...), and leave static fields as they are."
             )
-        before, after = named_leaves(self.env), named_leaves(drawn)
+        before, after = _parameters(self.env), _parameters(drawn)
         fresh = isinstance(state, Fresh)
         names = (
             [name for name in after if after[name] is not before[name]] if fresh else state.params
@@ -182,5 +176,5 @@ class RandomizeWrapper(Wrapper):
         return state._copy(inner_state=inner), info
 
     def _inner(self, state: State) -> tuple[Environment, State]:
-        leaves = {**named_leaves(self.env), **state.params}
+        leaves = {**_parameters(self.env), **state.params}
         return jax.tree.unflatten(jax.tree.structure(self.env), leaves.values()), state.inner_state
