@@ -17,7 +17,8 @@ class Case(NamedTuple):
 
 PEERS = "enfold,envelope,suite"
 # These compile for a minute or so each, so they leave out the lesser comparisons.
-HEAVY = "enfold,envelope,envelope-pooled,raw,reset"
+FLOOR = "enfold,envelope,raw,reset"
+HEAVY = f"{FLOOR},envelope-pooled"
 SHORT = ("--max-steps", "16")
 
 HEADLINE = [
@@ -42,16 +43,16 @@ LIGHT = [
 
 PHYSICS = [
     Case("brax::inverted_pendulum", 32, contenders=HEAVY),
-    Case("brax::reacher", 32, contenders=HEAVY, flags=SHORT),
+    Case("brax::reacher", 32, contenders=FLOOR, flags=SHORT),
     Case("mujoco_playground::CartpoleBalance", 32, contenders=HEAVY, flags=SHORT),
-    Case("mujoco_playground::PendulumSwingup", 32, contenders=HEAVY, flags=SHORT),
+    Case("mujoco_playground::PendulumSwingup", 32, contenders=FLOOR, flags=SHORT),
     Case("kinetix::s/h0_weak_thrust", 16, contenders=f"{HEAVY},suite", flags=SHORT),
-    Case("kinetix::s/h1_thrust_over_ball", 16, contenders=HEAVY, flags=SHORT),
+    Case("kinetix::s/h1_thrust_over_ball", 16, contenders=FLOOR, flags=SHORT),
 ]
 
 CRAFTAX = [
-    Case("craftax::Craftax-Classic-Symbolic-v1", 16, 1024, f"{PEERS},raw,reset", SHORT),
-    Case("craftax::Craftax-Symbolic-v1", 16, 1024, "enfold,envelope,raw,reset", SHORT),
+    Case("craftax::Craftax-Classic-Symbolic-v1", 16, 1024, PEERS, SHORT),
+    Case("craftax::Craftax-Symbolic-v1", 16, 1024, "enfold,envelope", SHORT),
 ]
 
 _QUICK = HEADLINE[:5] + LIGHT
@@ -85,7 +86,7 @@ GROUPS = {
     ],
     "suites": LIGHT + PHYSICS + CRAFTAX,
     "sizes": [
-        *_resized(_QUICK + PHYSICS[:1], 1, steps=1000),
+        *_resized(HEADLINE[:5] + LIGHT[1::2] + PHYSICS[:1], 1, steps=1000),
         *_resized(_QUICK + PHYSICS + CRAFTAX, 64),
         # At this size, Craftax needs more memory than the 8 GB that a case may have.
         *_resized(_QUICK + PHYSICS, 16384, **_SHORTENED),

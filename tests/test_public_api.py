@@ -1,11 +1,26 @@
-"""The public names and signatures. After adding one: python -m tests.test_public_api"""
+"""The public names and signatures.
+
+After adding one, run `python -m tests.test_public_api [LISTING]` where its modules are installed.
+"""
 
 import importlib
 import inspect
+import sys
 from pathlib import Path
 
-LISTING = Path(__file__).parent / "data" / "public_api.txt"
-MODULES = ["enfold", "enfold.envs", "enfold.bridges.gymnasium", "enfold.bridges.pettingzoo"]
+from enfold.registry import _ADAPTERS
+
+FOLDER = Path(__file__).parent / "data"
+LISTINGS = {
+    "public_api": [
+        "enfold",
+        "enfold.envs",
+        "enfold.bridges.gymnasium",
+        "enfold.bridges.pettingzoo",
+    ],
+    "public_adapters": [f"enfold.adapters.{suite}" for suite in _ADAPTERS],
+    "public_sb3": ["enfold.bridges.sb3"],
+}
 
 
 def signature(function):
@@ -36,15 +51,21 @@ def describe(name, value):
                 )
 
 
-def public_api():
-    for module in map(importlib.import_module, MODULES):
+def public_api(listing):
+    for module in map(importlib.import_module, LISTINGS[listing]):
         for name in sorted(module.__all__):
             yield from describe(f"{module.__name__}.{name}", getattr(module, name))
 
 
+def check_listing(listing):
+    listed = (FOLDER / f"{listing}.txt").read_text(encoding="utf-8")
+    assert list(public_api(listing)) == listed.splitlines()
+
+
 def test_the_public_api_is_as_listed():
-    assert list(public_api()) == LISTING.read_text(encoding="utf-8").splitlines()
+    check_listing("public_api")
 
 
 if __name__ == "__main__":
-    LISTING.write_text("\n".join(public_api()) + "\n", encoding="utf-8")
+    chosen = sys.argv[1] if sys.argv[1:] else "public_api"
+    (FOLDER / f"{chosen}.txt").write_text("\n".join(public_api(chosen)) + "\n", encoding="utf-8")

@@ -11,6 +11,7 @@ import enfold
 from enfold.bridges.gymnasium import to_env
 from enfold.bridges.sb3 import to_vec_env
 from tests.bridges.games import Fuse
+from tests.test_public_api import check_listing
 from tests.toys import Counter, Echo
 
 CARTPOLE = enfold.create("enfold::CartPole-v1")
@@ -84,3 +85,7 @@ def test_parameters_are_attributes():
     assert envs.env_method("replace", start=1.0, indices=1) == [Counter(2, 1.0)]
     with pytest.raises(ValueError, match="VmapEnvsWrapper"):
         envs.set_attr("length", 1, indices=0)
+
+
+def test_the_bridge_is_as_listed():
+    check_listing("public_sb3")

@@ -1,0 +1,5 @@
+from tests.test_public_api import check_listing
+
+
+def test_the_adapters_are_as_listed():
+    check_listing("public_adapters")
