@@ -56,7 +56,6 @@ CRAFTAX = [
 ]
 
 _QUICK = HEADLINE[:5] + LIGHT
-_SHORTENED = {"steps": 16, "flags": SHORT}
 
 
 def _resized(cases: list[Case], envs: int, **changes: object) -> list[Case]:
@@ -81,7 +80,7 @@ GROUPS = {
         Case("enfold::Pendulum-v1", 1000, contenders="enfold,gymnax,gymnax-suite"),
     ],
     "endings": [
-        case._replace(steps=16, contenders=PEERS, flags=("--max-steps", "1"))
+        case._replace(steps=min(case.steps // 4, 128), contenders=PEERS, flags=("--max-steps", "1"))
         for case in HEADLINE[:5]
     ],
     "suites": LIGHT + PHYSICS + CRAFTAX,
@@ -89,7 +88,8 @@ GROUPS = {
         *_resized(HEADLINE[:5] + LIGHT[1::2] + PHYSICS[:1], 1, steps=1000),
         *_resized(_QUICK + PHYSICS + CRAFTAX, 64),
         # At this size, Craftax needs more memory than the 8 GB that a case may have.
-        *_resized(_QUICK + PHYSICS, 16384, **_SHORTENED),
+        *_resized(_QUICK, 16384, steps=32, flags=SHORT),
+        *_resized(PHYSICS, 16384, steps=16, flags=SHORT),
     ],
     "growth": [
         case._replace(envs=envs, contenders="enfold,raw", steps=64, flags=SHORT)

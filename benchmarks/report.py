@@ -82,6 +82,16 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
 }
 
 
+GROWTH: dict[str, Callable[[Row], str]] = {
+    **{name: COLUMNS[name] for name in ("Environment", "Instances")},
+    "ns an instance": lambda row: f"{_ours(row)['step_seconds'] / row['envs'] * 1e9:,.0f}",
+    "the raw step's": lambda row: (
+        f"{row['results']['raw']['step_seconds'] / row['envs'] * 1e9:,.0f}"
+    ),
+    "Bytes an instance": lambda row: f"{_ours(row)['peak_bytes'] / row['envs']:,.0f}",
+}
+
+
 def _cell(column: Callable[[Row], str], row: Row) -> str:
     try:
         return column(row)
@@ -92,7 +102,8 @@ def _cell(column: Callable[[Row], str], row: Row) -> str:
 def table(group: str, rows: list[Row]) -> str:
     """A Markdown table, with the columns that any row fills."""
     rows = sorted(rows, key=lambda row: (row["id"], row["envs"])) if group == "sizes" else rows
-    columns = [[name, "---", *(_cell(fn, row) for row in rows)] for name, fn in COLUMNS.items()]
+    shown = GROWTH if group == "growth" else COLUMNS
+    columns = [[name, "---", *(_cell(fn, row) for row in rows)] for name, fn in shown.items()]
     lines = zip(*(column for column in columns if any(column[2:])), strict=True)
     text = "\n".join(f"| {' | '.join(line)} |" for line in lines)
     if group == "headline" and rows:
@@ -110,7 +121,7 @@ def update_docs() -> None:
         page.read_text(encoding="utf-8"),
     )
     page.write_text(text, encoding="utf-8")
-    _plot(stored("headline") + stored("suites"))
+    _plot(list({row["id"]: row for row in stored("suites") + stored("headline")}.values()))
 
 
 def _plot(rows: list[Row]) -> None:

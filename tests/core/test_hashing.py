@@ -66,6 +66,12 @@ def test_other_widths_generators_and_layouts_give_the_same_bits():
         assert_same(draw, random.split(random.key(3), 2))
 
 
+def test_without_jit_the_function_sees_values():
+    key = random.key(0)
+    with jax.disable_jit():
+        assert with_fast_hashes(lambda: float(random.uniform(key))) == random.uniform(key)
+
+
 def test_gradients_pass_through():
     def loss(scale):
         return with_fast_hashes(lambda: scale * random.normal(random.key(0), (3,))).sum()

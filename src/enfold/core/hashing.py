@@ -38,21 +38,28 @@ _rewritten: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()
 
 def with_fast_hashes(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
     """Call `fn(*args)`, which must be traceable and return arrays."""
+    if not _applies():
+        return fn(*args)
     traced, shapes = jax.make_jaxpr(lambda: fn(*args), return_shape=True)()
-    leaves = jax.core.eval_jaxpr(unroll_hashes(traced.jaxpr), traced.consts)
+    leaves = jax.core.eval_jaxpr(_rewrite(traced.jaxpr), traced.consts)
     return jax.tree.unflatten(jax.tree.structure(shapes), leaves)
 
 
 def unroll_hashes(jaxpr: Any) -> Any:
-    """The jaxpr with its hashes swapped, on a CPU; elsewhere, JAX unrolls them itself."""
-    if jax.default_backend() == "cpu" and jax.threefry_partitionable.value:
-        return _rewrite(jaxpr)
-    return jaxpr
+    """The jaxpr with its hashes swapped."""
+    return _rewrite(jaxpr) if _applies() else jaxpr
 
 
 def is_unrolled_hash(eqn: Any) -> bool:
     """Whether an equation is one that `unroll_hashes` put in."""
     return bool(eqn.params.get("name") == "_unrolled_hash")
+
+
+def _applies() -> bool:
+    """On an accelerator JAX unrolls hashes itself, and its older layout gives other bits."""
+    config: Any = jax.config
+    on_cpu = jax.default_backend() == "cpu"
+    return on_cpu and config.jax_threefry_partitionable and not config.jax_disable_jit
 
 
 def _rewrite(jaxpr: Any) -> Any:
