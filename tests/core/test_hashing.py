@@ -7,7 +7,8 @@ import pytest
 from jax import lax, random
 from jax.sharding import Mesh, PartitionSpec
 
-from enfold.core.hashing import is_unrolled_hash, with_fast_hashes
+from enfold.core.hashing import is_unrolled_hash
+from enfold.core.rewriting import call_rewritten
 
 
 def in_a_loop(key):
@@ -35,7 +36,7 @@ DRAWS = {
 
 def assert_same(draw, keys):
     expected = jax.jit(jax.vmap(draw))(keys)
-    actual = jax.jit(jax.vmap(lambda key: with_fast_hashes(draw, key)))(keys)
+    actual = jax.jit(jax.vmap(lambda key: call_rewritten(draw, key)))(keys)
     for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
         np.testing.assert_array_equal(a, b, strict=True)
 
@@ -45,12 +46,12 @@ def test_every_hash_is_swapped_and_gives_the_same_bits(name):
     keys = random.split(random.key(3), 5)
     assert_same(DRAWS[name], keys)
     if jax.default_backend() == "cpu":
-        program = str(jax.make_jaxpr(lambda key: with_fast_hashes(DRAWS[name], key))(keys[0]))
+        program = str(jax.make_jaxpr(lambda key: call_rewritten(DRAWS[name], key))(keys[0]))
         assert not any(op in program for op in ("random_bits", "random_split", "random_fold_in"))
 
 
 def test_the_cost_estimate_can_tell_a_swapped_hash():
-    traced = jax.make_jaxpr(lambda key: with_fast_hashes(random.split, key))(random.key(0))
+    traced = jax.make_jaxpr(lambda key: call_rewritten(random.split, key))(random.key(0))
     assert sum(map(is_unrolled_hash, traced.eqns)) == (jax.default_backend() == "cpu")
 
 
@@ -69,12 +70,12 @@ def test_other_widths_generators_and_layouts_give_the_same_bits():
 def test_without_jit_the_function_sees_values():
     key = random.key(0)
     with jax.disable_jit():
-        assert with_fast_hashes(lambda: float(random.uniform(key))) == random.uniform(key)
+        assert call_rewritten(lambda: float(random.uniform(key))) == random.uniform(key)
 
 
 def test_gradients_pass_through():
     def loss(scale):
-        return with_fast_hashes(lambda: scale * random.normal(random.key(0), (3,))).sum()
+        return call_rewritten(lambda: scale * random.normal(random.key(0), (3,))).sum()
 
     assert jax.jit(jax.grad(loss))(2.0) == pytest.approx(random.normal(random.key(0), (3,)).sum())
 
@@ -85,7 +86,7 @@ def test_it_runs_in_a_users_own_shard_map():
 
     keys, spec = random.split(random.key(0), 2 * jax.device_count()), PartitionSpec("batch")
     sharded = jax.shard_map(
-        jax.vmap(lambda key: with_fast_hashes(draw, key)),
+        jax.vmap(lambda key: call_rewritten(draw, key)),
         mesh=Mesh(jax.devices(), "batch"),
         in_specs=spec,
         out_specs=spec,

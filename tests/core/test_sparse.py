@@ -175,6 +175,28 @@ def test_the_function_may_close_over_tracers():
     assert jax.grad(lambda gain: jax.vmap(total, (None, 0, 0))(gain, mask, x).sum())(5.0) == 4
 
 
+@jax.custom_vjp
+def doubled(x):
+    return 2 * x
+
+
+doubled.defvjp(lambda x: (2 * x, None), lambda _, gradient: (2 * gradient,))
+
+
+def branched(x):
+    return jax.lax.cond(x > 1, lambda: 2 * x, lambda: x + x)
+
+
+@pytest.mark.parametrize("double", [branched, jax.checkpoint(branched), doubled])
+def test_the_gradient_of_a_batch_passes_through_whatever_the_function_does(double):
+    def update(mask, x):
+        return apply_where(mask, lambda x: (double(x),), (x,))[0]
+
+    mask = np.array([True, False, True])
+    gradient = jax.jit(jax.grad(lambda x: jax.vmap(update)(mask, x).sum()))(jnp.arange(3.0))
+    assert gradient.tolist() == [2, 1, 2]
+
+
 @pytest.mark.parametrize("size", [1, 31, 32, 33, 1000, 5000])
 def test_compaction_finds_the_true_entries(size):
     rng = np.random.default_rng(size)

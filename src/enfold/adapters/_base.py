@@ -17,8 +17,8 @@ from enfold.adapters._held import Held
 from enfold.adapters._spaces import fit_space
 from enfold.arrays import Key, is_key, named_leaves, strong, zeros_like
 from enfold.core.environment import Environment, overridable
-from enfold.core.hashing import with_fast_hashes
 from enfold.core.info import Info
+from enfold.core.rewriting import call_rewritten
 from enfold.spaces import Space
 from enfold.struct import FrozenPyTreeNode, PyTree, static_field
 
@@ -149,10 +149,10 @@ def _raw_step(
 def _call(narrow: bool, method: Callable[..., Any], *args: PyTree) -> tuple[PyTree, Info]:
     """Call a suite; if `narrow`, as though x64 were off."""
     if not narrow:
-        return with_fast_hashes(method, *args)
+        return call_rewritten(method, *args)
     args = jax.tree.map(lambda x: x.astype(_NARROW[x.dtype]) if x.dtype in _NARROW else x, args)
     with jax.enable_x64(False):
-        return with_fast_hashes(method, *args)
+        return call_rewritten(method, *args)
 
 
 @jax.jit(inline=True)
@@ -176,7 +176,7 @@ def _step(env: SuiteAdapter, state: AdapterState, action: PyTree) -> tuple[Adapt
         key = jax.random.key(0)
     else:
         made: Any = env._clock(inner) if state.steps is None else state.steps
-        key = with_fast_hashes(jax.random.fold_in, state.key, made.astype(jnp.uint32) + _STEP_KEYS)
+        key = call_rewritten(jax.random.fold_in, state.key, made.astype(jnp.uint32) + _STEP_KEYS)
     inner, info = _cast(
         _raw_step(layout.narrow, key, env, inner, action), (layout.state, layout.info)
     )

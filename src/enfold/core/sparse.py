@@ -14,13 +14,13 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.custom_derivatives import SymbolicZero
 from jax.extend.core import Literal
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from enfold.arrays import Shape, select
 from enfold.core.compaction import compact
-from enfold.core.hashing import unroll_hashes
+from enfold.core.derivatives import with_derivative_of
+from enfold.core.rewriting import rewrite
 from enfold.core.tuning import Strategy, Tier, choose_tiers, estimate_cost
 from enfold.struct import PyTree
 
@@ -68,7 +68,7 @@ def apply_where(
         invars=[*jaxpr.invars, *jaxpr.constvars],
         outvars=[jaxpr.outvars[i] for i in targets],
     )
-    jaxpr = unroll_hashes(dce_jaxpr(jaxpr, [True] * len(targets), instantiate=True)[0])
+    jaxpr = rewrite(dce_jaxpr(jaxpr, [True] * len(targets), instantiate=True)[0])
 
     @jax.jit
     def update(*xs: jax.Array) -> Arrays:
@@ -82,7 +82,9 @@ def apply_where(
         [i for i in targets if id(jaxpr.invars[i]) in used],
         functools.partial(choose_tiers, cost=cost, strategy=strategy, chunk_size=chunk_size),
     )
-    updated = _differentiable(plan)(mask, *leaves, *map(jnp.asarray, traced.consts))
+    values = [*leaves, *map(jnp.asarray, traced.consts)]
+    fast = _batchable(plan, (), [()] * len(values))
+    updated = with_derivative_of(functools.partial(_select, plan), fast, mask, *values)
     return structure.unflatten(_put(results, targets, updated))
 
 
@@ -93,23 +95,6 @@ def _put(values: Sequence[Any], positions: list[int], new: Sequence[Any]) -> lis
 
 def _select(plan: _Plan, mask: jax.Array, *args: jax.Array) -> Arrays:
     return select(mask, plan.update(*args), [args[i] for i in plan.targets])
-
-
-def _differentiable(plan: _Plan) -> Callable[..., Arrays]:
-    @jax.custom_jvp
-    def run(mask: jax.Array, *args: jax.Array) -> Arrays:
-        return _batchable(plan, (), [()] * len(args))(mask, *args)
-
-    def rule(primals: Sequence[Any], tangents: Sequence[Any]) -> Any:
-        live = [i for i, tangent in enumerate(tangents) if not isinstance(tangent, SymbolicZero)]
-        return jax.jvp(
-            lambda *values: _select(plan, *_put(primals, live, values)),
-            [primals[i] for i in live],
-            [tangents[i] for i in live],
-        )
-
-    run.defjvp(rule, symbolic_zeros=True)
-    return run
 
 
 def _batchable(plan: _Plan, shape: Shape, axes: list[tuple[bool, ...]]) -> Callable[..., Arrays]:
