@@ -80,8 +80,11 @@ GROUPS = {
         Case("enfold::Pendulum-v1", 1000, contenders="enfold,gymnax,gymnax-suite"),
     ],
     "endings": [
-        case._replace(steps=min(case.steps // 4, 128), contenders=PEERS, flags=("--max-steps", "1"))
-        for case in HEADLINE[:5]
+        *(
+            Case(id, min(steps // 4, 128), envs, f"{PEERS},suite-last", ("--max-steps", "1"))
+            for id, steps, envs, *_ in HEADLINE[:5]
+        ),
+        Case("pgx::othello", 64, contenders=PEERS),
     ],
     "suites": LIGHT + PHYSICS + CRAFTAX,
     "sizes": [
@@ -94,6 +97,6 @@ GROUPS = {
     "growth": [
         case._replace(envs=envs, contenders="enfold,raw", steps=64, flags=SHORT)
         for case in (HEADLINE[0], HEADLINE[1], HEADLINE[4])
-        for envs in (1024, 10240)
+        for envs in (1024, 10240, 102400)
     ],
 }

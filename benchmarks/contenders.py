@@ -39,6 +39,8 @@ def build(name: str, env: Any, size: int, pool: int) -> Contender | None:
         return build(variant or "enfold", theirs, size, pool)
     if name == "reset":
         return _of_resets(env, size)
+    if name == "suite-last":
+        return _of_driver(suites.with_last_observation(env), size)
     if name == "stoa":
         return _of_driver(suites.through_stoa(env), size)
     return _of_driver(suites.direct(env, auto_reset={"suite": True, "raw": False}[name]), size)

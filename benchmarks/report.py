@@ -65,6 +65,7 @@ COLUMNS: dict[str, Callable[[Row], str]] = {
     "envelope": _times("envelope"),
     "pooled": _times("envelope-pooled"),
     "suite": _times("suite"),
+    "suite, with the last observation": _times("suite-last"),
     "Stoa": _times("stoa"),
     "With the wrappers": _times("enfold-wrapped"),
     "envelope, both with a normaliser": _times("envelope-normalized"),

@@ -47,14 +47,15 @@ def _kinetix(env: Any, auto_reset: bool) -> Driver:
     return _gymnax_like(suite, env.env_params, auto_reset, env.level)
 
 
-def _jumanji(env: Any, auto_reset: bool) -> Driver:
+def _jumanji(env: Any, auto_reset: bool, keep_last: bool = False) -> Driver:
     from jumanji.wrappers import AutoResetWrapper
 
-    suite = AutoResetWrapper(env.suite_env) if auto_reset else env.suite_env
+    suite = AutoResetWrapper(env.suite_env, keep_last) if auto_reset else env.suite_env
 
     def step(key: Any, state: Any, action: Any) -> Any:
         state, timestep = suite.step(state, action)
-        return state, timestep.observation, timestep.reward, timestep.last()
+        obs = timestep.observation, timestep.extras["next_obs"] if keep_last else ()
+        return state, obs, timestep.reward, timestep.last()
 
     return lambda key: suite.reset(key)[0], step
 
@@ -124,6 +125,23 @@ _DRIVERS = {
     "pgx": _pgx,
     "xminigrid": _xminigrid,
 }
+
+
+def with_last_observation(env: Any) -> Driver | None:
+    """The suite's own auto-reset, where it can also give an episode's last observation."""
+    match env.id.partition("::")[0]:
+        case "gymnax":
+
+            def step(key: Any, state: Any, action: Any) -> Any:
+                obs, state, reward, *flags, info = env.suite_env.step(
+                    key, state, action, env.env_params
+                )
+                return state, (obs, info["final_observation"]), reward, flags[0] | flags[1]
+
+            return _gymnax(env, auto_reset=True)[0], step
+        case "jumanji":
+            return _jumanji(env, auto_reset=True, keep_last=True)
+    return None
 
 
 def through_stoa(env: Any) -> Driver | None:

@@ -14,7 +14,7 @@ import pytest
 from jax.experimental import multihost_utils
 
 import enfold
-from enfold.arrays import is_key
+from enfold.bridges._packing import bits
 from tests.toys import Walk, assert_trees_match
 
 
@@ -24,11 +24,11 @@ def stack(mesh):
 
 
 def play(env):
-    return enfold.rollout(env, None, jax.random.key(0), 10).steps._asdict()
+    return enfold.rollout(env, None, jax.random.key(0), 10)
 
 
-def bits(tree):
-    return jax.tree.map(lambda x: jax.random.key_data(x) if is_key(x) else x, tree)
+def gathered(tree):
+    return multihost_utils.process_allgather(jax.tree.map(bits, tree), tiled=True)
 
 
 def host(address, index, checkpoint):
@@ -49,13 +49,10 @@ def host(address, index, checkpoint):
         shutdown_timeout_seconds=3,
     )
     env = stack(jax.make_mesh((jax.device_count(),), ("envs",)))
-    steps = multihost_utils.process_allgather(play(env), tiled=True)
-    state = enfold.rollout(env, None, jax.random.key(0), 10).state
+    state, _, _, steps = play(env)
+    steps = gathered(steps._asdict())
     enfold.save(checkpoint, state)
-    loaded = enfold.load(checkpoint, like=state)
-    assert_trees_match(
-        *(multihost_utils.process_allgather(x, tiled=True) for x in map(bits, (loaded, state)))
-    )
+    assert_trees_match(gathered(enfold.load(checkpoint, like=state)), gathered(state))
     report = {"devices": jax.device_count(), **{k: x.tolist() for k, x in steps.items()}}
     print("result", json.dumps(report), flush=True)
     while True:
@@ -95,15 +92,15 @@ def hosts(tmp_path):
 
 
 def test_two_processes_equal_one_and_neither_outlives_the_other(hosts, tmp_path):
+    state, _, _, steps = play(stack(None))
     for index, process in enumerate(hosts):
         line = next((line for line in process.stdout if line.startswith("result ")), None)
         assert line, (tmp_path / f"{index}.log").read_text()
         report = json.loads(line.removeprefix("result "))
         assert report["devices"] == 4
-        for name, expected in play(stack(None)).items():
+        for name, expected in steps._asdict().items():
             np.testing.assert_allclose(report[name], np.float32(expected), atol=1e-4, err_msg=name)
 
-    state = enfold.rollout(stack(None), None, jax.random.key(0), 10).state
     assert_trees_match(enfold.load(tmp_path / "saved", like=state).inner_state, state.inner_state)
 
     assert [process.poll() for process in hosts] == [None, None]

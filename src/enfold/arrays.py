@@ -111,6 +111,11 @@ def mismatch(first: PyTree, second: PyTree, root: str, sources: tuple[str, str])
     return None
 
 
+def is_default(max_steps: Any) -> bool:
+    """Whether `max_steps` asks for the suite's own limit."""
+    return isinstance(max_steps, str) and max_steps == "default"
+
+
 def check_count(name: str, value: Any, *, traceable: bool = False) -> None:
     """Refuse anything but a positive integer. A `traceable` one may be an array or a tracer."""
     if traceable and is_traced(value):

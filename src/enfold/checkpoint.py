@@ -39,7 +39,7 @@ def save(path: str | os.PathLike[str], state: PyTree) -> None:
     killed leaves the earlier one. Missing folders are made. Sharded arrays are gathered; if they
     span hosts, every process must call this, and each writes the whole file.
     """
-    with needs_package("save", ".[checkpoint]"):
+    with needs_package("save", extra="checkpoint"):
         from safetensors import SafetensorError
         from safetensors.numpy import save_file
 
@@ -69,7 +69,7 @@ def load(path: str | os.PathLike[str], like: T) -> T:
     Raises:
         CheckpointError: Naming the file, and the leaf where there is one.
     """
-    with needs_package("load", ".[checkpoint]"):
+    with needs_package("load", extra="checkpoint"):
         from safetensors import SafetensorError, safe_open
 
     wanted = _by_name(like)

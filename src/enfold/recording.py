@@ -58,7 +58,7 @@ def record(
     if suffix not in (".gif", ".mp4"):
         raise ValueError(f"Cannot tell the format of {path}. End the name with .gif or .mp4.")
     frames = _frames(env, policy, as_key(key), carry, state, max_steps, _instance(env, index))
-    with needs_package(f"Writing {suffix}", ".[video]"):
+    with needs_package(f"Writing {suffix}", extra="video"):
         import imageio.v2 as imageio
 
         if suffix == ".mp4":

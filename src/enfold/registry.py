@@ -6,8 +6,9 @@ import importlib.metadata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
-from enfold.arrays import check_count
+from enfold.arrays import check_count, is_default
 from enfold.core.environment import Environment
+from enfold.extras import install_extra
 
 ENTRY_POINT_GROUP = "enfold.suites"
 
@@ -76,7 +77,7 @@ def create(
         )
     if env_kwargs is not None:
         kwargs["env_kwargs"] = dict(env_kwargs)
-    if not (isinstance(max_steps, str) and max_steps == "default"):
+    if not is_default(max_steps):
         if max_steps is not None:
             check_count("max_steps", max_steps, traceable=True)
         kwargs["max_steps"] = max_steps
@@ -118,8 +119,7 @@ def _load(suite: str) -> Suite:
             return importlib.import_module(f"enfold.adapters.{suite}")
         return _plugins()[suite].load()
     except ModuleNotFoundError as error:
-        extra = suite.replace("_", "-")
-        remedy = f'in the enfold checkout, run: pip install ".[{extra}]"'
+        remedy = install_extra(suite.replace("_", "-"))
         if suite not in _ADAPTERS:
             remedy = f"install the package that provides {error.name}."
         raise MissingSuiteError(

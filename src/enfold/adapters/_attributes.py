@@ -8,8 +8,8 @@ from typing import Any
 
 import jax
 
-from enfold.adapters._base import SuiteAdapter, is_default
-from enfold.arrays import check_count
+from enfold.adapters._base import SuiteAdapter
+from enfold.arrays import check_count, is_default
 
 # Where a suite's wrapper keeps the object that it wraps.
 _INNER = ("env", "_env", "_game")

@@ -259,11 +259,6 @@ def _cast(tree: PyTree, layout: PyTree) -> PyTree:
     return jax.tree.map(cast, tree, layout)
 
 
-def is_default(max_steps: Any) -> bool:
-    """Whether `max_steps` asks for the suite's own limit."""
-    return isinstance(max_steps, str) and max_steps == "default"
-
-
 def refuse_no_limit(env_id: str, reason: str) -> NoReturn:
     """Refuse `max_steps=None`. The reason completes "its time limit ..."."""
     raise ValueError(

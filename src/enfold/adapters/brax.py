@@ -7,10 +7,11 @@ import numpy as np
 from brax import envs
 from brax.envs.wrappers import training
 
-from enfold.adapters._base import AdapterState, is_default
+from enfold.adapters._base import AdapterState
 from enfold.adapters._held import Held
 from enfold.adapters._mujoco import PhysicsAdapter, draw_scene
 from enfold.adapters._options import check_suite_env
+from enfold.arrays import is_default
 
 __all__ = ["BraxAdapter", "create", "list_envs"]
 

@@ -12,10 +12,10 @@ import numpy as np
 from craftax.craftax_env import make_craftax_env_from_name
 from craftax.environment_base.environment_bases import EnvironmentAutoReset, EnvironmentNoAutoReset
 
-from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, is_default
+from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter
 from enfold.adapters._options import check_suite_env, resolve_params
 from enfold.adapters._spaces import convert_space
-from enfold.arrays import Key
+from enfold.arrays import Key, is_default
 from enfold.core.info import Info
 from enfold.spaces import Continuous, Space
 from enfold.struct import PyTree

@@ -14,12 +14,11 @@ from enfold.adapters._base import (
     NO_LIMIT,
     AdapterState,
     SuiteAdapter,
-    is_default,
     refuse_no_limit,
 )
 from enfold.adapters._options import check_suite_env, needs_download, resolve_params
 from enfold.adapters._spaces import convert_space
-from enfold.arrays import Key
+from enfold.arrays import Key, is_default
 from enfold.core.info import Info
 from enfold.extras import needs_package
 from enfold.spaces import Continuous, Space

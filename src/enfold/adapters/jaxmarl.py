@@ -7,13 +7,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold.adapters._attributes import AttributeAdapter
-from enfold.adapters._base import AdapterState, is_default, legal_or_any
+from enfold.adapters._base import AdapterState, legal_or_any
 from enfold.adapters._jaxmarl_import import jaxmarl
 from enfold.adapters._jaxmarl_render import draw
 from enfold.adapters._jaxmarl_rules import Rules, rules_for
 from enfold.adapters._options import check_suite_env
 from enfold.adapters._spaces import convert_space
-from enfold.arrays import Key
+from enfold.arrays import Key, is_default
 from enfold.core.info import Info
 from enfold.spaces import PyTreeSpace, Space
 from enfold.struct import PyTree

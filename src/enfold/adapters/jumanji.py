@@ -19,14 +19,13 @@ from enfold.adapters._base import (
     NO_LIMIT,
     AdapterState,
     SuiteAdapter,
-    is_default,
     legal_or_any,
     refuse_no_limit,
 )
 from enfold.adapters._figures import take_pixels
 from enfold.adapters._options import check_suite_env, needs_download, refuse_hidden_reset
 from enfold.adapters._spaces import box
-from enfold.arrays import Key, check_count
+from enfold.arrays import Key, check_count, is_default
 from enfold.core.info import Info
 from enfold.spaces import PyTreeSpace, Space, as_space, map_space
 from enfold.struct import PyTree, is_traced

@@ -16,11 +16,11 @@ from kinetix.render.renderer_symbolic_entity import EntityObservation
 from kinetix.util import saving
 
 from enfold.adapters._attributes import bind
-from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, is_default
+from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter
 from enfold.adapters._held import Held
 from enfold.adapters._options import check_suite_env, resolve_params
 from enfold.adapters._spaces import convert_space
-from enfold.arrays import Key, check_count, strong_tree
+from enfold.arrays import Key, check_count, is_default, strong_tree
 from enfold.core.info import Info
 from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import PyTree

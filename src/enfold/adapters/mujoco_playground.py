@@ -9,9 +9,10 @@ import numpy as np
 from mujoco_playground import MjxEnv, registry
 from mujoco_playground._src import mjx_env
 
-from enfold.adapters._base import AdapterState, is_default, refuse_no_limit
+from enfold.adapters._base import AdapterState, refuse_no_limit
 from enfold.adapters._mujoco import PhysicsAdapter, draw_scene
 from enfold.adapters._options import check_suite_env
+from enfold.arrays import is_default
 
 __all__ = ["PlaygroundAdapter", "create", "list_envs"]
 

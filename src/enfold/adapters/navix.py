@@ -9,10 +9,10 @@ import numpy as np
 from navix import observations
 from navix.rendering.cache import RenderingCache
 
-from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, is_default, refuse_no_limit
+from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, refuse_no_limit
 from enfold.adapters._options import check_suite_env, resolve_params
 from enfold.adapters._spaces import box
-from enfold.arrays import Key
+from enfold.arrays import Key, is_default
 from enfold.core.info import Info
 from enfold.spaces import Space
 from enfold.struct import FrozenPyTreeNode, PyTree, is_traced

@@ -12,10 +12,10 @@ from xminigrid.core.constants import NUM_COLORS, NUM_TILES
 from xminigrid.environment import Environment as XMiniGridEnvironment
 from xminigrid.types import StepType, TimeStep
 
-from enfold.adapters._base import AdapterState, SuiteAdapter, is_default, refuse_no_limit
+from enfold.adapters._base import AdapterState, SuiteAdapter, refuse_no_limit
 from enfold.adapters._options import check_suite_env, refuse_hidden_reset, resolve_params
 from enfold.adapters._spaces import box
-from enfold.arrays import Key
+from enfold.arrays import Key, is_default
 from enfold.core.info import Info
 from enfold.spaces import Discrete, Space
 from enfold.struct import PyTree

@@ -3,6 +3,7 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
+from enfold.arrays import is_default
 from enfold.core.environment import Environment
 from enfold.envs.cartpole import CartPole
 from enfold.envs.maze import Maze
@@ -35,7 +36,7 @@ def create(
     if name not in _BY_NAME:
         raise ValueError(f"There is no built-in {name!r}; there are {', '.join(_BY_NAME)}.")
     fields = dict(env_kwargs or {})
-    if not (isinstance(max_steps, str) and max_steps == "default"):
+    if not is_default(max_steps):
         if "max_steps" in fields:
             raise ValueError("max_steps is given twice; remove it from env_kwargs.")
         fields["max_steps"] = max_steps
