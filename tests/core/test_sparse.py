@@ -4,6 +4,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax.experimental import checkify
 
 from enfold import AutoResetWrapper, Continuous, Discrete, Environment, Info, VmapWrapper
 from enfold.core.compaction import compact
@@ -195,6 +196,20 @@ def test_the_gradient_of_a_batch_passes_through_whatever_the_function_does(doubl
     mask = np.array([True, False, True])
     gradient = jax.jit(jax.grad(lambda x: jax.vmap(update)(mask, x).sum()))(jnp.arange(3.0))
     assert gradient.tolist() == [2, 1, 2]
+
+
+def test_under_the_select_the_function_may_use_checks_and_a_named_axis():
+    def numbered(x):
+        checkify.check(x > 0, "not positive")
+        return (x + jax.lax.axis_index("batch").astype(x.dtype),)
+
+    def update(mask, x):
+        return apply_where(mask, numbered, (x,), "select")[0]
+
+    run, mask = checkify.checkify(jax.vmap(update, axis_name="batch")), np.array([0, 0, 1], bool)
+    error, result = run(mask, jnp.ones(3))
+    assert (error.get(), result.tolist()) == (None, [1, 1, 3])
+    assert "not positive" in run(mask, -jnp.ones(3))[0].get()
 
 
 @pytest.mark.parametrize("size", [1, 31, 32, 33, 1000, 5000])

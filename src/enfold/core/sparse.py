@@ -83,8 +83,10 @@ def apply_where(
         functools.partial(choose_tiers, cost=cost, strategy=strategy, chunk_size=chunk_size),
     )
     values = [*leaves, *map(jnp.asarray, traced.consts)]
-    fast = _batchable(plan, (), [()] * len(values))
-    updated = with_derivative_of(functools.partial(_select, plan), fast, mask, *values)
+    run = functools.partial(_select, plan)
+    if strategy != "select":
+        run = functools.partial(with_derivative_of, run, _batchable(plan, (), [()] * len(values)))
+    updated = run(mask, *values)
     return structure.unflatten(_put(results, targets, updated))
 
 
