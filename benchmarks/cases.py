@@ -95,7 +95,7 @@ GROUPS = {
         *_resized(PHYSICS, 16384, steps=16, flags=SHORT),
     ],
     "growth": [
-        case._replace(envs=envs, contenders="enfold,raw", steps=64, flags=SHORT)
+        case._replace(envs=envs, contenders="enfold,raw", steps=512, flags=SHORT)
         for case in (HEADLINE[0], HEADLINE[1], HEADLINE[4])
         for envs in (1024, 10240, 102400)
     ],

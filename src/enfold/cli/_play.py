@@ -59,7 +59,7 @@ class _Totals(NamedTuple):
 class _Loop(NamedTuple):
     state: State
     obs: PyTree  # kept, or the compiler would drop work that any real policy needs
-    mask: PyTree
+    action: PyTree  # drawn a step ahead, or the compiler would fuse the draw into a slower step
     totals: _Totals
 
 
@@ -83,13 +83,15 @@ class RandomPlay:
         state, info = self._env.init(jax.random.key(seed))
         count, reward = zeros_like((info.stats.length, info.stats.reward))
         totals = _Totals(count, count, reward, reward)
-        return _Loop(state, info.obs, info.get("action_mask"), totals)
+        return _Loop(state, info.obs, self._draw(seed, np.uint32(0), info), totals)
+
+    def _draw(self, seed: jax.Array, now: Any, info: Info) -> PyTree:
+        return random_action(self._env, policy_key(seed, now), info.get("action_mask"))
 
     def _advance(self, loop: _Loop, seed: jax.Array, first: jax.Array, last: jax.Array) -> _Loop:
         def step(now: jax.Array, loop: _Loop) -> _Loop:
-            action = random_action(self._env, policy_key(seed, now), loop.mask)
-            state, info = self._env.step(loop.state, action)
-            return _Loop(state, info.obs, info.get("action_mask"), loop.totals.add(info))
+            state, info = self._env.step(loop.state, loop.action)
+            return _Loop(state, info.obs, self._draw(seed, now + 1, info), loop.totals.add(info))
 
         return jax.lax.fori_loop(first, last, step, loop)
 
