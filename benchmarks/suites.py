@@ -19,10 +19,13 @@ def direct(env: Any, auto_reset: bool) -> Driver | None:
     return build and build(env, auto_reset)
 
 
-def _gymnax_like(suite: Any, params: Any, auto_reset: bool, *level: Any) -> Driver:
+def _gymnax_like(
+    suite: Any, params: Any, auto_reset: bool, *level: Any, keep_last: bool = False
+) -> Driver:
     def step(key: Any, state: Any, action: Any) -> Any:
         if auto_reset:
-            obs, state, reward, *flags, _ = suite.step(key, state, action, params, *level)
+            obs, state, reward, *flags, info = suite.step(key, state, action, params, *level)
+            obs = (obs, info["final_observation"]) if keep_last else obs
         else:
             obs, state, reward, *flags, _ = suite.step_env(key, state, action, params)
         return state, obs, reward, flags[0] | flags[-1]
@@ -30,8 +33,8 @@ def _gymnax_like(suite: Any, params: Any, auto_reset: bool, *level: Any) -> Driv
     return lambda key: suite.reset_env(key, params, *level)[1], step
 
 
-def _gymnax(env: Any, auto_reset: bool) -> Driver:
-    return _gymnax_like(env.suite_env, env.env_params, auto_reset)
+def _gymnax(env: Any, auto_reset: bool, keep_last: bool = False) -> Driver:
+    return _gymnax_like(env.suite_env, env.env_params, auto_reset, keep_last=keep_last)
 
 
 def _craftax(env: Any, auto_reset: bool) -> Driver:
@@ -129,19 +132,8 @@ _DRIVERS = {
 
 def with_last_observation(env: Any) -> Driver | None:
     """The suite's own auto-reset, where it can also give an episode's last observation."""
-    match env.id.partition("::")[0]:
-        case "gymnax":
-
-            def step(key: Any, state: Any, action: Any) -> Any:
-                obs, state, reward, *flags, info = env.suite_env.step(
-                    key, state, action, env.env_params
-                )
-                return state, (obs, info["final_observation"]), reward, flags[0] | flags[1]
-
-            return _gymnax(env, auto_reset=True)[0], step
-        case "jumanji":
-            return _jumanji(env, auto_reset=True, keep_last=True)
-    return None
+    build = {"gymnax": _gymnax, "jumanji": _jumanji}.get(env.id.partition("::")[0])
+    return build and build(env, auto_reset=True, keep_last=True)
 
 
 def through_stoa(env: Any) -> Driver | None:

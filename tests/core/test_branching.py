@@ -10,6 +10,7 @@ from jax import lax, random
 from jax.sharding import Mesh, PartitionSpec
 
 from enfold.core.rewriting import call_rewritten
+from tests.toys import assert_trees_match
 
 TABLE = np.arange(37, dtype=np.int32)[::-1]
 
@@ -36,8 +37,7 @@ def arguments():
 def assert_same(transform, fn, *args):
     actual = jax.jit(transform(functools.partial(call_rewritten, fn)))(*args)
     expected = jax.jit(transform(fn))(*args)
-    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        np.testing.assert_array_equal(a, b, strict=True)
+    assert_trees_match(actual, expected, tolerance=0)
     return actual
 
 

@@ -9,6 +9,7 @@ from jax.sharding import Mesh, PartitionSpec
 
 from enfold.core.hashing import is_unrolled_hash
 from enfold.core.rewriting import call_rewritten
+from tests.toys import assert_trees_match
 
 
 def in_a_loop(key):
@@ -37,8 +38,7 @@ DRAWS = {
 def assert_same(draw, keys):
     expected = jax.jit(jax.vmap(draw))(keys)
     actual = jax.jit(jax.vmap(lambda key: call_rewritten(draw, key)))(keys)
-    for a, b in zip(jax.tree.leaves(actual), jax.tree.leaves(expected), strict=True):
-        np.testing.assert_array_equal(a, b, strict=True)
+    assert_trees_match(actual, expected, tolerance=0)
 
 
 @pytest.mark.parametrize("name", DRAWS)
