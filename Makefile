@@ -1,17 +1,28 @@
-# Each target installs what it needs into a virtual environment of its own.
+# Each target installs what it needs into a virtual environment, with uv.
 PYTHON ?= python3
 # The suites and the newest JAX need Python 3.12. Under pyenv it runs only when asked for by
 # version. Where there is none, uv fetches one.
 PYTHON312 ?= $(shell PYENV_VERSION=3.12 python3.12 -c 'import sys; print(sys.executable)' 2>/dev/null || echo 3.12)
-PIP = .venv/bin/pip install -q --no-compile
 UV = .venv/bin/uv --system-certs
-PYTEST = -m pytest -q -n auto --maxprocesses 4 $(ARGS)
+INSTALL = $(UV) pip install -q
+PYTEST = -m pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
+SEEDS ?= 200
 
-SUITE_TESTS = tests/adapters tests/ecosystem tests/examples
+# A second run of the tests finds its programs compiled. CI, which has no second run, turns this off.
+test test-suites: export JAX_COMPILATION_CACHE_DIR ?= $(CURDIR)/.venv/jax-cache
+test test-suites: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0
+
+# Without cached bytecode, every process spends seconds on importing JAX.
+unexport PYTHONDONTWRITEBYTECODE
+
+SUITE_TESTS = tests/adapters tests/ecosystem tests/examples tests/stored
 SB3_TESTS = tests/bridges/test_sb3.py tests/bridges/test_manual.py
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS))
+# What a new JAX is most likely to break.
+NEWEST_TESTS = tests/core tests/test_checkpoint.py tests/test_sharding.py tests/test_struct.py \
+	tests/wrappers/test_jax.py tests/wrappers/test_random_stacks.py
 
-.PHONY: run train test test-newest test-suites test-sb3 lint docs bench
+.PHONY: run train test test-newest test-stacks test-suites test-sb3 lint docs bench
 
 run: .venv/core
 	@.venv/bin/enfold run $(ARGS)
@@ -23,14 +34,16 @@ test: .venv/with-test
 	.venv/bin/python $(PYTEST) $(CORE_TESTS)
 
 test-newest: .venv-newest/ready
-	.venv-newest/bin/python $(PYTEST) $(CORE_TESTS) --ignore=tests/bridges --ignore=tests/test_manual.py
+	.venv-newest/bin/python $(PYTEST) $(NEWEST_TESTS)
+
+test-stacks: .venv/with-test
+	STACK_SEEDS=$(SEEDS) .venv/bin/python $(PYTEST) --dist load tests/wrappers/test_random_stacks.py
 
 # The bridges run here too, on the older Gymnasium that the suites hold.
 test-suites: .venv-suites/ready
 	.venv-suites/bin/python $(PYTEST) $(SUITE_TESTS) tests/bridges $(addprefix --ignore=,$(SB3_TESTS))
 
-test-sb3: .venv/with-test
-	$(PIP) torch==2.13.0 -e ".[sb3]"
+test-sb3: .venv/with-test .venv/with-torch .venv/with-sb3
 	.venv/bin/python -m pytest -q $(SB3_TESTS)
 
 lint: .venv/with-test .venv/with-lint
@@ -44,24 +57,29 @@ docs: .venv/with-docs
 bench: .venv-suites/ready
 	.venv-suites/bin/python -m benchmarks $(ARGS)
 
-.venv/core: pyproject.toml
+.venv/bin/uv:
 	$(PYTHON) -m venv .venv
-	$(PIP) -e .
+	.venv/bin/pip install -q "uv>=0.11"
+
+.venv/core: pyproject.toml | .venv/bin/uv
+	$(INSTALL) -p .venv -e .
+	touch $@
+
+# Through pip, whose settings may name a build for the CPU.
+.venv/with-torch: | .venv/bin/uv
+	.venv/bin/pip install -q --no-compile torch==2.13.0
 	touch $@
 
 .venv/with-%: .venv/core
-	$(PIP) -e ".[$*]"
+	$(INSTALL) -p .venv -e ".[$*]"
 	touch $@
-
-.venv/bin/uv: | .venv/core
-	$(PIP) "uv>=0.11"
 
 .venv-newest/ready: pyproject.toml | .venv/bin/uv
 	$(UV) venv -q --clear -p $(PYTHON312) .venv-newest
-	$(UV) pip install -q -p .venv-newest -e ".[test]"
+	$(INSTALL) -p .venv-newest -e ".[test]"
 	touch $@
 
 .venv-suites/ready: pyproject.toml constraints.txt | .venv/bin/uv
 	$(UV) venv -q --clear -p $(PYTHON312) .venv-suites
-	$(UV) pip install -q -p .venv-suites -c constraints.txt -e ".[bench,test]"
+	$(INSTALL) -p .venv-suites -c constraints.txt -e ".[bench,test]"
 	touch $@

@@ -1,4 +1,13 @@
+"""The tests spend their time tracing and compiling, so these settings favour that."""
+
+import gc
+import importlib.metadata
 import os
 
-# The tests spend their time compiling, so trade the speed of the compiled code for that.
-os.environ["XLA_FLAGS"] = os.environ.get("XLA_FLAGS", "") + " --xla_backend_optimization_level=0"
+flags = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
+if importlib.metadata.version("jaxlib").startswith(("0.9.", "0.10.")):  # Later ones lack the flag.
+    flags.append("--xla_cpu_use_fusion_emitters=false")
+os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
+
+# Tracing makes many small objects, and each full collection walks all of JAX's caches.
+gc.set_threshold(200_000, 50, 100)
