@@ -18,7 +18,7 @@ def run(case: Case) -> dict | None:
     """The case's results, or None if its process failed."""
     print(f"{case.id} with {case.envs:,} instances ...", file=sys.stderr, flush=True)
     command = [sys.executable, "-m", "benchmarks.measure", case.id, *case.flags]
-    command += [f"--envs={case.envs}", f"--steps={case.steps}", f"--contenders={case.contenders}"]
+    command += [f"--envs={case.envs}", f"--steps={case.steps}", f"--rivals={case.rivals}"]
     variables = {**os.environ, "JAX_NUM_CPU_DEVICES": "1"}
     variables["JAX_ENABLE_COMPILATION_CACHE"] = "false"
     done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)

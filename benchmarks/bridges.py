@@ -2,7 +2,7 @@
 
 python -m benchmarks.bridges --envs 1024
 
-It needs gymnasium, envpool and psutil. All contenders take the same random actions in next-step
+It needs gymnasium, envpool and psutil. All rivals take the same random actions in next-step
 auto-reset mode, and take turns in short rounds, so that a change in load falls on all alike.
 """
 
@@ -26,17 +26,17 @@ OURS = "enfold to_vector_env"
 
 
 def build(size: int) -> dict[str, Any]:
-    """The contenders, each reset."""
-    contenders = {
+    """The rivals, each reset."""
+    rivals = {
         OURS: to_vector_env(enfold.create("enfold::CartPole-v1"), size),
         "Gymnasium SyncVectorEnv": gymnasium.make_vec("CartPole-v1", size, "sync"),
         "Gymnasium NumPy CartPole": gymnasium.make_vec("CartPole-v1", size, "vector_entry_point"),
     }
-    for envs in contenders.values():
+    for envs in rivals.values():
         envs.reset(seed=0)
-    contenders["envpool"] = envpool.make_gymnasium("CartPole-v1", num_envs=size, seed=0)
-    contenders["envpool"].reset()
-    return contenders
+    rivals["envpool"] = envpool.make_gymnasium("CartPole-v1", num_envs=size, seed=0)
+    rivals["envpool"].reset()
+    return rivals
 
 
 def run(envs: Any, actions: Iterator[np.ndarray], steps: int) -> float:
@@ -47,26 +47,26 @@ def run(envs: Any, actions: Iterator[np.ndarray], steps: int) -> float:
     return (time.perf_counter() - start) / steps
 
 
-def compare(contenders: dict[str, Any], table: np.ndarray, rounds: int, seconds: float) -> None:
-    """Print each contender's median speed, and the median of its ratios to enfold's by round."""
-    actions = {name: itertools.cycle(table) for name in contenders}
-    lengths, endings = {}, {}
-    for name, envs in contenders.items():
+def compare(rivals: dict[str, Any], table: np.ndarray, rounds: int, seconds: float) -> None:
+    """Print each rival's median speed, and the median of its ratios to enfold's by round."""
+    actions = {name: itertools.cycle(table) for name in rivals}
+    lengths, ends = {}, {}
+    for name, envs in rivals.items():
         run(envs, actions[name], 30)
         results = (envs.step(next(actions[name])) for _ in range(50))
-        endings[name] = np.mean([result[2] | result[3] for result in results])
+        ends[name] = np.mean([result[2] | result[3] for result in results])
         lengths[name] = max(3, round(seconds / run(envs, actions[name], 10)))
-    times: dict[str, list[float]] = {name: [] for name in contenders}
+    times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):
-        for name, envs in contenders.items():
+        for name, envs in rivals.items():
             times[name].append(run(envs, actions[name], lengths[name]))
-    print("| Contender | µs a call | Steps/s | Ending a step | enfold is faster by (quartiles) |")
+    print("| Rival | µs a call | Steps/s | Ends a step | enfold is faster by (quartiles) |")
     print("|---|---:|---:|---:|---:|")
     for name, own in times.items():
         call = statistics.median(own)
         low, ratio, high = np.percentile(np.divide(own, times[OURS]), [25, 50, 75])
         print(
-            f"| {name} | {call * 1e6:,.0f} | {table.shape[1] / call:,.0f} | {endings[name]:.1%} "
+            f"| {name} | {call * 1e6:,.0f} | {table.shape[1] / call:,.0f} | {ends[name]:.1%} "
             f"| {ratio:.2f} ({low:.2f} to {high:.2f}) |"
         )
 
@@ -86,7 +86,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--envs", type=int, default=1024)
     parser.add_argument("--rounds", type=int, default=40)
-    parser.add_argument("--seconds", type=float, default=0.05, help="for one contender's round")
+    parser.add_argument("--seconds", type=float, default=0.05, help="for one rival's round")
     parser.add_argument("--memory-steps", type=int, default=100_000, help="0 to leave it out")
     args = parser.parse_args()
     print(
@@ -94,11 +94,11 @@ def main() -> None:
         f"gymnasium {gymnasium.__version__}, envpool {envpool.__version__}\n"
     )
     table = np.random.default_rng(0).integers(2, size=(251, args.envs))
-    contenders = build(args.envs)
-    compare(contenders, table, args.rounds, args.seconds)
+    rivals = build(args.envs)
+    compare(rivals, table, args.rounds, args.seconds)
     if args.memory_steps >= 4:
         print()
-        watch_memory(contenders[OURS], table, args.memory_steps)
+        watch_memory(rivals[OURS], table, args.memory_steps)
 
 
 if __name__ == "__main__":

@@ -2,7 +2,7 @@
 
 from typing import NamedTuple
 
-from benchmarks.contenders import ALL
+from benchmarks.rivals import ALL
 
 
 class Case(NamedTuple):
@@ -11,7 +11,7 @@ class Case(NamedTuple):
     id: str
     steps: int
     envs: int = 1024
-    contenders: str = ALL
+    rivals: str = ALL
     flags: tuple[str, ...] = ()
 
 
@@ -42,12 +42,12 @@ LIGHT = [
 ]
 
 PHYSICS = [
-    Case("brax::inverted_pendulum", 32, contenders=HEAVY),
-    Case("brax::reacher", 32, contenders=FLOOR, flags=SHORT),
-    Case("mujoco_playground::CartpoleBalance", 32, contenders=HEAVY, flags=SHORT),
-    Case("mujoco_playground::PendulumSwingup", 32, contenders=FLOOR, flags=SHORT),
-    Case("kinetix::s/h0_weak_thrust", 16, contenders=f"{HEAVY},suite", flags=SHORT),
-    Case("kinetix::s/h1_thrust_over_ball", 16, contenders=FLOOR, flags=SHORT),
+    Case("brax::inverted_pendulum", 32, rivals=HEAVY),
+    Case("brax::reacher", 32, rivals=FLOOR, flags=SHORT),
+    Case("mujoco_playground::CartpoleBalance", 32, rivals=HEAVY, flags=SHORT),
+    Case("mujoco_playground::PendulumSwingup", 32, rivals=FLOOR, flags=SHORT),
+    Case("kinetix::s/h0_weak_thrust", 16, rivals=f"{HEAVY},suite", flags=SHORT),
+    Case("kinetix::s/h1_thrust_over_ball", 16, rivals=FLOOR, flags=SHORT),
 ]
 
 CRAFTAX = [
@@ -61,9 +61,7 @@ _QUICK = HEADLINE[:5] + LIGHT
 def _resized(cases: list[Case], envs: int, **changes: object) -> list[Case]:
     """The cases at another size, against the peer; the quick ones against the suite too."""
     return [
-        case._replace(
-            envs=envs, contenders=PEERS if case in _QUICK else "enfold,envelope", **changes
-        )
+        case._replace(envs=envs, rivals=PEERS if case in _QUICK else "enfold,envelope", **changes)
         for case in cases
     ]
 
@@ -71,20 +69,20 @@ def _resized(cases: list[Case], envs: int, **changes: object) -> list[Case]:
 GROUPS = {
     "headline": HEADLINE,
     "wrappers": [
-        Case("gymnax::Breakout-MinAtar", 200, contenders="enfold,enfold-wrapped"),
-        Case("gymnax::Breakout-MinAtar", 64, contenders="enfold-normalized,envelope-normalized"),
-        Case("gymnax::CartPole-v1", 1000, contenders="enfold-normalized,envelope-normalized"),
+        Case("gymnax::Breakout-MinAtar", 200, rivals="enfold,enfold-wrapped"),
+        Case("gymnax::Breakout-MinAtar", 64, rivals="enfold-normalized,envelope-normalized"),
+        Case("gymnax::CartPole-v1", 1000, rivals="enfold-normalized,envelope-normalized"),
     ],
     "builtins": [
-        Case("enfold::CartPole-v1", 1000, contenders="enfold,gymnax,gymnax-suite"),
-        Case("enfold::Pendulum-v1", 1000, contenders="enfold,gymnax,gymnax-suite"),
+        Case("enfold::CartPole-v1", 1000, rivals="enfold,gymnax,gymnax-suite"),
+        Case("enfold::Pendulum-v1", 1000, rivals="enfold,gymnax,gymnax-suite"),
     ],
     "endings": [
         *(
             Case(id, min(steps // 4, 128), envs, f"{PEERS},suite-last", ("--max-steps", "1"))
             for id, steps, envs, *_ in HEADLINE[:5]
         ),
-        Case("pgx::othello", 64, contenders=PEERS),
+        Case("pgx::othello", 64, rivals=PEERS),
     ],
     "suites": LIGHT + PHYSICS + CRAFTAX,
     "sizes": [
@@ -95,7 +93,7 @@ GROUPS = {
         *_resized(PHYSICS, 16384, steps=16, flags=SHORT),
     ],
     "growth": [
-        case._replace(envs=envs, contenders="enfold,raw", steps=512, flags=SHORT)
+        case._replace(envs=envs, rivals="enfold,raw", steps=512, flags=SHORT)
         for case in (HEADLINE[0], HEADLINE[1], HEADLINE[4])
         for envs in (1024, 10240, 102400)
     ],

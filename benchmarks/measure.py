@@ -1,4 +1,4 @@
-"""Time the contenders on one environment, in this process, and print one JSON line.
+"""Time the rivals on one environment, in this process, and print one JSON line.
 
 python -m benchmarks.measure gymnax::CartPole-v1 --envs 1024 --steps 1000
 """
@@ -17,28 +17,28 @@ import jax.numpy as jnp
 import numpy as np
 
 import enfold
-from benchmarks.contenders import ALL, Contender, build
-from enfold.arrays import strong, strong_tree
-from enfold.memory import size_of
+from benchmarks.rivals import ALL, Rival, build
+from enfold._base.arrays import fix_dtype, fix_dtypes
+from enfold._base.memory import size_of
 
-SLICES = 8  # The contenders take turns after each slice of the steps.
+SLICES = 8  # The rivals take turns after each slice of the steps.
 ACTION_ROWS = 251
 
 
 class Runner:
-    """One contender's compiled loop.
+    """One rival's compiled loop.
 
     Each step's observations are written out in full and carried on, as for a policy. Rewards and
-    endings are summed, and so is one instance's observation, or with `sum_all` everyone's.
+    ends are summed, and so is one instance's observation, or with `sum_all` everyone's.
     """
 
-    def __init__(self, contender: Contender, actions: Any, sum_all: bool = False) -> None:
+    def __init__(self, rival: Rival, actions: Any, sum_all: bool = False) -> None:
         def loop(state: Any, actions: Any, first: jax.Array, last: jax.Array) -> Any:
             @jax.jit(inline=True)
             def step(t: jax.Array, state: Any) -> Any:
                 action = jax.tree.map(lambda table: table[t % len(table)], actions)
                 key = jax.random.fold_in(jax.random.key(1), t)
-                after, obs, reward, done = contender.step(key, state, action)
+                after, obs, reward, done = rival.step(key, state, action)
                 # Some suites change a dtype between reset and step.
                 return jax.tree.map(_like, after, state), (obs, reward, done.astype(jnp.int32))
 
@@ -54,7 +54,7 @@ class Runner:
         jax.clear_caches()
         self.actions = actions
         began = time.perf_counter()
-        init = jax.jit(lambda key: strong_tree(contender.init(key)))
+        init = jax.jit(lambda key: fix_dtypes(rival.init(key)))
         self.start = jax.block_until_ready(init(jax.random.key(0)))
         self.loop = jax.jit(loop).lower(self.start, actions, np.int32(0), np.int32(0)).compile()
         self.compile_seconds = time.perf_counter() - began
@@ -78,7 +78,7 @@ class Runner:
 
 
 def _like(new: Any, old: Any) -> Any:
-    return strong(new, old.dtype)
+    return fix_dtype(new, old.dtype)
 
 
 def draw_actions(env: Any, size: int, rows: int) -> Any:
@@ -89,7 +89,7 @@ def draw_actions(env: Any, size: int, rows: int) -> Any:
 
 
 def measure(options: argparse.Namespace) -> dict[str, Any]:
-    """Compile every contender, then time them in turns. Each slice counts with its best pass."""
+    """Compile every rival, then time them in turns. Each slice counts with its best pass."""
     limit = {} if options.max_steps is None else {"max_steps": options.max_steps}
     env = enfold.create(options.id, **limit)
     size, length = options.envs, math.ceil(options.steps / SLICES)
@@ -98,15 +98,15 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     jax.jit(jnp.sin)(1.0)  # The first compilation also starts the compiler.
     runners: dict[str, Runner] = {}
     failed, pool = {}, 1
-    for name in options.contenders.split(","):
+    for name in options.rivals.split(","):
         try:
-            if contender := build(name, env, size, pool):
-                runners[name] = Runner(contender, actions, options.sum_all)
+            if rival := build(name, env, size, pool):
+                runners[name] = Runner(rival, actions, options.sum_all)
         except Exception as error:
             if name.startswith("enfold"):
                 raise
             failed[name] = f"{type(error).__name__}: {str(error).splitlines()[0][:200]}"
-        if name == "enfold":  # The peer's pool holds the mean number of endings a step.
+        if name == "enfold":  # The peer's pool holds the mean number of ends a step.
             for index in range(SLICES):
                 runners[name].run_slice(index, length)
             pool = max(1, math.ceil(runners[name].episodes.sum() / steps))
@@ -150,7 +150,7 @@ def main() -> None:
     parser.add_argument("--envs", type=int, default=1024)
     parser.add_argument("--steps", type=int, default=256)
     parser.add_argument("--max-steps", type=int, help="a time limit in place of the suite's")
-    parser.add_argument("--contenders", default=ALL, help=f"default: {ALL}")
+    parser.add_argument("--rivals", "--contenders", default=ALL, help=f"default: {ALL}")
     parser.add_argument("--seconds", type=float, default=8, help="repeat passes for this long")
     parser.add_argument("--sum-all", action="store_true", help="also sum every observation")
     options = parser.parse_args()

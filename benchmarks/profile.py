@@ -1,6 +1,6 @@
 """Show which compiled operations take a step's time.
 
-python -m benchmarks.profile gymnax::CartPole-v1 --contenders enfold,raw
+python -m benchmarks.profile gymnax::CartPole-v1 --rivals enfold,raw
 """
 
 import argparse
@@ -12,12 +12,12 @@ from pathlib import Path
 import jax
 
 import enfold
-from benchmarks.contenders import build
 from benchmarks.measure import ACTION_ROWS, Runner, draw_actions
+from benchmarks.rivals import build
 
 
 def profile(runner: Runner, steps: int, rows: int) -> None:
-    """Print the dearest operations. A loop's time includes that of the operations in it."""
+    """Print the most expensive operations. A loop's time includes that of the operations in it."""
     runner.run_slice(0, steps)
     with tempfile.TemporaryDirectory() as folder:
         with jax.profiler.trace(folder):
@@ -42,11 +42,11 @@ def main() -> None:
     parser.add_argument("--envs", type=int, default=1024)
     parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--rows", type=int, default=20)
-    parser.add_argument("--contenders", default="enfold")
+    parser.add_argument("--rivals", "--contenders", default="enfold")
     options = parser.parse_args()
     env = enfold.create(options.id)
     actions = draw_actions(env, options.envs, ACTION_ROWS)
-    for name in options.contenders.split(","):
+    for name in options.rivals.split(","):
         print(name, end=": ")
         runner = Runner(build(name, env, options.envs, 1), actions)
         profile(runner, options.steps, options.rows)

@@ -42,7 +42,7 @@ def _peer(row: Row) -> Row:
 
 
 def ratio(row: Row, name: str) -> float:
-    """How many times as long the named contender takes as enfold."""
+    """How many times as long the named rival takes as enfold."""
     return row["results"][name]["step_seconds"] / _ours(row)["step_seconds"]
 
 
@@ -96,7 +96,7 @@ GROWTH: dict[str, Callable[[Row], str]] = {
 def _cell(column: Callable[[Row], str], row: Row) -> str:
     try:
         return column(row)
-    except KeyError:  # The case lacks that contender.
+    except KeyError:  # The case lacks that rival.
         return ""
 
 

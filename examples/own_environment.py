@@ -1,4 +1,4 @@
-"""Write an environment, check it against the contract, train on it and film it."""
+"""Write an environment, check it against the contract, train on it and record it."""
 
 import jax
 import jax.numpy as jnp

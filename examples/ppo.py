@@ -1,4 +1,4 @@
-"""Train PPO on any single-agent environment, then evaluate it and film it.
+"""Train PPO on any single-agent environment, then evaluate it and record it.
 
 python examples/ppo.py enfold::Pendulum-v1 --seeds 3 --video runs/pendulum.gif
 """
@@ -213,14 +213,14 @@ class PPO:
         return out.state, out.info, out.steps
 
     def keep(self, info, action, result):
-        # A time limit is no true ending, so the value of the last observation still counts. That
-        # is `next_obs`; after an ending, `result.obs` already belongs to the next episode.
+        # A time limit is no termination, so the value of the last observation still counts. That
+        # is `next_obs`; after an episode end, `result.obs` already belongs to the next episode.
         discount = jnp.where(result.terminated, 0.0, self.config.gamma)
         mask = info.get("action_mask")
         return Step(info.obs, mask, action, result.reward, result.next_obs, discount, result.done)
 
     def advantages(self, steps, value, next_value):
-        """Generalised advantage estimates, which stop at either kind of ending."""
+        """Generalised advantage estimates, which stop at either kind of episode end."""
 
         def back(later, now):
             advantage = now[0] + now[1] * later
@@ -315,7 +315,7 @@ def parse(argv):
     add("env_id", nargs="?", default="enfold::CartPole-v1", help="an id from `enfold list`")
     add("--out", type=Path, help="the folder for the checkpoint and the curve (runs/ID)")
     add("--resume", action="store_true", help="go on from the checkpoint in that folder")
-    add("--video", type=Path, help="film the first seed to this .gif or .mp4 file")
+    add("--video", type=Path, help="record the first seed to this .gif or .mp4 file")
     add("--sample", action="store_true", help="evaluate sampled actions, not the likeliest")
     for field in dataclasses.fields(Config):
         flag, text = "--" + field.name.replace("_", "-"), field.metadata["help"]
@@ -327,7 +327,7 @@ def parse(argv):
 
 
 def main(argv=None):
-    """Train, plot, evaluate and film. Returns each seed's mean over 100 episodes."""
+    """Train, plot, evaluate and record. Returns each seed's mean over 100 episodes."""
     args, config = parse(argv)
     env = enfold.create(args.env_id)
     if env.agents:

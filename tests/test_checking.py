@@ -8,8 +8,8 @@ import pytest
 
 import enfold
 from enfold import Continuous, Discrete, Info, PyTreeSpace, static_field
-from enfold.checking import ContractError, check_env
 from enfold.envs import TicTacToe
+from enfold.tools.checking import ContractError, check_env
 
 
 class Sound(enfold.Environment):
@@ -147,8 +147,11 @@ class NoClock(enfold.Environment):
 class Game(TicTacToe):
     edit: object = static_field(default=None)
 
-    def _report(self, *args, **kwargs):
-        return self.edit(*super()._report(*args, **kwargs))
+    def init(self, key):
+        return self.edit(*super().init(key))
+
+    def step(self, state, action):
+        return self.edit(*super().step(state, action))
 
 
 def per_player(first, second):
@@ -264,7 +267,7 @@ def test_a_breach_is_named(message):
 
 
 class Strict(Sound):
-    """Pays NaN for the action that its mask forbids. Its marker and mask return at each ending."""
+    """Pays NaN for the action that its mask forbids. Its marker and mask return at each end."""
 
     def init(self, key):
         state, info = super().init(key)

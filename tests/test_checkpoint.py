@@ -14,7 +14,7 @@ import pytest
 import safetensors.numpy
 
 import enfold
-from enfold.checkpoint import CheckpointError, load, save
+from enfold.tools.checkpoint import CheckpointError, load, save
 from tests.toys import assert_trees_match
 
 FORMAT_1 = Path(__file__).parent / "data" / "format_1.safetensors"
@@ -113,12 +113,18 @@ ZEROS = np.zeros(2, np.float32)
 @pytest.mark.parametrize(
     ("like", "message"),
     [
-        ({"a": ZEROS}, "state/n is in the file but not in like"),
-        ({"a": ZEROS, "n": 0, "b": [ZEROS]}, "state/b/0 is in like but not in the file"),
-        ({"a": ZEROS[:1], "n": 0}, r"state/a is float32\[2\] in the file but float32\[1\]"),
-        ({"a": np.zeros(2), "n": 0}, r"state/a is float32\[2\] in the file but float64\[2\]"),
-        ({"a": 0.0, "n": 0}, "state/a is .* but a Python float"),
-        ({"a": ZEROS, "n": 0.0}, "state/n is a Python int in the file but a Python float"),
+        ({"a": ZEROS}, "the file has state/n, which `like` lacks"),
+        ({"a": ZEROS, "n": 0, "b": [ZEROS]}, "`like` has state/b/0, which the file lacks"),
+        (
+            {"a": ZEROS[:1], "n": 0},
+            r"the file has state/a as float32\[2\], but `like` expects float32\[1\]",
+        ),
+        (
+            {"a": np.zeros(2), "n": 0},
+            r"the file has state/a as float32\[2\], but `like` expects float64\[2\]",
+        ),
+        ({"a": 0.0, "n": 0}, "the file has state/a as .* expects a Python float"),
+        ({"a": ZEROS, "n": 0.0}, "the file has state/n as a Python int, .* a Python float"),
     ],
 )
 def test_a_mismatch_names_the_file_and_the_leaf(path, like, message):
@@ -130,15 +136,15 @@ def test_a_mismatch_names_the_file_and_the_leaf(path, like, message):
 @pytest.mark.parametrize(
     ("spoil", "message"),
     [
-        (lambda data: data[:-1], "cut short"),
-        (lambda data: data[:20], "cut short"),
-        (lambda data: b"", "cut short"),
-        (lambda data: pickle.dumps({"a": 1}), "no checkpoint"),
+        (lambda data: data[:-1], "incomplete"),
+        (lambda data: data[:20], "incomplete"),
+        (lambda data: b"", "incomplete"),
+        (lambda data: pickle.dumps({"a": 1}), "not a checkpoint"),
         (lambda data: safetensors.numpy.save({"state/a": ZEROS}), "enfold.save did not write"),
         (lambda data: data.replace(b'format":"1"', b'format":"2"'), "format 2.*Upgrade"),
         (lambda data: data[:-1] + b"\x01", "data of state/a is damaged"),
         (lambda data: data.replace(b"F32", b"I32"), "data of state/a is damaged"),
-        (lambda data: data.replace(b"12345", b"12346"), "list of leaves is damaged"),
+        (lambda data: data.replace(b"12345", b"12346"), "index of arrays is damaged"),
     ],
 )
 def test_a_bad_file_is_named(path, spoil, message):
@@ -193,7 +199,7 @@ SHARD_THEN_DIE = """
 import resource, signal, sys
 import jax, numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
-from enfold.checkpoint import load, save
+from enfold.tools.checkpoint import load, save
 
 jax.config.update("jax_num_cpu_devices", 2)
 split = NamedSharding(Mesh(np.array(jax.devices()), ("batch",)), PartitionSpec("batch"))

@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from enfold import Discrete, Info, memory
+from enfold import Discrete, Info
+from enfold._base import memory
 from enfold.cli import _commands, _machine, _play, main
-from enfold.cli._keys import policy_key
 from tests.toys import Counter, Echo
 
 
@@ -140,22 +140,6 @@ def test_results_depend_on_the_seed_but_not_on_the_pieces(monkeypatch):
     assert summaries[0] == summaries[1] != summaries[2]
 
 
-@pytest.mark.parametrize("x64", [False, True])
-def test_policy_numbers_are_uniform_and_unrelated(x64):
-    def draw(seed, time):
-        keys = jax.random.split(policy_key(seed, time))
-        return jax.vmap(lambda key: jax.random.uniform(key, (64, 2)))(keys)
-
-    with jax.enable_x64(x64):
-        grid = jax.jit(jax.vmap(jax.vmap(draw, (None, 0)), (0, None)))
-        values = np.asarray(grid(np.arange(8, dtype="u4"), np.arange(64, dtype="u4")))
-    counts = np.histogram(values, 16, (0, 1))[0]
-    assert counts == pytest.approx([values.size / 16] * 16, rel=0.05)
-    for axis in range(values.ndim):  # seeds, steps, split keys, instances, elements
-        along = np.moveaxis(values, axis, 0)
-        assert abs(np.corrcoef(along[1:].ravel(), along[:-1].ravel())[0, 1]) < 0.02, axis
-
-
 @pytest.mark.parametrize(
     ("line", "status", "message"),
     [
@@ -172,7 +156,7 @@ def test_policy_numbers_are_uniform_and_unrelated(x64):
         ("run enfold::CartPol", 1, "Did you mean CartPole-v1"),
         ("run gymnax::CartPole-v1", 1, 'pip install ".[gymnax]"'),
         ("run enfold::Maze-v0 --envs 2000000000", 1, "2,000,000,000 would need"),
-        ("run --video film.txt", 1, ".gif or .mp4"),
+        ("run --video video.txt", 1, ".gif or .mp4"),
         ("list gymnaxx", 1, "Did you mean gymnax"),
         ("check CartPole", 1, "suite::name"),
     ],
@@ -199,7 +183,7 @@ def test_scratch_memory_is_counted_before_anything_is_allocated(command, monkeyp
 
 
 def test_the_video_is_written(command, tmp_path):
-    path = tmp_path / "film.gif"
+    path = tmp_path / "video.gif"
     out = command(f"run x --envs 2 --steps 3 --video {path}", Paying())[1]
     assert out.splitlines()[-1].split() == ["video", str(path)]
     assert [frame[0, 0, 0] for frame in imageio.mimread(path)] == [0, 50, 100, 150]
@@ -211,8 +195,8 @@ def test_a_video_that_cannot_be_made_stops_the_run_before_it_compiles(
     monkeypatch.setattr(_play.RandomPlay, "compile", lambda _: pytest.fail("it compiled"))
     (tmp_path / "file").touch()
     for env, path, message in (
-        (Paying(), tmp_path / "file/film.gif", f"Cannot write {tmp_path}/file/film.gif"),
-        (Counter(), tmp_path / "film.gif", "has no renderer"),
+        (Paying(), tmp_path / "file/video.gif", f"Cannot write {tmp_path}/file/video.gif"),
+        (Counter(), tmp_path / "video.gif", "has no renderer"),
     ):
         status, _, err = command(f"run x --video {path}", env)
         assert (status, message in err) == (1, True), err
@@ -253,7 +237,7 @@ def test_devices_change_no_result_and_programs_are_cached(command, launch, tmp_p
     assert list(tmp_path.glob("enfold/*_advance*"))
 
 
-def test_ctrl_c_on_a_terminal_clears_the_progress_bar(launch, tmp_path):
+def test_ctrl_c_on_a_terminal_stops_below_the_progress_line(launch, tmp_path):
     ours, theirs = os.openpty()
     process = launch(
         "run enfold::Pendulum-v1 --envs 2 --devices 2 --steps 2000000000",
@@ -266,10 +250,10 @@ def test_ctrl_c_on_a_terminal_clears_the_progress_bar(launch, tmp_path):
         while shown.count(b"of 2,000,000,000") < 7:
             shown += terminal.read(4096)
         process.send_signal(signal.SIGINT)
-        while b"\n" not in shown:
+        while b"interrupted\r\n" not in shown:
             shown += terminal.read(4096)
         assert process.wait(timeout=60) == 130
-    assert shown.endswith(b" \renfold: interrupted\r\n")
+    assert shown.endswith(b"\r\nenfold: interrupted\r\n")
     assert not (tmp_path / "enfold").exists()
 
 

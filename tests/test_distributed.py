@@ -14,7 +14,7 @@ import pytest
 from jax.experimental import multihost_utils
 
 import enfold
-from enfold.bridges._packing import bits
+from enfold._base.keys import bits
 from tests.toys import Walk, assert_trees_match
 
 

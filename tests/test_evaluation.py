@@ -6,7 +6,7 @@ import pytest
 import enfold
 from enfold import AutoResetWrapper, Continuous, Discrete, Info, VmapWrapper
 from enfold.envs import CartPole, TicTacToe
-from enfold.evaluation import evaluate
+from enfold.tools.evaluation import evaluate
 from tests.toys import Counter, Echo
 
 KEY = jax.random.key(0)
@@ -146,6 +146,6 @@ def test_the_bound_admits_the_environments_own_limit():
     ],
 )
 def test_bad_arguments_are_refused(env, options, error, message, monkeypatch):
-    monkeypatch.setattr("enfold.memory.memory_limit", lambda *_: 2**30)
+    monkeypatch.setattr("enfold._base.memory.memory_limit", lambda *_: 2**30)
     with pytest.raises(error, match=message):
         evaluate(env, **{"policy": None, "key": KEY, "num_episodes": 2, **options})

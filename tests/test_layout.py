@@ -1,47 +1,79 @@
-"""Each layer imports only from those above it, and the core imports nothing but JAX."""
+"""What may import what, and which names a user's subclass is free to use."""
 
 import ast
+import inspect
+import re
 import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 import enfold
 
-LAYERS = [
-    "struct files extras",
-    "arrays memory",
+ROWS = [
+    "_base",
+    "struct",
     "spaces",
-    "compiling transforms",
+    "transforms",
+    "_compiler",
     "core",
-    "wrappers",
-    "envs",
-    "adapters",
+    "_engine",
+    "wrappers envs adapters",
     "registry",
-    "policies",
-    "rollout checkpoint checking",
-    "evaluation recording",
-    "bridges",
-    "cli",
+    "tools",
+    "bridges cli _moved",
     "__main__",
 ]
-RANK = {name: rank for rank, names in enumerate(LAYERS) for name in names.split()}
+RANK = {name: rank for rank, names in enumerate(ROWS) for name in names.split()}
 ROOT = Path(enfold.__file__).parent
+FILES = sorted(set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"})
+INTERNALS = re.compile(
+    r"jaxpr|jax\.(_src|extend|interpreters|custom_batching|core\.(?!Tracer))|jaxlib|\.eqns",
+    re.IGNORECASE,
+)
 
 
-def imported_layers(path):
+def package(path):
+    return path.relative_to(ROOT).parts[0].removesuffix(".py")
+
+
+def dotted_names(path):
+    """All that a file imports, and every chain of attributes in it."""
     for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        names = [alias.name for alias in getattr(node, "names", []) if isinstance(alias, ast.alias)]
-        if isinstance(node, ast.ImportFrom):
-            names = [f"{node.module}.{name}" for name in names]
-        yield from (name.split(".")[1] for name in names if name.startswith("enfold."))
+        if isinstance(node, ast.Import | ast.ImportFrom):
+            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+            yield from (prefix + alias.name for alias in node.names)
+        elif isinstance(node, ast.Attribute):
+            yield ast.unparse(node)
 
 
 def test_imports_go_one_way():
-    for path in set(ROOT.rglob("*.py")) - {ROOT / "__init__.py"}:
-        own = path.relative_to(ROOT).parts[0].removesuffix(".py")
-        for other in set(imported_layers(path)) - {own}:
-            assert RANK[other] < RANK[own], f"{path} imports {other}"
-            assert (own, other) != ("adapters", "wrappers"), f"{path} imports {other}"
+    for path in FILES:
+        imported = {name.split(".")[1] for name in dotted_names(path) if name.startswith("enfold.")}
+        for other in imported - {package(path)}:
+            assert RANK[other] < RANK[package(path)], f"{path} imports {other}"
+
+
+def test_only_the_compiler_package_touches_jaxprs_and_jaxs_internals():
+    users = {package(path) for path in FILES if any(map(INTERNALS.search, dotted_names(path)))}
+    assert users == {"_compiler"}
+
+
+def test_the_map_for_contributors_names_every_package():
+    text = (Path(__file__).parents[1] / "CONTRIBUTING.md").read_text(encoding="utf-8")
+    assert [name for name in RANK if not re.search(rf"`{name}(/|\.py)`", text)] == []
+
+
+@pytest.mark.parametrize("module", [enfold, enfold.envs, enfold.adapters])
+def test_no_class_that_users_subclass_has_a_private_name(module):
+    classes = [getattr(module, name) for name in module.__all__]
+    nodes = [c for c in classes if inspect.isclass(c) and issubclass(c, enfold.FrozenPyTreeNode)]
+    assert nodes
+    for cls in nodes:
+        ours = [base for base in cls.__mro__ if base.__module__.startswith("enfold.")]
+        private = [name for base in ours for name in vars(base) if re.match("_(?!_.*__$)", name)]
+        assert private == [], cls
 
 
 def test_importing_enfold_loads_no_extra_and_makes_no_array():

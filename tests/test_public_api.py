@@ -8,13 +8,16 @@ import inspect
 import sys
 from pathlib import Path
 
+import enfold
 from enfold.registry import _ADAPTERS
+from tests.docstrings import check_docstrings
 
 FOLDER = Path(__file__).parent / "data"
 LISTINGS = {
     "public_api": [
         "enfold",
         "enfold.envs",
+        "enfold.adapters",
         "enfold.bridges.gymnasium",
         "enfold.bridges.pettingzoo",
     ],
@@ -42,7 +45,7 @@ def describe(name, value):
         yield name + signature(value)
         ours = [base for base in value.__mro__ if base.__module__.startswith("enfold.")]
         # Members of an exported base are listed under that base.
-        exported = [b for b in ours[1:] if hasattr(importlib.import_module("enfold"), b.__name__)]
+        exported = [b for b in ours[1:] if b.__name__ in enfold.__all__ + enfold.adapters.__all__]
         for member in sorted({m for base in ours for m in vars(base) if not m.startswith("_")}):
             if not any(hasattr(base, member) for base in exported):
                 found = getattr(value, member, None)
@@ -60,10 +63,18 @@ def public_api(listing):
 def check_listing(listing):
     listed = (FOLDER / f"{listing}.txt").read_text(encoding="utf-8")
     assert list(public_api(listing)) == listed.splitlines()
+    if listing != "public_api":
+        for module in LISTINGS[listing]:
+            check_docstrings(module)
 
 
 def test_the_public_api_is_as_listed():
     check_listing("public_api")
+
+
+def test_docstrings_give_arguments_and_results_and_their_examples_run(tmp_path, monkeypatch):
+    monkeypatch.chdir(tmp_path)
+    assert sum(map(check_docstrings, LISTINGS["public_api"])) > 30
 
 
 if __name__ == "__main__":

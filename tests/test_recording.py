@@ -7,7 +7,7 @@ import pytest
 from PIL import Image
 
 import enfold
-from enfold.recording import record
+from enfold.tools.recording import record
 from tests.toys import Counter
 
 KEY = jax.random.key(0)
@@ -25,11 +25,11 @@ def greys(path):
 
 
 def test_a_gif_shows_the_start_and_every_step(tmp_path):
-    path = tmp_path / "films" / "lamp.GIF"
+    path = tmp_path / "records" / "lamp.GIF"
     assert record(Lamp(), None, KEY, path, fps=4) == 4
     assert greys(path) == [0, 10, 20, 30]
-    with Image.open(path) as film:
-        assert (film.size, film.info["duration"], film.info["loop"]) == ((8, 6), 250, 0)
+    with Image.open(path) as video:
+        assert (video.size, video.info["duration"], video.info["loop"]) == ((8, 6), 250, 0)
     assert record(Lamp(), None, KEY, path, max_steps=2) == 3
     assert greys(path) == [0, 10, 20]
     assert list(path.parent.iterdir()) == [path]
@@ -48,8 +48,8 @@ def test_a_recurrent_policy_plays_at_the_environments_rate(tmp_path):
 
     env = enfold.create("enfold::TicTacToe-v0")
     assert record(env, fill_in_order, KEY, tmp_path / "a.gif", carry=0) == 8
-    with Image.open(tmp_path / "a.gif") as film:
-        assert (film.n_frames, film.info["duration"]) == (8, 500)
+    with Image.open(tmp_path / "a.gif") as video:
+        assert (video.n_frames, video.info["duration"]) == (8, 500)
 
 
 class Growing(Lamp):
@@ -73,7 +73,7 @@ class Growing(Lamp):
 def test_a_failure_leaves_the_earlier_file(
     tmp_path, monkeypatch, env, name, options, error, message
 ):
-    monkeypatch.setattr("enfold.memory.memory_limit", lambda *_: 2**30)
+    monkeypatch.setattr("enfold._base.memory.memory_limit", lambda *_: 2**30)
     path = tmp_path / name
     path.write_text("earlier")
     with pytest.raises(error, match=message):

@@ -1,18 +1,17 @@
 """One JAX-native environment interface, with wrappers that are right in any order."""
 
-from enfold import envs
-from enfold.checking import ContractError, check_env
-from enfold.checkpoint import CheckpointError, load, save
+from enfold import _moved, adapters, envs
 from enfold.core.environment import Environment
-from enfold.core.info import Info, InfoContainer
+from enfold.core.info import EpisodeStatistics, Info, InfoContainer
 from enfold.core.state import AutoResetState, HookState, WrappedState, find_state
-from enfold.core.wrapper import Wrapper
-from enfold.evaluation import Evaluation, evaluate
-from enfold.recording import record
 from enfold.registry import MissingSuiteError, create, list_envs, list_suites
-from enfold.rollout import Rollout, Transition, rollout
 from enfold.spaces import BatchedSpace, Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import Container, FrozenPyTreeNode, field, static_field
+from enfold.tools.checking import ContractError, check_env
+from enfold.tools.checkpoint import CheckpointError, load, save
+from enfold.tools.evaluation import Evaluation, evaluate
+from enfold.tools.recording import record
+from enfold.tools.rollout import Rollout, Transition, rollout
 from enfold.transforms.moments import Moments
 from enfold.wrappers.actions import (
     ClipActionWrapper,
@@ -22,11 +21,11 @@ from enfold.wrappers.actions import (
     ScaleActionWrapper,
 )
 from enfold.wrappers.agents import CurrentPlayerWrapper, StackAgentsWrapper
+from enfold.wrappers.base import Wrapper
 from enfold.wrappers.batches import PooledInitVmapWrapper, VmapEnvsWrapper, VmapWrapper
 from enfold.wrappers.episodes import (
     ActionRepeatWrapper,
     AutoResetWrapper,
-    EpisodeStatistics,
     EpisodeStatisticsWrapper,
     TruncationState,
     TruncationWrapper,
@@ -113,6 +112,7 @@ __all__ = [
     "VmapWrapper",
     "WrappedState",
     "Wrapper",
+    "adapters",
     "check_env",
     "create",
     "envs",
@@ -128,3 +128,6 @@ __all__ = [
     "save",
     "static_field",
 ]
+
+
+_moved.keep_old_names()

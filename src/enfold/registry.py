@@ -6,9 +6,9 @@ import importlib.metadata
 from collections.abc import Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
-from enfold.arrays import check_count, is_default
-from enfold.core.environment import Environment
-from enfold.extras import install_extra
+from enfold._base import check_count, is_default
+from enfold._base.extras import install_extra
+from enfold.core import Environment
 
 ENTRY_POINT_GROUP = "enfold.suites"
 
@@ -59,6 +59,13 @@ def create(
         max_steps: The time limit, together with whatever depends on it. By default it is the
             suite's own. None removes it, and is refused where the task depends on it.
         **kwargs: Arguments for the adapter, such as `env_params`.
+
+    Returns:
+        One instance, with its time limit and no auto-reset.
+
+    Example:
+        >>> enfold.create("enfold::Maze-v0", env_kwargs={"size": 7})
+        Maze(size=7)
     """
     if not isinstance(env_id, str):
         raise TypeError(f"An id is a string such as 'enfold::CartPole-v1', got {env_id!r}.")
@@ -85,12 +92,23 @@ def create(
 
 
 def list_suites() -> list[str]:
-    """The name of every suite that enfold knows, installed or not."""
+    """List the suites.
+
+    Returns:
+        The name of every suite that enfold knows, installed or not.
+    """
     return list(dict.fromkeys(["enfold", *_ADAPTERS, *sorted(_plugins().names)]))
 
 
 def list_envs(suite: str | None = None) -> list[str]:
-    """The ids of one suite, or of every installed suite. Listing a suite imports it."""
+    """List the ids that `create` takes. Listing a suite imports it.
+
+    Args:
+        suite: One suite, or None for every installed one.
+
+    Returns:
+        Ids of the form "suite::name".
+    """
     if suite is not None:
         return [f"{suite}::{name}" for name in _load(suite).list_envs()]
     ids = []

@@ -7,7 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import enfold
-from enfold.arrays import is_key, mismatch, named_leaves
+from enfold._base.keys import is_key
+from enfold._base.trees import mismatch, named_leaves
 
 
 def step_key(state, steps_made):
@@ -57,7 +58,7 @@ def _play(env, steps, key, action_key, legal):
 
 
 def episode_length(infos):
-    """The number of steps through the first ending, or all of them if there is none."""
+    """The number of steps through the first episode end, or all of them if there is none."""
     done = np.asarray(infos.done)
     return int(done.argmax()) + 1 if done.any() else len(done)
 

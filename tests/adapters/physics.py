@@ -2,7 +2,7 @@
 
 import jax
 
-from enfold.arrays import strong_tree
+from enfold._base.arrays import fix_dtypes
 from tests.adapters.contract import assert_close, at, episode_length
 
 
@@ -13,7 +13,7 @@ def compare_with_suite(suite, played):
     assert_close(first.obs, state.obs)
     for t in range(episode_length(infos)):
         action, info = at((actions, infos), t)
-        state = step(strong_tree(state), action)
+        state = step(fix_dtypes(state), action)
         assert_close((info.obs, info.reward), (state.obs, state.reward), 1e-4)
         assert_close(info.suite, state.metrics, 1e-4)
         assert (info.done, info.truncated) == (state.done, state.info["truncation"])

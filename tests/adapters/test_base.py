@@ -10,10 +10,10 @@ import numpy as np
 import pytest
 
 import enfold
+from enfold._base.contents import ByContents
+from enfold._base.extras import needs_package
 from enfold.adapters._base import SuiteAdapter
-from enfold.adapters._held import Held
 from enfold.adapters._spaces import box, fit_space
-from enfold.extras import needs_package
 from tests.adapters import contract
 
 
@@ -38,13 +38,13 @@ class Drift:
 class DriftAdapter(SuiteAdapter):
     max_steps: int | None = 4
 
-    _static_params = ("size",)
+    static_params = ("size",)
     action_space = enfold.Discrete(2)
 
-    def _suite_reset(self, key):
+    def suite_reset(self, key):
         return {"x": 0, "lag": 0}, enfold.Info(jnp.zeros(self.env_params.size, int), 7, False)
 
-    def _suite_step(self, key, state, action):
+    def suite_step(self, key, state, action):
         state["lag"] = state["x"]
         state["x"] = state["x"] + self.env_params.stride + self.suite_env.shift(key)
         obs = jnp.full(self.env_params.size, state["x"])
@@ -113,9 +113,9 @@ def test_another_suite_object_is_another_compilation():
 
 def test_a_suite_that_fails_with_x64_runs_in_32_bits():
     class Picky(DriftAdapter):
-        def _suite_step(self, key, state, action):
+        def suite_step(self, key, state, action):
             jax.lax.select(action == 0, jnp.zeros((), jnp.float32), jnp.zeros(()))
-            return super()._suite_step(key, state, action)
+            return super().suite_step(key, state, action)
 
     with jax.enable_x64():
         wide, narrow = (
@@ -134,8 +134,8 @@ def test_a_state_of_the_suite_is_refused():
 
 def test_a_field_that_only_the_step_has_is_named():
     class Grows(DriftAdapter):
-        def _suite_step(self, key, state, action):
-            return super()._suite_step(key, {**state, "late": 0}, action)
+        def suite_step(self, key, state, action):
+            return super().suite_step(key, {**state, "late": 0}, action)
 
     with pytest.raises(TypeError, match=r"disagree on state.'late'"):
         Grows(Drift(), Params()).init(jax.random.key(0))
@@ -161,16 +161,16 @@ def cyclic(value):
     ],
 )
 def test_held_values_compare_by_contents(build):
-    held = Held(build(1))
-    assert held == Held(build(1)) == pickle.loads(pickle.dumps(held))
-    assert hash(held) == hash(Held(build(1)))
-    assert held != Held(build(2))
+    held = ByContents(build(1))
+    assert held == ByContents(build(1)) == pickle.loads(pickle.dumps(held))
+    assert hash(held) == hash(ByContents(build(1)))
+    assert held != ByContents(build(2))
 
 
 def test_what_cannot_be_looked_into_compares_by_identity():
     lock = threading.Lock()
-    assert Held([lock]) == Held([lock]) != Held([threading.Lock()])
-    assert Held(1) != Held(1.0) != Held(True)
+    assert ByContents([lock]) == ByContents([lock]) != ByContents([threading.Lock()])
+    assert ByContents(1) != ByContents(1.0) != ByContents(True)
 
 
 def test_a_traced_value_in_a_suite_object_is_refused():

@@ -26,7 +26,7 @@ SPRING = {"backend": "spring"}
         ("fast", {"episode_length": 7, "action_repeat": 2, "obs_mode": "dict_state"}, True),
     ],
 )
-def test_tasks_equal_the_suite_through_an_ending(name, kwargs, truncated):
+def test_tasks_equal_the_suite_through_an_episode_end(name, kwargs, truncated):
     played = check_contract(lambda: enfold.create(f"brax::{name}", kwargs), 60, x64=name == "fast")
     last = compare_with_suite(envs.create(name, auto_reset=False, **kwargs), played)
     assert (last.terminated, last.truncated) == (not truncated, truncated)

@@ -27,7 +27,7 @@ DUEL = {"num_allies": 2, "num_enemies": 1, "map_width": 12, "map_height": 12}
         ("switch_riddle", {}, 6, True),
     ],
 )
-def test_tasks_equal_the_suite_through_an_ending(name, kwargs, steps, truncated):
+def test_tasks_equal_the_suite_through_an_episode_end(name, kwargs, steps, truncated):
     def make():
         return enfold.create(f"jaxmarl::{name}", kwargs)
 

@@ -46,7 +46,7 @@ def beside_the_suite(name, max_steps, steps=30):
 
 
 @pytest.mark.parametrize(
-    ("name", "max_steps", "ending"),
+    ("name", "max_steps", "flag"),
     [
         ("Maze-v0", 3, "truncated"),
         ("Snake-v1", 10, "truncated"),
@@ -54,9 +54,9 @@ def beside_the_suite(name, max_steps, steps=30):
         ("Minesweeper-v0", "default", "terminated"),
     ],
 )
-def test_an_episode_equals_the_suites(name, max_steps, ending):
+def test_an_episode_equals_the_suites(name, max_steps, flag):
     _, results = beside_the_suite(name, max_steps)
-    assert results[-1][0].get(ending)
+    assert results[-1][0].get(flag)
     for info, timestep in results[:-1]:
         np.testing.assert_array_equal(info.action_mask, timestep.observation.action_mask)
 

@@ -19,7 +19,7 @@ def env():
     return enfold.create(f"kinetix::{THRUST}")
 
 
-def test_levels_equal_the_suite_through_an_ending(env):
+def test_levels_equal_the_suite_through_an_episode_end(env):
     """The physics compiles once for each side: levels and limits are leaves."""
     _, sizes, _ = saving.load_from_json_file(THRUST)
     suite = make_kinetix_env(

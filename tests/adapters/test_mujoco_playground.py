@@ -21,7 +21,7 @@ def load(name):
 
 
 @pytest.mark.parametrize(("name", "repeat"), [("PendulumSwingup", 2), ("CartpoleBalance", 1)])
-def test_tasks_equal_the_suite_through_an_ending(name, repeat):
+def test_tasks_equal_the_suite_through_an_episode_end(name, repeat):
     def make():
         return enfold.create(f"mujoco_playground::{name}", {"action_repeat": repeat}, max_steps=4)
 

@@ -11,13 +11,13 @@ KEY = jax.random.key(0)
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "max_steps", "ending"),
+    ("name", "options", "max_steps", "flag"),
     [
         ("Navix-Dynamic-Obstacles-5x5-v0", {"penalty_coeff": 0.5}, 80, "terminated"),
         ("Navix-DoorKey-5x5-v0", {}, 12, "truncated"),
     ],
 )
-def test_an_episode_equals_the_suites(name, options, max_steps, ending):
+def test_an_episode_equals_the_suites(name, options, max_steps, flag):
     def make():
         return enfold.create(f"navix::{name}", options, max_steps)
 
@@ -32,7 +32,7 @@ def test_an_episode_equals_the_suites(name, options, max_steps, ending):
             (info.obs, info.reward, info.truncated + 2 * info.terminated, info.suite),
             (timestep.observation, timestep.reward, timestep.step_type, timestep.info),
         )
-    assert info.get(ending)
+    assert info.get(flag)
     last = jax.tree.map(lambda x: x[t], states)
     np.testing.assert_array_equal(
         make().render(last), jax.jit(navix.observations.rgb)(timestep.state)

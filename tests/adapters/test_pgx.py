@@ -17,7 +17,7 @@ KEY = jax.random.key(0)
 @pytest.mark.parametrize(
     ("name", "steps"), [("tic_tac_toe", 9), ("leduc_holdem", 12), ("minatar-breakout", 100)]
 )
-def test_games_equal_the_suite_through_an_ending(name, steps):
+def test_games_equal_the_suite_through_an_episode_end(name, steps):
     _, states, actions, infos = check_contract(lambda: enfold.create(f"pgx::{name}"), steps)
     game = pgx.make(name)
     step, observe = jax.jit(game.step), jax.jit(game._observe)

@@ -20,13 +20,13 @@ FIND_A_BALL = RuleSet(
 
 
 @pytest.mark.parametrize(
-    ("name", "options", "max_steps", "ending"),
+    ("name", "options", "max_steps", "flag"),
     [
         ("MiniGrid-DoorKey-5x5", {}, 12, "truncated"),
         ("XLand-MiniGrid-R1-9x9", {"ruleset": FIND_A_BALL}, 200, "terminated"),
     ],
 )
-def test_an_episode_equals_the_suites(name, options, max_steps, ending):
+def test_an_episode_equals_the_suites(name, options, max_steps, flag):
     def make():
         return enfold.create(f"xminigrid::{name}", options, max_steps)
 
@@ -41,7 +41,7 @@ def test_an_episode_equals_the_suites(name, options, max_steps, ending):
             (info.obs, info.reward, info.done, info.terminated),
             (timestep.observation, timestep.reward, timestep.last(), timestep.discount == 0),
         )
-    assert info.get(ending)
+    assert info.get(flag)
     last = jax.tree.map(lambda x: x[t], states)
     np.testing.assert_array_equal(make().render(last), suite.render(params, timestep))
 

@@ -43,14 +43,14 @@ def test_random_play_equals_gymnasiums_own_vector_env(mode, arrays):
         results = (envs.reset(seed=seed, options=dict(options)) for envs in (ours, theirs))
         assert_same(*results, theirs)
 
-    rng, endings = np.random.default_rng(0), np.zeros(2)
+    rng, ends = np.random.default_rng(0), np.zeros(2)
     reset(seed=11)
     for step in range(60):
         actions = (rng.random(5) < 0.25).astype(int)
         result = ours.step(actions)
         assert_same(result, theirs.step(actions), theirs)
         assert result[0] in ours.observation_space
-        endings += result[2].sum(), result[3].sum()
+        ends += result[2].sum(), result[3].sum()
         ended = result[2] | result[3]
         if mode is DISABLED and ended.any():
             reset(reset_mask=ended)
@@ -58,23 +58,22 @@ def test_random_play_equals_gymnasiums_own_vector_env(mode, arrays):
             reset([4, None, 9, None, None], reset_mask=np.arange(5) != step // 10)
         if step == 33:
             reset()
-    assert endings.min() > 5
+    assert ends.min() > 5
 
 
 @pytest.mark.parametrize("mode", [NEXT, SAME])
-def test_spare_starts_change_no_result(mode):
+def test_the_reset_strategy_changes_no_result(mode):
     env = enfold.EpisodeStatisticsWrapper(enfold.create("enfold::CartPole-v1"))
     ours = to_vector_env(env, 8, mode)
     plain = to_vector_env(enfold.AutoResetWrapper(env, strategy="select"), 8, mode)
-    assert [bool(envs._runner.programs._spares) for envs in (ours, plain)] == [True, False]
-    rng, endings = np.random.default_rng(0), 0
+    rng, ends = np.random.default_rng(0), 0
     for seed in (0, None):
         assert data_equivalence(ours.reset(seed=seed), plain.reset(seed=seed))
         for actions in rng.integers(2, size=(100, 8)):
             result = ours.step(actions)
             assert data_equivalence(result, plain.step(actions))
-            endings += result[2].sum()
-    assert endings > 40
+            ends += result[2].sum()
+    assert ends > 40
 
 
 def test_the_default_mode_is_gymnasiums():

@@ -43,7 +43,7 @@ def test_random_play_equals_sb3s_own_vec_env():
 
 
 @pytest.mark.parametrize(("limit", "truncated"), [(2, True), (3, False)])
-def test_an_ending_is_reported_and_rewards_are_writable(limit, truncated):
+def test_an_episode_end_is_reported_and_rewards_are_writable(limit, truncated):
     envs = to_vec_env(enfold.TruncationWrapper(Counter(), limit), 2)
     envs.reset()
     obs, rewards, dones, infos = [envs.step(np.zeros(2, int)) for _ in range(limit)][-1]

@@ -1,4 +1,4 @@
-"""Wide batches take their own paths through the normaliser, which must change no result."""
+"""A large `final` takes its own path through the normaliser, which must change no result."""
 
 import jax
 import jax.numpy as jnp

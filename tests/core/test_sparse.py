@@ -6,11 +6,19 @@ import numpy as np
 import pytest
 from jax.experimental import checkify
 
-from enfold import AutoResetWrapper, Continuous, Discrete, Environment, Info, VmapWrapper
-from enfold.core.compaction import compact
-from enfold.core.keys import base_key, episode_key
-from enfold.core.sparse import apply_where
-from enfold.core.tuning import Cost, choose_tiers
+from enfold import (
+    AutoResetWrapper,
+    Continuous,
+    Discrete,
+    Environment,
+    Info,
+    VmapWrapper,
+    static_field,
+)
+from enfold._base.keys import base_key, episode_key
+from enfold._compiler.compaction import compact
+from enfold._compiler.sparse import apply_where
+from enfold._compiler.tuning import Cost, choose_tiers
 from tests.toys import Walk, assert_trees_match, play
 
 resets_run = []
@@ -19,11 +27,13 @@ resets_run = []
 class Logged(Environment):
     """Records every reset that really runs, and ends when told to."""
 
+    draws: int = static_field(default=1)
+
     observation_space = Continuous(0.0, 1.0)
     action_space = Discrete(2)
 
     def init(self, key):
-        place = jax.random.uniform(key)
+        place = jax.random.uniform(key, (self.draws,)).max()
         jax.debug.callback(resets_run.append, place)
         return place, Info(place, 0, False)
 
@@ -31,14 +41,14 @@ class Logged(Environment):
         return state, Info(state, 0, action == 1)
 
 
-def endings(size, counts, seed):
+def ends(size, counts, seed):
     """Actions that end `count` randomly chosen instances on each step."""
     rng = np.random.default_rng(seed)
     return np.stack([rng.permutation(size) < count for count in counts]).astype(np.int32)
 
 
 def by_hand(env, actions):
-    """Auto-reset as a plain select, written without the driver."""
+    """Auto-reset as a plain select, written without the engine."""
 
     def run(key, actions):
         def step(carry, action):
@@ -76,7 +86,7 @@ def test_sparse_reset_equals_the_select(size, chunk):
         size - 1,
         *np.random.default_rng(size).integers(size, size=9),
     ]
-    actions = endings(size, counts, seed=size)
+    actions = ends(size, counts, seed=size)
     sparse = run(VmapWrapper(AutoResetWrapper(Walk(), chunk_size=chunk), size), actions)
     select = run(VmapWrapper(AutoResetWrapper(Walk(), strategy="select"), size), actions)
     assert_trees_match(sparse, select)
@@ -88,7 +98,7 @@ def test_sparse_reset_equals_the_select(size, chunk):
 
 
 def test_inside_outside_and_a_users_vmap_agree():
-    actions, env = endings(10, [3, 0, 10, 5], seed=0), AutoResetWrapper(Walk(), chunk_size=4)
+    actions, env = ends(10, [3, 0, 10, 5], seed=0), AutoResetWrapper(Walk(), chunk_size=4)
     inside = run(VmapWrapper(env, 10), actions)
     assert_trees_match(run(AutoResetWrapper(VmapWrapper(Walk(), 10)), actions), inside)
     state, _ = jax.vmap(env.init)(jax.random.split(jax.random.key(0), 10))
@@ -96,7 +106,7 @@ def test_inside_outside_and_a_users_vmap_agree():
 
 
 def test_outer_axes_with_their_own_parameters():
-    actions = np.stack([endings(6, [2, 6, 0, 1], seed) for seed in range(3)])
+    actions = np.stack([ends(6, [2, 6, 0, 1], seed) for seed in range(3)])
 
     def sweep(**options):
         def one(gain, actions):
@@ -108,8 +118,8 @@ def test_outer_axes_with_their_own_parameters():
     assert_trees_match(sweep(chunk_size=5), sweep(strategy="select"))
 
 
-def inside(size=24, **options):
-    env = VmapWrapper(AutoResetWrapper(Logged(), **options), size)
+def inside(size=24, draws=1, **options):
+    env = VmapWrapper(AutoResetWrapper(Logged(draws), **options), size)
     return env.init, env.step
 
 
@@ -133,7 +143,7 @@ def over_seeds(**options):
 
 def count_resets(init, step, counts, size=24):
     state, step, counted = jax.jit(init)(jax.random.key(0))[0], jax.jit(step), []
-    for action in endings(size, counts, seed=1):
+    for action in ends(size, counts, seed=1):
         jax.effects_barrier()
         resets_run.clear()
         state = jax.block_until_ready(step(state, action))[0]
@@ -148,14 +158,14 @@ def test_only_whole_chunks_of_finished_instances_are_reset(build):
 
 
 def test_the_default_is_sparse_and_the_select_is_not():
-    none, one = count_resets(*inside(512, strategy="sparse"), [0, 1], 512)
-    assert none == 0
-    assert 1 <= one < 512
+    none, one, all_ = count_resets(*inside(128, draws=2000), [0, 1, 128], 128)
+    assert (none, all_) == (0, 128)
+    assert 1 <= one <= 8
     assert count_resets(*inside(strategy="select"), [0, 1]) == [24, 24]
 
 
 def test_gradients_pass_through_resets():
-    actions = endings(9, [2, 9, 0, 4, 0], seed=2)
+    actions = ends(9, [2, 9, 0, 4, 0], seed=2)
 
     @functools.partial(jax.jit, static_argnums=1)
     def total(gain, strategy="sparse"):
@@ -256,10 +266,10 @@ def test_tiers_always_end_with_one_that_serves_the_last_instance(backend, monkey
         assert all(1 <= tier.least <= tier.chunk <= size for tier in tiers)
 
 
-def test_on_an_accelerator_only_dear_resets_branch(monkeypatch):
+def test_on_an_accelerator_only_expensive_resets_branch(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
     choose = functools.partial(choose_tiers, 4096, chunk_size=None)
-    cheap, dear = Cost(45_000, 200, 140), Cost(5e7, 5e6, 2e4)
+    cheap, expensive = Cost(45_000, 200, 140), Cost(5e7, 5e6, 2e4)
     assert choose(cost=cheap, strategy="auto") == []
     assert choose(cost=cheap, strategy="sparse") != []
-    assert choose(cost=dear, strategy="auto") != []
+    assert choose(cost=expensive, strategy="auto") != []

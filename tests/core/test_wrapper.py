@@ -1,6 +1,7 @@
 """Wrappers that a user writes: as hooks, and by overriding `init`, `reset` and `step`."""
 
 import functools
+import re
 
 import jax
 import jax.numpy as jnp
@@ -194,3 +195,25 @@ def test_find_state_gives_the_one_live_node_of_a_type():
         e.find_state(state, e.RandomizeState)
     with pytest.raises(LookupError, match="2 of HookState"):
         e.find_state(state, e.HookState)
+
+
+@pytest.mark.parametrize("base", [e.Wrapper, e.RewardNormalizationWrapper, e.ClipActionWrapper])
+def test_a_wrapper_may_give_its_helpers_any_private_name(base):
+    names = ["_apply", "_start", "_advance", "_copy", "_set", "_inner", "_flatten", "_rule"]
+    own = type("Own", (base,), dict.fromkeys(names, lambda self: None))
+    batch = stack(Counter(), e.AutoResetWrapper, BATCH)
+    assert_trees_match(run(own(batch), 4)[2], run(base(batch), 4)[2])
+
+
+def test_profiles_name_every_wrapper():
+    env = stack(Counter(), Shifted, Change, e.AutoResetWrapper, BATCH, e.RewardNormalizationWrapper)
+    state = jax.eval_shape(env.init, KEY)[0]
+    text = jax.jit(env.step).lower(state, env.action_space.template).compile().as_text()
+    order = "RewardNormalizationWrapper.*VmapWrapper.*AutoResetWrapper.*Change/Shifted/"
+    assert re.search(order, text)
+
+
+def test_completion_lists_the_extras_and_the_inner_attributes():
+    env = e.EpisodeStatisticsWrapper(e.StateInjectionWrapper(Counter()))
+    assert {"step", "length", "set_reset_state"} <= set(dir(env))
+    assert {"next_obs", "stats"} <= set(dir(jax.eval_shape(env.init, KEY)[1]))

@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 
 import enfold
-from enfold.recording import record
+from enfold.tools.recording import record
 
 
 def test_an_mp4_has_every_frame_at_the_environments_size_and_rate(tmp_path):
     env, path = enfold.create("enfold::Pendulum-v1", max_steps=20), tmp_path / "a.mp4"
     assert record(env, None, jax.random.key(0), path) == 21
-    with imageio.get_reader(path) as film:
-        assert film.get_meta_data()["fps"] == 20
-        frames = np.stack(list(film.iter_data()))
+    with imageio.get_reader(path) as video:
+        assert video.get_meta_data()["fps"] == 20
+        frames = np.stack(list(video.iter_data()))
     assert frames.shape == (21, 256, 256, 3)
     assert abs(frames[0].astype(int) - frames[-1]).max() > 100
 

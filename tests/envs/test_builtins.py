@@ -8,8 +8,8 @@ import pytest
 
 import enfold
 from enfold import envs
-from enfold.checking import check_env
-from enfold.checking._types import check_types
+from enfold.tools.checking import check_env
+from enfold.tools.checking._types import check_types
 
 IDS = enfold.list_envs("enfold")
 

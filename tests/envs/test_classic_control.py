@@ -24,7 +24,7 @@ def pendulum_at(physics, time):
 
 
 @pytest.mark.parametrize(
-    ("name", "place", "policies", "endings"),
+    ("name", "place", "policies", "ends"),
     [
         (
             "CartPole-v1",
@@ -44,7 +44,7 @@ def pendulum_at(physics, time):
         ),
     ],
 )
-def test_each_step_equals_gymnasiums(name, place, policies, endings):
+def test_each_step_equals_gymnasiums(name, place, policies, ends):
     """Each step starts from Gymnasium's state, since rounding errors grow in a chaotic system."""
     theirs, ours = gymnasium.make(name), enfold.create(f"enfold::{name}")
     np.testing.assert_allclose(ours.observation_space.high, theirs.observation_space.high)
@@ -61,7 +61,7 @@ def test_each_step_equals_gymnasiums(name, place, policies, endings):
             assert [info.terminated, info.truncated] == flags
             time = np.int32(state.time)
         seen.add(tuple(flags))
-    assert seen == endings
+    assert seen == ends
 
 
 @pytest.mark.parametrize(("env", "reach"), [(CartPole(), [0.05] * 4), (Pendulum(), [np.pi, 1])])

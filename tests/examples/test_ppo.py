@@ -54,16 +54,16 @@ def test_cartpole_is_solved_by_each_seed_and_resumes_bit_for_bit(monkeypatch):
 
 
 @pytest.mark.usefixtures("optimized")
-def test_pendulum_is_solved_by_each_seed_and_filmed():
-    scores = ppo.main(["enfold::Pendulum-v1", "--seeds", "3", "--video", "film.gif"])
+def test_pendulum_is_solved_by_each_seed_and_recorded():
+    scores = ppo.main(["enfold::Pendulum-v1", "--seeds", "3", "--video", "video.gif"])
     assert len(set(scores)) == 3
     assert min(scores) >= -250
-    with Image.open("film.gif") as film, Image.open("runs/enfold-Pendulum-v1/curve.png") as curve:
-        assert film.n_frames > 10
+    with Image.open("video.gif") as video, Image.open("runs/enfold-Pendulum-v1/curve.png") as curve:
+        assert video.n_frames > 10
         assert np.asarray(curve).std() > 0
 
 
-def test_a_time_limit_bootstraps_from_the_last_observation_and_an_ending_does_not():
+def test_a_time_limit_bootstraps_from_the_last_observation_and_an_episode_end_does_not():
     learner = ppo.PPO(None, ppo.Config(gamma=0.5, gae_lambda=1.0))
     ones, no = jnp.ones(4), jnp.zeros(4, bool)
     result = enfold.Info(
@@ -130,7 +130,7 @@ def test_the_policy_takes_every_legal_action_and_no_other(n, mask, legal):
         (["--gamma", "nan"], "gamma must be from 0 to 1"),
         (["--minibatches", "7"], "must divide"),
         (["--steps", "many"], "invalid int"),
-        (["--video", "film.txt"], r"\.gif or \.mp4"),
+        (["--video", "video.txt"], r"\.gif or \.mp4"),
         (["--num-envs", "2000000000"], "GiB"),
         (["--horizon", "2000000000"], "GiB"),
     ],

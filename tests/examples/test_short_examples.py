@@ -32,8 +32,8 @@ def test_the_curriculum_reaches_and_solves_its_hardest_levels():
     assert steps < 15
 
 
-def test_an_own_environment_is_checked_learnt_and_filmed():
+def test_an_own_environment_is_checked_learnt_and_recorded():
     # The shortest paths, 3.7 steps on average, give about 13 berries.
     assert own_environment.main() > 10
-    with Image.open("runs/forage.gif") as film:
-        assert film.n_frames > 40
+    with Image.open("runs/forage.gif") as video:
+        assert video.n_frames > 40

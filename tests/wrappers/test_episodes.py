@@ -109,7 +109,7 @@ def test_a_reset_by_hand_keeps_final_and_lasting_state():
     close(info.final.obs, infos.final.obs[-1])
 
 
-def test_action_repeat_sums_rewards_and_stops_at_an_ending():
+def test_action_repeat_sums_rewards_and_stops_at_an_episode_end():
     infos = run(stack(Counter(), (e.ActionRepeatWrapper, 2), e.AutoResetWrapper), 4)[2]
     close(infos.reward, [2, 1, 2, 1])
     close(infos.next_obs, [2, 3, 2, 3])

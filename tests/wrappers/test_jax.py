@@ -9,6 +9,7 @@ import numpy as np
 import pytest
 
 import enfold as e
+from enfold.struct import copy_with
 from tests.toys import Counter, Echo, assert_trees_match, play
 from tests.wrappers.helpers import KEY, close, run, stack
 
@@ -41,7 +42,7 @@ def one_of_each():
     names = [name for name in e.__all__ if name.endswith("Wrapper")]
     for cls in (getattr(e, name) for name in names):
         if cls is e.VmapEnvsWrapper:
-            yield cls(PENDULUM._copy(gravity=np.array([5.0, 10.0])), 2)
+            yield cls(copy_with(PENDULUM, gravity=np.array([5.0, 10.0])), 2)
         elif cls in (e.StackAgentsWrapper, e.CurrentPlayerWrapper):
             yield cls(GAME)
         elif cls is not e.NormalizationWrapper:

@@ -1,11 +1,11 @@
 """A random stack is refused exactly where the rules say, and otherwise matches the reference.
 
-For a longer search, run `python -m tests.wrappers.test_random_stacks FIRST_SEED LAST_SEED`.
+For a longer search, run `make test-stacks SEEDS=500`.
 """
 
 import collections
+import os
 import random
-import sys
 
 import jax
 import jax.numpy as jnp
@@ -213,12 +213,8 @@ def check_stack(seed):
     assert traces["step"] == 1
 
 
-@pytest.mark.parametrize("seed", range(8))
+@pytest.mark.parametrize("seed", range(int(os.environ.get("STACK_SEEDS", 8))))
 def test_a_random_stack_is_refused_or_matches_the_reference(seed):
     check_stack(seed)
-
-
-if __name__ == "__main__":
-    for seed in range(int(sys.argv[1]), int(sys.argv[2]) + 1):
-        check_stack(seed)
+    if seed % 20 == 19:
         jax.clear_caches()

@@ -1,1 +1,5 @@
-"""One module for each suite. Importing this package imports none of them."""
+"""One module for each suite, and their base class. Importing this package imports no suite."""
+
+from enfold.adapters._base import AdapterState, SuiteAdapter
+
+__all__ = ["AdapterState", "SuiteAdapter"]

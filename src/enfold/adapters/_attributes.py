@@ -8,8 +8,9 @@ from typing import Any
 
 import jax
 
+from enfold._base import check_count, is_default
 from enfold.adapters._base import SuiteAdapter
-from enfold.arrays import check_count, is_default
+from enfold.struct import assign
 
 # Where a suite's wrapper keeps the object that it wraps.
 _INNER = ("env", "_env", "_game")
@@ -28,7 +29,8 @@ class AttributeAdapter(SuiteAdapter):
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        known = _read(self.suite_env, self._param_names())
+        found = {n.removeprefix("_"): v for x in layers(self.suite_env) for n, v in vars(x).items()}
+        known = {name: found[name] for name in self._param_names() if name in found}
         params = known if self.env_params is None else self.env_params
         if not isinstance(params, Mapping):
             raise TypeError(
@@ -42,7 +44,9 @@ class AttributeAdapter(SuiteAdapter):
         limit = self._own_limit() if is_default(self.max_steps) else self.max_steps
         if limit is not None:
             check_count("max_steps", limit, traceable=True)
-        self._set(env_params={n: _with_model(v, None) for n, v in params.items()}, max_steps=limit)
+        assign(
+            self, env_params={n: _with_model(v, None) for n, v in params.items()}, max_steps=limit
+        )
 
     def _param_names(self) -> Iterable[str]:
         """The attributes that the suite can take as tracers. It need not have them all."""
@@ -63,11 +67,6 @@ def layers(env: Any) -> Iterator[Any]:
     for name in _INNER:
         if hasattr(vars(env).get(name), "__dict__"):
             yield from layers(vars(env)[name])
-
-
-def _read(env: Any, names: Iterable[str]) -> dict[str, Any]:
-    found = {n.removeprefix("_"): v for layer in layers(env) for n, v in vars(layer).items()}
-    return {name: found[name] for name in names if name in found}
 
 
 def _with_model(value: Any, model: Any) -> Any:

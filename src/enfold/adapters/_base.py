@@ -1,9 +1,4 @@
-"""What all adapters share: keys, stable types, time limits, and equality.
-
-An adapter defines `_suite_reset`, `_suite_step` and `action_space`, and returns the suite's
-values in whatever types they have. Both methods run under `jit`, on a copy of the state's
-containers, so a suite that writes into its input does the caller no harm.
-"""
+"""What all adapters share: keys, stable types, time limits, and equality."""
 
 import dataclasses
 from collections.abc import Callable
@@ -13,14 +8,15 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.adapters._held import Held
+from enfold._base import Key, PyTree, fix_dtype, is_key, named_leaves, same_structure, zeros_like
+from enfold._base.contents import ByContents
+from enfold._compiler.reading import reads_first_argument
+from enfold._compiler.rewriting import call_rewritten
 from enfold.adapters._spaces import fit_space
-from enfold.arrays import Key, is_key, named_leaves, strong, zeros_like
-from enfold.core.environment import Environment, overridable
-from enfold.core.info import Info
-from enfold.core.rewriting import call_rewritten
+from enfold.core import Environment, Info
+from enfold.core.environment import overridable
 from enfold.spaces import Space
-from enfold.struct import FrozenPyTreeNode, PyTree, static_field
+from enfold.struct import FrozenPyTreeNode, assign, copy_with, static_field
 
 # The most steps that a suite's int32 counter can hold; as a limit, it stands for none.
 NO_LIMIT = 2**31 - 1
@@ -28,7 +24,7 @@ NO_LIMIT = 2**31 - 1
 # Keeps step keys apart from those that the suite's reset, and auto-reset, draw from the same key.
 _STEP_KEYS = np.uint32(1 << 30)
 
-_NARROW = {np.dtype(f"{kind}8"): np.dtype(f"{kind}4") for kind in "fiu"}
+_TO_32_BITS = {np.dtype(f"{kind}8"): np.dtype(f"{kind}4") for kind in "fiu"}
 
 
 class AdapterState(FrozenPyTreeNode):
@@ -45,12 +41,17 @@ class AdapterState(FrozenPyTreeNode):
     steps: jax.Array | None = None
 
 
-class SuiteAdapter(Environment):
-    """A suite's environment behind enfold's interface.
+class SuiteAdapter(Environment[AdapterState]):
+    """A suite's environment behind enfold's interface: the base class of every adapter.
 
-    Attributes:
+    A subclass defines `suite_reset`, `suite_step` and `action_space`, and returns the suite's
+    values in whatever types they have. Both methods run under `jit`, on a copy of the state's
+    containers, so a suite that writes into its input does the caller no harm.
+
+    Args:
         suite_env: The suite's own object. Equal contents share one compilation.
         env_params: The suite's parameters. They are leaves, except those that fix a shape.
+        id: The name that `create` knows, if there is one.
     """
 
     suite_env: Any = static_field()
@@ -58,21 +59,44 @@ class SuiteAdapter(Environment):
     id: str | None = static_field(default=None, kw_only=True)
 
     # Fields of `env_params`, a dataclass, that the suite needs as Python values.
-    _static_params: ClassVar[tuple[str, ...]] = ()
+    static_params: ClassVar[tuple[str, ...]] = ()
 
-    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
-        """Start an episode. The reward, `suite` and fields that only steps have become zeros."""
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        """Start an episode. The reward, `suite` and fields that only steps have become zeros.
+
+        Args:
+            key: The episode's key.
+
+        Returns:
+            The suite's state, and an Info.
+        """
         raise NotImplementedError
 
-    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        """Make a transition with no reset. Truncation at `max_steps` is added afterwards."""
+    def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        """Make a transition with no reset. Truncation at `max_steps` is added afterwards.
+
+        Args:
+            key: A new key for each step.
+            state: The suite's state.
+            action: An element of `action_space`.
+
+        Returns:
+            The suite's next state, and an Info.
+        """
         raise NotImplementedError
 
-    def _clock(self, state: PyTree) -> jax.Array | None:
-        """The number of steps made, if the suite's state has it. If not, one is kept beside it."""
+    def step_count(self, state: PyTree) -> jax.Array | None:
+        """Read the episode's clock. Without one, a count is kept beside the suite's state.
+
+        Args:
+            state: The suite's state.
+
+        Returns:
+            The number of steps made, or None if the state does not have it.
+        """
         return None
 
-    def _observation_bounds(self) -> Space | None:
+    def observation_bounds(self) -> Space | None:
         """A space that bounds the observations, or None. Shapes and dtypes come from tracing."""
         return None
 
@@ -84,7 +108,7 @@ class SuiteAdapter(Environment):
     @property
     def observation_space(self) -> Space:
         with jax.ensure_compile_time_eval():
-            declared = self._observation_bounds()
+            declared = self.observation_bounds()
         return fit_space(declared, _layout(self).info.obs)
 
     def init(self, key: Key) -> tuple[AdapterState, Info]:
@@ -98,59 +122,54 @@ class SuiteAdapter(Environment):
             )
         return _step(self, state, action)
 
-    def _set(self, **values: Any) -> None:
-        if "suite_env" in values and not isinstance(values["suite_env"], Held):
-            values["suite_env"] = Held(values["suite_env"])
-        super()._set(**values)
-
-    def _fixed_params(self) -> dict[str, Any]:
-        """The values in `env_params` that are static."""
-        names = (name for name in self._static_params if hasattr(self.env_params, name))
-        return {name: getattr(self.env_params, name) for name in names}
-
-    def _flatten(self) -> tuple[list[Any], Any]:
-        children, aux = super()._flatten()
-        if fixed := self._fixed_params():
+    def __flatten__(self) -> tuple[list[Any], Any]:
+        children, aux = super().__flatten__()
+        names = (name for name in self.static_params if hasattr(self.env_params, name))
+        if fixed := {name: getattr(self.env_params, name) for name in names}:
             children[0] = dataclasses.replace(self.env_params, **dict.fromkeys(fixed))
-        return children, (*aux, tuple((name, Held(value)) for name, value in fixed.items()))
+        return children, (*aux, tuple((name, ByContents(value)) for name, value in fixed.items()))
 
     @classmethod
-    def _unflatten(cls, aux: Any, children: Any) -> Self:
-        node = super()._unflatten(aux, children)
+    def __unflatten__(cls, aux: Any, children: Any) -> Self:
+        node = super().__unflatten__(aux, children)
         if aux[2] and dataclasses.is_dataclass(node.env_params):
-            fixed = {name: held.value for name, held in aux[2]}
-            node._set(env_params=dataclasses.replace(node.env_params, **fixed))  # type: ignore[type-var]
+            fixed = {name: kept.value for name, kept in aux[2]}
+            assign(node, env_params=dataclasses.replace(node.env_params, **fixed))  # type: ignore[type-var]
         return node
 
-    def _arguments(self) -> list[str]:
-        return [repr(self.id or self.__dict__["suite_env"])]
+    def __repr__(self) -> str:
+        return f"{type(self).__name__}({self.id or vars(self)['suite_env']!r})"
 
 
-# The field stores a `Held`, and reads as the object in it.
+# The field stores a `ByContents`, and reads as the object in it.
 SuiteAdapter.suite_env = property(
     lambda self: self.__dict__["suite_env"].value,
-    lambda self, value: self._set(suite_env=value),
+    lambda self, value: vars(self).update(
+        suite_env=value if isinstance(value, ByContents) else ByContents(value)
+    ),
 )
 
 
 # Each of these is traced once for environments that are built alike.
 @jax.jit(inline=True, static_argnums=0)
-def _raw_reset(narrow: bool, env: SuiteAdapter, key: Key) -> tuple[PyTree, Info]:
-    return _call(narrow, type(env)._suite_reset, env, key)
+def _raw_reset(in_32_bits: bool, env: SuiteAdapter, key: Key) -> tuple[PyTree, Info]:
+    return _call(in_32_bits, type(env).suite_reset, env, key)
 
 
 @jax.jit(inline=True, static_argnums=0)
 def _raw_step(
-    narrow: bool, key: Key, env: SuiteAdapter, state: PyTree, action: PyTree
+    in_32_bits: bool, key: Key, env: SuiteAdapter, state: PyTree, action: PyTree
 ) -> tuple[PyTree, Info]:
-    return _call(narrow, type(env)._suite_step, env, key, state, action)
+    return _call(in_32_bits, type(env).suite_step, env, key, state, action)
 
 
-def _call(narrow: bool, method: Callable[..., Any], *args: PyTree) -> tuple[PyTree, Info]:
-    """Call a suite; if `narrow`, as though x64 were off."""
-    if not narrow:
+def _call(in_32_bits: bool, method: Callable[..., Any], *args: PyTree) -> tuple[PyTree, Info]:
+    """Call a suite; if `in_32_bits`, as though x64 were off."""
+    if not in_32_bits:
         return call_rewritten(method, *args)
-    args = jax.tree.map(lambda x: x.astype(_NARROW[x.dtype]) if x.dtype in _NARROW else x, args)
+    args = jax.tree.map(
+        lambda x: x.astype(_TO_32_BITS[x.dtype]) if x.dtype in _TO_32_BITS else x, args
+    )
     with jax.enable_x64(False):
         return call_rewritten(method, *args)
 
@@ -158,10 +177,10 @@ def _call(narrow: bool, method: Callable[..., Any], *args: PyTree) -> tuple[PyTr
 @jax.jit(inline=True)
 def _init(env: SuiteAdapter, key: Key) -> tuple[AdapterState, Info]:
     layout = _layout(env)
-    state, first = _raw_reset(layout.narrow, env, key)
+    state, first = _raw_reset(layout.in_32_bits, env, key)
     state = _cast(state, layout.state)
     shown = {name: _cast(value, layout.info.get(name)) for name, value in _shown(first).items()}
-    counts = env._clock(state) is None and (layout.uses_key or env.max_steps is not None)
+    counts = env.step_count(state) is None and (layout.uses_key or env.max_steps is not None)
     return (
         AdapterState(state, key if layout.uses_key else None, jnp.int32(0) if counts else None),
         zeros_like(layout.info).update(**shown),
@@ -175,15 +194,15 @@ def _step(env: SuiteAdapter, state: AdapterState, action: PyTree) -> tuple[Adapt
     if state.key is None:
         key = jax.random.key(0)
     else:
-        made: Any = env._clock(inner) if state.steps is None else state.steps
+        made: Any = env.step_count(inner) if state.steps is None else state.steps
         key = call_rewritten(jax.random.fold_in, state.key, made.astype(jnp.uint32) + _STEP_KEYS)
     inner, info = _cast(
-        _raw_step(layout.narrow, key, env, inner, action), (layout.state, layout.info)
+        _raw_step(layout.in_32_bits, key, env, inner, action), (layout.state, layout.info)
     )
     steps = None if state.steps is None else state.steps + 1
     truncated = info.truncated
     if env.max_steps is not None:
-        truncated |= (env._clock(inner) if steps is None else steps) >= env.max_steps
+        truncated |= (env.step_count(inner) if steps is None else steps) >= env.max_steps
     return AdapterState(inner, state.key, steps), info.update(
         truncated=truncated & ~info.terminated
     )
@@ -195,34 +214,32 @@ class _Layout(NamedTuple):
     state: PyTree
     info: Info
     uses_key: bool
-    narrow: bool
+    in_32_bits: bool
 
 
 def _layout(env: SuiteAdapter) -> _Layout:
     # With x64 on, many suites give the branches of a cond unlike types. They run in 32 bits.
     try:
-        return _trace_layout(env, narrow=False)
+        return _trace_layout(env, in_32_bits=False)
     except TypeError:
         if not jax.enable_x64.value:
             raise
-    return _trace_layout(env, narrow=True)
+    return _trace_layout(env, in_32_bits=True)
 
 
-def _trace_layout(env: SuiteAdapter, narrow: bool) -> _Layout:
+def _trace_layout(env: SuiteAdapter, in_32_bits: bool) -> _Layout:
     key = jax.eval_shape(jax.random.key, 0)
-    state, first = _raw_reset.eval_shape(narrow, env, key)
+    state, first = _raw_reset.eval_shape(in_32_bits, env, key)
     state = _join(state, state, "state")
     action = env.action_space.template
     while True:  # A leaf that a step widens may widen others on the next.
-        traced = _raw_step.trace(narrow, key, env, state, action)
+        traced = _raw_step.trace(in_32_bits, key, env, state, action)
         stepped, info = traced.out_info
         state, before = _join(state, stepped, "state"), state
         if jax.tree.leaves(state) == jax.tree.leaves(before):
             break
     shown = {name: _join(value, info.get(name), name) for name, value in _shown(first).items()}
-    jaxpr = traced.jaxpr.jaxpr
-    read = [*jaxpr.outvars, *(var for equation in jaxpr.eqns for var in equation.invars)]
-    return _Layout(state, info._copy(**shown), any(var is jaxpr.invars[0] for var in read), narrow)
+    return _Layout(state, copy_with(info, **shown), reads_first_argument(traced), in_32_bits)
 
 
 def _shown(first: Info) -> dict[str, PyTree]:
@@ -231,7 +248,7 @@ def _shown(first: Info) -> dict[str, PyTree]:
 
 
 def _join(started: PyTree, stepped: PyTree, root: str) -> PyTree:
-    if jax.tree.structure(started) != jax.tree.structure(stepped):  # type: ignore[operator]
+    if not same_structure(started, stepped):
         odd = sorted(named_leaves(started, root).keys() ^ named_leaves(stepped, root).keys())
         raise TypeError(
             f"The suite's reset and step disagree on {odd[0] if odd else f'the type of {root}'}. "
@@ -250,7 +267,7 @@ def _join(started: PyTree, stepped: PyTree, root: str) -> PyTree:
 
 def _cast(tree: PyTree, layout: PyTree) -> PyTree:
     def cast(leaf: Any, like: Any) -> jax.Array:
-        leaf = strong(leaf, like.dtype)
+        leaf = fix_dtype(leaf, like.dtype)
         if leaf.shape == like.shape:
             return leaf
         fits = leaf.size == like.size

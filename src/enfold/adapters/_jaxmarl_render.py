@@ -11,9 +11,9 @@ from jaxmarl.environments.smax.heuristic_enemy_smax_env import EnemySMAX
 from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
+from enfold._base import needs_package
 from enfold.adapters._figures import take_pixels
 from enfold.adapters._mujoco import draw_scene
-from enfold.extras import needs_package
 
 
 def draw(env: Any, state: Any) -> np.ndarray | None:

@@ -1,4 +1,4 @@
-"""What JaxMARL leaves to each family of tasks: clocks, endings, turns, deaths and masks.
+"""What JaxMARL leaves to each family of tasks: clocks, ends, turns, deaths and masks.
 
 Values for each agent are sequences, in the order of `env.agents`.
 """
@@ -14,9 +14,9 @@ from jaxmarl.environments.overcooked_v2.overcooked import ObservationType
 from jaxmarl.environments.smax.heuristic_enemy import create_heuristic_policy
 from jaxmarl.environments.smax.heuristic_enemy_smax_env import EnemySMAX
 
+from enfold._base import PyTree, is_traced
 from enfold.adapters._attributes import bind
 from enfold.adapters._base import NO_LIMIT, refuse_no_limit
-from enfold.struct import PyTree, is_traced
 
 
 class Rules:
@@ -55,7 +55,7 @@ class Rules:
         """Each agent's observation, and the global one or None."""
         return [obs[agent] for agent in self.env.agents], obs.get("world_state")
 
-    def is_true_ending(self, before: Any, actions: PyTree, after: Any) -> Any:
+    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         """On a step that the suite calls done, whether it would be so without the clock."""
         if self.limit() is None or not hasattr(after, "step"):
             return True
@@ -118,7 +118,7 @@ class _Smax(Rules):
     def _units_alive(self, state: Any) -> Any:
         return (state.state if isinstance(self.env, EnemySMAX) else state).unit_alive
 
-    def is_true_ending(self, before: Any, actions: PyTree, after: Any) -> Any:
+    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         allies, enemies = jnp.split(self._units_alive(after), [self.env.num_allies])
         return ~(allies.any() & enemies.any())
 
@@ -144,7 +144,7 @@ class _SwitchRiddle(_NoDeaths):
     params = ("reward_all_die", "reward_all_live")
     turn_based = True
 
-    def is_true_ending(self, before: Any, actions: PyTree, after: Any) -> Any:
+    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         chosen = jnp.stack([actions[agent] for agent in self.env.agents])[before.agent_in_room]
         return chosen == self.env.game_actions["TELL"]
 
@@ -157,7 +157,7 @@ class _Overcooked(_NoDeaths):
         if max_steps is None:
             refuse_no_limit(name, "is part of the observation")
 
-    def is_true_ending(self, before: Any, actions: PyTree, after: Any) -> Any:
+    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         return False
 
 
@@ -166,7 +166,7 @@ class _OvercookedV2(_NoDeaths):
     def bounded(self) -> bool:
         return bool(self.env.observation_type == ObservationType.DEFAULT)  # Features are signed.
 
-    def is_true_ending(self, before: Any, actions: PyTree, after: Any) -> Any:
+    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         return False
 
 
@@ -179,7 +179,7 @@ class _JaxNav(Rules):
     def _finished(self, state: Any) -> Any:
         return jnp.stack([state.goal_reached, state.move_term, state.term]).any(axis=0)
 
-    def is_true_ending(self, before: Any, actions: PyTree, after: Any) -> Any:
+    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         return self._finished(after).all()
 
     def alive(self, state: Any, dones: Mapping[str, Any]) -> Sequence[Any]:
@@ -206,7 +206,7 @@ class _Rounds(_NoDeaths):
                 "Build it with a greater num_outer_steps."
             )
 
-    def is_true_ending(self, before: Any, actions: PyTree, after: Any) -> Any:
+    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         return False
 
 
@@ -242,7 +242,7 @@ class _Brax(_NoDeaths):
             env.env = env.env.env
         return type(self)(env)
 
-    def is_true_ending(self, before: Any, actions: PyTree, after: Any) -> Any:
+    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         return after.info.get("truncation", 0) == 0
 
 

@@ -6,11 +6,11 @@ from typing import Any
 import jax
 import numpy as np
 
+from enfold._base import Key, PyTree, check_count
 from enfold.adapters._attributes import AttributeAdapter, bind, layers
-from enfold.arrays import Key, check_count
-from enfold.core.info import Info
+from enfold.core import Info
 from enfold.spaces import Continuous, Space
-from enfold.struct import PyTree, static_field
+from enfold.struct import static_field
 
 
 class PhysicsAdapter(AttributeAdapter):
@@ -49,11 +49,11 @@ class PhysicsAdapter(AttributeAdapter):
             seconds = float(getattr(self.suite_env, "dt", 0.02))
         return {"render_fps": round(1 / (seconds * self.action_repeat), 3)}
 
-    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         state = bind(self.suite_env, self.env_params).reset(key)
         return state, Info(state.obs, 0, False)
 
-    def _suite_step(self, key: Key, state: PyTree, action: jax.Array) -> tuple[PyTree, Info]:
+    def suite_step(self, key: Key, state: PyTree, action: jax.Array) -> tuple[PyTree, Info]:
         env = bind(self.suite_env, self.env_params)
 
         def advance(state: PyTree, _: None) -> tuple[PyTree, jax.Array]:

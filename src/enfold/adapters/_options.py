@@ -5,21 +5,24 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any
 
-from enfold.struct import summarize
+from enfold._base import is_default, summarize
 
 
-def resolve_params(default: Any, given: Any) -> Any:
-    """The suite's parameters, given None, a whole set, or a dict of changes to the default."""
-    if given is None:
-        return default
+def resolve_params(default: Any, given: Any, **limit: Any) -> Any:
+    """The suite's parameters, given None, a whole set, or a dict of changes to the default.
+
+    `limit` has what `create` got as `max_steps`, under the suite's name for it.
+    """
+    limit = {name: value for name, value in limit.items() if not is_default(value)}
     if not isinstance(given, Mapping):
-        return given
+        params = default if given is None else given
+        return params.replace(**limit) if limit else params
     known = [field.name for field in dataclasses.fields(default)]
     if unknown := sorted(given.keys() - set(known)):
         raise TypeError(
             f"This environment has no parameter {unknown[0]!r}; it has {', '.join(known)}."
         )
-    return default.replace(**given)
+    return default.replace(**{**given, **limit})
 
 
 def check_suite_env(suite_env: Any, kind: Any, example: str) -> None:
@@ -43,9 +46,11 @@ def refuse_hidden_reset(layer: Any, resetting: tuple[type, ...]) -> None:
 
 
 @contextlib.contextmanager
-def needs_download(env_id: str, assets: str, remedy: str) -> Iterator[None]:
+def needs_download(does: bool, env_id: str, assets: str, remedy: str) -> Iterator[None]:
     """Turn a suite's failure to fetch or read its data into a message that names the data."""
     try:
         yield
     except OSError as error:
+        if not does:
+            raise
         raise OSError(f"{env_id} needs {assets}, and loading failed ({error}). {remedy}") from error

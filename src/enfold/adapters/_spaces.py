@@ -6,7 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import Shape
+from enfold._base import PyTree, Shape
 from enfold.spaces import (
     Continuous,
     Discrete,
@@ -17,7 +17,6 @@ from enfold.spaces import (
     integer_range,
     namespace,
 )
-from enfold.struct import PyTree
 
 
 def box(low: Any, high: Any, shape: Shape, dtype: Any) -> Space:

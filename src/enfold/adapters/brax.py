@@ -7,11 +7,11 @@ import numpy as np
 from brax import envs
 from brax.envs.wrappers import training
 
+from enfold._base import is_default
 from enfold.adapters._base import AdapterState
-from enfold.adapters._held import Held
 from enfold.adapters._mujoco import PhysicsAdapter, draw_scene
 from enfold.adapters._options import check_suite_env
-from enfold.arrays import is_default
+from enfold.struct import assign
 
 __all__ = ["BraxAdapter", "create", "list_envs"]
 
@@ -24,11 +24,12 @@ class BraxAdapter(PhysicsAdapter):
     Of an environment from `brax.envs.create`, the auto-reset is dropped, and the episode length
     and action repeat are kept. brax's metrics are `info.suite`.
 
-    Attributes:
+    Args:
         suite_env: The environment.
         env_params: The physical system as `sys`, and the reward weights and healthy ranges.
         max_steps: The time limit: 1,000 of brax's steps, unless the environment has its own.
         action_repeat: brax's steps in one of enfold's.
+        id: The name that `create` knows, if there is one.
     """
 
     def __post_init__(self) -> None:
@@ -39,11 +40,11 @@ class BraxAdapter(PhysicsAdapter):
         if isinstance(env, training.EpisodeWrapper):
             env, length, repeat = env.env, env.episode_length, env.action_repeat
         if env is not self.suite_env:
-            self._set(suite_env=Held(env))
+            assign(self, suite_env=env)
         if self.action_repeat is None:
-            self._set(action_repeat=repeat)
+            assign(self, action_repeat=repeat)
         if is_default(self.max_steps):
-            self._set(max_steps=self._steps_in(length))
+            assign(self, max_steps=self._steps_in(length))
         super().__post_init__()
 
     def _param_names(self) -> Iterable[str]:
@@ -60,7 +61,11 @@ class BraxAdapter(PhysicsAdapter):
 
 
 def list_envs() -> list[str]:
-    """The names that brax registers."""
+    """The names that brax registers.
+
+    Returns:
+        Names for `create`.
+    """
     return list(envs._envs)
 
 
@@ -70,7 +75,17 @@ def create(
     max_steps: Any = "default",
     env_params: Mapping[str, Any] | None = None,
 ) -> BraxAdapter:
-    """Build an environment. `env_kwargs`, such as `backend`, go to `brax.envs.create`."""
+    """Build an environment. `env_kwargs`, such as `backend`, go to `brax.envs.create`.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: As for `BraxAdapter`.
+
+    Returns:
+        The adapter.
+    """
     kwargs = dict(env_kwargs or {})
     if kwargs.get("episode_length", _USUAL_LIMIT) is None:
         # Without a length, brax would also leave out the action repeat.

@@ -12,13 +12,13 @@ import numpy as np
 from craftax.craftax_env import make_craftax_env_from_name
 from craftax.environment_base.environment_bases import EnvironmentAutoReset, EnvironmentNoAutoReset
 
+from enfold._base import Key, PyTree
 from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter
 from enfold.adapters._options import check_suite_env, resolve_params
 from enfold.adapters._spaces import convert_space
-from enfold.arrays import Key, is_default
-from enfold.core.info import Info
+from enfold.core import Info
 from enfold.spaces import Continuous, Space
-from enfold.struct import PyTree
+from enfold.struct import assign
 
 __all__ = ["CraftaxAdapter", "create", "list_envs"]
 
@@ -33,13 +33,17 @@ _NAMES = (
 class CraftaxAdapter(SuiteAdapter):
     """A craftax environment: `CraftaxAdapter(make_craftax_env_from_name(name, False))`.
 
-    `env_params` is the suite's parameters, or a dict of changes to the default ones.
+
+    Args:
+        suite_env: The suite's environment.
+        env_params: The suite's parameters, or a dict of changes to the default ones.
+        id: The name that `create` knows, if there is one.
     """
 
     def __post_init__(self) -> None:
         example = 'CraftaxAdapter(make_craftax_env_from_name("Craftax-Symbolic-v1", False))'
         check_suite_env(self.suite_env, EnvironmentAutoReset | EnvironmentNoAutoReset, example)
-        self._set(env_params=resolve_params(self.suite_env.default_params, self.env_params))
+        assign(self, env_params=resolve_params(self.suite_env.default_params, self.env_params))
 
     @property
     def max_steps(self) -> Any:
@@ -66,19 +70,19 @@ class CraftaxAdapter(SuiteAdapter):
     def _unlimited(self) -> PyTree:
         return self.env_params.replace(max_timesteps=NO_LIMIT)
 
-    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         obs, state = self.suite_env.reset_env(key, self._params)
         return state, Info(obs, 0, False)
 
-    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+    def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         obs, state, reward, done, extras = self.suite_env.step_env(key, state, action, self._params)
         terminated = self.suite_env.is_terminal(state, self._unlimited)
         return state, Info(obs, reward, terminated, done, suite=extras)
 
-    def _clock(self, state: PyTree) -> jax.Array:
+    def step_count(self, state: PyTree) -> jax.Array:
         return state.timestep
 
-    def _observation_bounds(self) -> Space:
+    def observation_bounds(self) -> Space:
         declared: Any = convert_space(self.suite_env.observation_space(self._params))
         if len(declared.shape) != 1:
             return declared
@@ -98,7 +102,11 @@ def _renderer(game: str) -> Callable[[PyTree], jax.Array]:
 
 
 def list_envs() -> list[str]:
-    """craftax's ids."""
+    """craftax's ids.
+
+    Returns:
+        Names for `create`.
+    """
     return list(_NAMES)
 
 
@@ -108,12 +116,20 @@ def create(
     max_steps: Any = "default",
     env_params: Any = None,
 ) -> CraftaxAdapter:
-    """Build an environment; `env_kwargs` may hold `static_env_params`."""
+    """Build an environment; `env_kwargs` may hold `static_env_params`.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: As for `CraftaxAdapter`.
+
+    Returns:
+        The adapter.
+    """
     with contextlib.redirect_stdout(sys.stderr):
         env = make_craftax_env_from_name(name, auto_reset=False)
     if env_kwargs:  # which craftax's factory does not take
         env = type(env)(**env_kwargs)
-    params = resolve_params(env.default_params, env_params)
-    if not is_default(max_steps):
-        params = params.replace(max_timesteps=max_steps)
+    params = resolve_params(env.default_params, env_params, max_timesteps=max_steps)
     return CraftaxAdapter(env, params, id=f"craftax::{name}")

@@ -1,6 +1,5 @@
 """gymnax: classic control, MinAtar, bsuite and small meta-learning tasks."""
 
-import contextlib
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,19 +9,13 @@ import jax.numpy as jnp
 import numpy as np
 from gymnax.environments.environment import Environment as GymnaxEnvironment
 
-from enfold.adapters._base import (
-    NO_LIMIT,
-    AdapterState,
-    SuiteAdapter,
-    refuse_no_limit,
-)
+from enfold._base import Key, PyTree, needs_package
+from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, refuse_no_limit
 from enfold.adapters._options import check_suite_env, needs_download, resolve_params
 from enfold.adapters._spaces import convert_space
-from enfold.arrays import Key, is_default
-from enfold.core.info import Info
-from enfold.extras import needs_package
+from enfold.core import Info
 from enfold.spaces import Continuous, Space
-from enfold.struct import PyTree
+from enfold.struct import assign
 
 __all__ = ["GymnaxAdapter", "create", "list_envs"]
 
@@ -41,16 +34,20 @@ _DRAWN_BY_VISUALIZER = ("-MinAtar", "Pong-misc")
 class GymnaxAdapter(SuiteAdapter):
     """A gymnax environment: `GymnaxAdapter(*gymnax.make("CartPole-v1"))`.
 
-    `env_params` is the suite's parameters, or a dict of changes to the default ones. Gradients
-    flow through the transitions of every environment that supports them.
+    Gradients flow through the transitions of every environment that supports them.
+
+    Args:
+        suite_env: The suite's environment.
+        env_params: The suite's parameters, or a dict of changes to the default ones.
+        id: The name that `create` knows, if there is one.
     """
 
     def __post_init__(self) -> None:
         env = self.suite_env
         check_suite_env(env, GymnaxEnvironment, 'GymnaxAdapter(*gymnax.make("CartPole-v1"))')
         if env.supports_transition_gradients and not env.transition_gradients_enabled:
-            self._set(suite_env=env.with_transition_gradients())
-        self._set(env_params=resolve_params(env.default_params, self.env_params))
+            assign(self, suite_env=env.with_transition_gradients())
+        assign(self, env_params=resolve_params(env.default_params, self.env_params))
         if self.max_steps is None and env.name == "DiscountingChain-bsuite":
             refuse_no_limit(env.name, "scales the observation")
 
@@ -98,27 +95,31 @@ class GymnaxAdapter(SuiteAdapter):
             return self.env_params.replace(max_steps_in_episode=NO_LIMIT)
         return self.env_params
 
-    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         obs, state = self.suite_env.reset_env(key, self._params)
         return state, Info(obs, 0, False)
 
-    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+    def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         env, params = self.suite_env, self._params
         obs, state, reward, terminated, extras = env.step_env(key, state, action, params)
         truncated = env.is_truncated(state, params)
         return state, Info(obs, jnp.reshape(reward, ()), terminated, truncated, suite=extras)
 
-    def _clock(self, state: PyTree) -> jax.Array | None:
+    def step_count(self, state: PyTree) -> jax.Array | None:
         return getattr(state, "time", None)
 
-    def _observation_bounds(self) -> Space:
+    def observation_bounds(self) -> Space:
         if self.suite_env.name in _TRUE_BOUNDS:
             return Continuous(*_TRUE_BOUNDS[self.suite_env.name])
         return convert_space(self.suite_env.observation_space(self._params))
 
 
 def list_envs() -> list[str]:
-    """gymnax's ids, with any that were added by `gymnax.register`."""
+    """gymnax's ids, with any that were added by `gymnax.register`.
+
+    Returns:
+        Names for `create`.
+    """
     return list(gymnax.registered_envs)
 
 
@@ -128,14 +129,20 @@ def create(
     max_steps: Any = "default",
     env_params: Any = None,
 ) -> GymnaxAdapter:
-    """Build an environment; `env_kwargs` go to `gymnax.make`."""
+    """Build an environment; `env_kwargs` go to `gymnax.make`.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: As for `GymnaxAdapter`.
+
+    Returns:
+        The adapter.
+    """
     env_id = f"gymnax::{name}"
-    with contextlib.ExitStack() as stack:
-        if name == "MNISTBandit-bsuite":
-            remedy = "Allow gymnax to download them, or put the four .gz files in /tmp/mnist."
-            stack.enter_context(needs_download(env_id, "the MNIST images", remedy))
+    remedy = "Allow gymnax to download them, or put the four .gz files in /tmp/mnist."
+    with needs_download(name == "MNISTBandit-bsuite", env_id, "the MNIST images", remedy):
         env, default = gymnax.make(name, **(env_kwargs or {}))
-    params = resolve_params(default, env_params)
-    if not is_default(max_steps):
-        params = params.replace(max_steps_in_episode=max_steps)
+    params = resolve_params(default, env_params, max_steps_in_episode=max_steps)
     return GymnaxAdapter(env, params, id=env_id)

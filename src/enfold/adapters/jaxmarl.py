@@ -6,6 +6,7 @@ from typing import Any
 import jax.numpy as jnp
 import numpy as np
 
+from enfold._base import Key, PyTree, is_default
 from enfold.adapters._attributes import AttributeAdapter
 from enfold.adapters._base import AdapterState, legal_or_any
 from enfold.adapters._jaxmarl_import import jaxmarl
@@ -13,10 +14,8 @@ from enfold.adapters._jaxmarl_render import draw
 from enfold.adapters._jaxmarl_rules import Rules, rules_for
 from enfold.adapters._options import check_suite_env
 from enfold.adapters._spaces import convert_space
-from enfold.arrays import Key, is_default
-from enfold.core.info import Info
+from enfold.core import Info
 from enfold.spaces import PyTreeSpace, Space
-from enfold.struct import PyTree
 
 __all__ = ["JaxMarlAdapter", "create", "list_envs"]
 
@@ -27,10 +26,11 @@ class JaxMarlAdapter(AttributeAdapter):
     The agents keep JaxMARL's names; those that it only numbers become `agent_0`, `agent_1`, ...
     Its `world_state` is `info.global_obs`, and its infos are `info.suite`.
 
-    Attributes:
+    Args:
         suite_env: The environment.
         env_params: Physical constants and reward weights, by JaxMARL's attribute names.
         max_steps: The number of steps after which an episode is truncated.
+        id: The name that `create` knows, if there is one.
     """
 
     def __post_init__(self) -> None:
@@ -59,7 +59,7 @@ class JaxMarlAdapter(AttributeAdapter):
     def action_space(self) -> Space:
         return self._convert(self.suite_env.action_space)
 
-    def _observation_bounds(self) -> Space | None:
+    def observation_bounds(self) -> Space | None:
         return self._convert(self.suite_env.observation_space) if self._rules.bounded else None
 
     def _convert(self, space_of: Any) -> Space:
@@ -74,19 +74,19 @@ class JaxMarlAdapter(AttributeAdapter):
     def _own_limit(self) -> int | None:
         return self._rules.limit()
 
-    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         rules = self._rules.bound(self.env_params, self.max_steps)
         obs, state = rules.env.reset(key)
         return state, Info(reward=0, terminated=False, **self._seen(rules, obs, state, {}))
 
-    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+    def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         rules = self._rules.bound(self.env_params, self.max_steps)
         actions = rules.pack([action[agent] for agent in self.agents])
         obs, after, rewards, dones, extras = rules.env.step_env(key, state, actions)
         done = dones["__all__"]
         return after, Info(
             reward=self._named(jnp.reshape(rewards[a], ()) for a in rules.env.agents),
-            terminated=done & rules.is_true_ending(state, actions, after),
+            terminated=done & rules.is_termination(state, actions, after),
             truncated=done,
             **self._seen(rules, obs, after, dones),
             **({"suite": extras} if extras else {}),
@@ -111,7 +111,11 @@ class JaxMarlAdapter(AttributeAdapter):
 
 
 def list_envs() -> list[str]:
-    """The names that JaxMARL registers."""
+    """The names that JaxMARL registers.
+
+    Returns:
+        Names for `create`.
+    """
     return list(jaxmarl.registered_envs)
 
 
@@ -121,7 +125,17 @@ def create(
     max_steps: Any = "default",
     env_params: Mapping[str, Any] | None = None,
 ) -> JaxMarlAdapter:
-    """Build an environment. `env_kwargs` go to `jaxmarl.make`."""
+    """Build an environment. `env_kwargs` go to `jaxmarl.make`.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: As for `JaxMarlAdapter`.
+
+    Returns:
+        The adapter.
+    """
     kwargs, env_id = dict(env_kwargs or {}), f"jaxmarl::{name}"
     if name.startswith("JaxRobotarium") and not jaxmarl.environments.SUBMODULE_ENVIRONMENTS:
         raise ImportError(

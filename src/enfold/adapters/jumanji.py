@@ -1,6 +1,5 @@
 """jumanji: logic, packing and routing problems, three of them for several agents."""
 
-import contextlib
 import copy
 import functools
 import inspect
@@ -15,6 +14,7 @@ import numpy as np
 from jumanji import environments, registration, specs, wrappers
 from jumanji.viewer import MatplotlibViewer
 
+from enfold._base import Key, PyTree, check_count, is_default, is_traced
 from enfold.adapters._base import (
     NO_LIMIT,
     AdapterState,
@@ -25,10 +25,9 @@ from enfold.adapters._base import (
 from enfold.adapters._figures import take_pixels
 from enfold.adapters._options import check_suite_env, needs_download, refuse_hidden_reset
 from enfold.adapters._spaces import box
-from enfold.arrays import Key, check_count, is_default
-from enfold.core.info import Info
+from enfold.core import Info
 from enfold.spaces import PyTreeSpace, Space, as_space, map_space
-from enfold.struct import PyTree, is_traced
+from enfold.struct import assign
 
 __all__ = ["JumanjiAdapter", "create", "list_envs"]
 
@@ -47,8 +46,11 @@ class JumanjiAdapter(SuiteAdapter):
     One that pays a reward to each agent has `agents`. Each observes its own rows of the suite's
     observation, and `info.global_obs` is the whole of it.
 
-    Attributes:
+    Args:
+        suite_env: The suite's environment.
+        env_params: None: jumanji's settings are arguments of the constructor.
         max_steps: The time limit; by default the environment's `time_limit`, if it has one.
+        id: The name that `create` knows, if there is one.
     """
 
     max_steps: Any = "default"
@@ -63,7 +65,7 @@ class JumanjiAdapter(SuiteAdapter):
             raise TypeError("jumanji has no env_params; pass constructor arguments as env_kwargs.")
         own = getattr(env, "time_limit", None)
         if is_default(self.max_steps):
-            self._set(max_steps=own)
+            assign(self, max_steps=own)
         if self.max_steps is not None:
             check_count("max_steps", self.max_steps, traceable=True)
         if reason := self._limit_in_task:
@@ -109,7 +111,7 @@ class JumanjiAdapter(SuiteAdapter):
 
     @property
     def _limit_in_task(self) -> str | None:
-        """What the time limit does besides ending episodes, if anything."""
+        """What else depends on the time limit, if anything."""
         env = self.suite_env.unwrapped
         if isinstance(env, environments.MMST):
             return "sizes a buffer"
@@ -126,18 +128,18 @@ class JumanjiAdapter(SuiteAdapter):
             return space.replace(high=space.high - 1)  # declared with one node too many
         return space
 
-    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         state, timestep = self.suite_env.reset(key)
         return state, self._info(timestep, False)
 
-    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+    def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         env = self.suite_env
         if self.agents:
             action = jnp.stack([action[agent] for agent in self.agents])
         if isinstance(env.unwrapped, environments.SearchAndRescue):
             after, timestep = env.step(state, action)
             return after, self._info(timestep, after.targets.found.all())
-        # jumanji reports most timeouts as terminations. Without its clock, an ending is a true one.
+        # jumanji reports most timeouts as terminations. Without its clock, those left are real.
         after, timestep = _without_clock(env).step(jax.tree.map(lambda x: x, state), action)
         terminated = timestep.last() & jnp.all(timestep.discount == 0)
         if _has_unknown_clock(env):  # the copy above was for this: a step may write into its input
@@ -169,10 +171,10 @@ class JumanjiAdapter(SuiteAdapter):
     def _by_agent(self, entry: Callable[[int], Any]) -> dict[str, Any]:
         return {agent: entry(i) for i, agent in enumerate(self.agents)}
 
-    def _clock(self, state: PyTree) -> jax.Array | None:
+    def step_count(self, state: PyTree) -> jax.Array | None:
         return getattr(state, "step_count", None) if hasattr(self.suite_env, "time_limit") else None
 
-    def _observation_bounds(self) -> Space:
+    def observation_bounds(self) -> Space:
         kind = type(self.suite_env.unwrapped).__name__
         true = {name: bounds for (cls, name), bounds in _TRUE_BOUNDS.items() if cls == kind}
         if hasattr(self.suite_env, "time_limit"):
@@ -217,22 +219,33 @@ def _without_clock(env: Any) -> Any:
 
 
 def list_envs() -> list[str]:
-    """jumanji's ids, with any that were added by `jumanji.register`."""
+    """jumanji's ids, with any that were added by `jumanji.register`.
+
+    Returns:
+        Names for `create`.
+    """
     return sorted(jumanji.registered_environments())
 
 
 def create(
     name: str, env_kwargs: Mapping[str, Any] | None = None, max_steps: Any = "default"
 ) -> JumanjiAdapter:
-    """Build an environment; `env_kwargs` go to `jumanji.make`."""
+    """Build an environment; `env_kwargs` go to `jumanji.make`.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+
+    Returns:
+        The adapter.
+    """
     env_id, options = f"jumanji::{name}", dict(env_kwargs or {})
     constructor = registration.load(registration._REGISTRY[name].entry_point)
     takes_limit = "time_limit" in inspect.signature(constructor).parameters
     if takes_limit and isinstance(max_steps, int | np.integer):
         options["time_limit"] = int(max_steps)
-    with contextlib.ExitStack() as stack:
-        if constructor is environments.Sokoban:
-            remedy = "Allow jumanji to download them, or pass a generator in env_kwargs."
-            stack.enter_context(needs_download(env_id, "the Boxoban levels", remedy))
+    remedy = "Allow jumanji to download them, or pass a generator in env_kwargs."
+    with needs_download(constructor is environments.Sokoban, env_id, "the Boxoban levels", remedy):
         env = jumanji.make(name, **options)
     return JumanjiAdapter(env, max_steps=max_steps, id=env_id)

@@ -15,15 +15,15 @@ from kinetix.render.renderer_pixels import PixelsObservation
 from kinetix.render.renderer_symbolic_entity import EntityObservation
 from kinetix.util import saving
 
+from enfold._base import Key, PyTree, check_count, fix_dtypes
+from enfold._base.contents import ByContents
 from enfold.adapters._attributes import bind
 from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter
-from enfold.adapters._held import Held
 from enfold.adapters._options import check_suite_env, resolve_params
 from enfold.adapters._spaces import convert_space
-from enfold.arrays import Key, check_count, is_default, strong_tree
-from enfold.core.info import Info
+from enfold.core import Info
 from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
-from enfold.struct import PyTree
+from enfold.struct import assign
 
 __all__ = ["KinetixAdapter", "accepts", "create", "list_envs"]
 
@@ -34,29 +34,30 @@ _SIZES = ("s", "m", "l")
 class KinetixAdapter(SuiteAdapter):
     """A `KinetixEnv`, stepped without its auto-reset. `GoalR` and `distance` are `info.suite`.
 
-    Attributes:
+    Args:
         suite_env: The environment.
         env_params: Kinetix's `EnvParams`. Its `max_timesteps` is the time limit, and may be None.
         level: The `EnvState` that every episode starts from, or None to use the environment's
             reset function. Replacing it by one of the same size needs no new compilation.
+        id: The name that `create` knows, if there is one.
     """
 
     level: PyTree = None
 
-    _static_params = ("pixels_per_unit", "num_shape_roles")
+    static_params = ("pixels_per_unit", "num_shape_roles")
 
     def __post_init__(self) -> None:
         env = self.suite_env
         check_suite_env(env, suite.KinetixEnv, "KinetixAdapter(make_kinetix_env(...))")
         super().__post_init__()
-        self._set(env_params=resolve_params(env.observation_type.env_params, self.env_params))
+        assign(self, env_params=resolve_params(env.observation_type.env_params, self.env_params))
         if not isinstance(self.env_params, suite.EnvParams):
             raise TypeError(f"env_params is an EnvParams, got {type(self.env_params).__name__}.")
         if self.max_steps is not None:
             check_count("max_timesteps", self.max_steps, traceable=True)
         if self.level is not None:
             _check_level(self.level, env.static_env_params)
-            self._set(level=strong_tree(self.level))
+            assign(self, level=fix_dtypes(self.level))
         elif env.reset_function is None:
             raise ValueError("This KinetixEnv has no reset function. Give it one, or pass level=.")
 
@@ -76,7 +77,7 @@ class KinetixAdapter(SuiteAdapter):
             return Discrete(space.number_of_dims_per_distribution)
         return convert_space(space)
 
-    def _observation_bounds(self) -> Space | None:
+    def observation_bounds(self) -> Space | None:
         kind = self.suite_env.observation_type
         if isinstance(kind, suite.PixelObservations):
             return PyTreeSpace(PixelsObservation(Continuous(0, 1), Continuous(-np.inf, np.inf)))
@@ -85,15 +86,15 @@ class KinetixAdapter(SuiteAdapter):
             return PyTreeSpace(EntityObservation(**{n: convert_space(parts[n]) for n in parts}))
         return None
 
-    def _clock(self, state: suite.EnvState) -> jax.Array:
+    def step_count(self, state: suite.EnvState) -> jax.Array:
         return state.timestep
 
-    def _suite_reset(self, key: Key) -> tuple[suite.EnvState, Info]:
+    def suite_reset(self, key: Key) -> tuple[suite.EnvState, Info]:
         obs, state = self.suite_env.reset_env(key, self.env_params, self.level)
         return state, Info(obs, 0, False)
 
-    def _suite_step(self, key: Key, state: suite.EnvState, action: PyTree) -> tuple[PyTree, Info]:
-        # The limit enters only `done` and `last_distance`, so without one `done` is a true ending.
+    def suite_step(self, key: Key, state: suite.EnvState, action: PyTree) -> tuple[PyTree, Info]:
+        # The limit enters only `done` and `last_distance`, so without one `done` is a termination.
         env, params = vars(self)["suite_env"], self.env_params.replace(max_timesteps=NO_LIMIT)
         obs, state, reward, ended, extras = _advance(env, key, state, action, params)
         if self.max_steps is not None:
@@ -108,7 +109,7 @@ class KinetixAdapter(SuiteAdapter):
 
 
 @jax.jit(static_argnums=0, inline=True)
-def _advance(env: Held, key: Key, state: PyTree, action: PyTree, params: PyTree) -> Any:
+def _advance(env: ByContents, key: Key, state: PyTree, action: PyTree, params: PyTree) -> Any:
     """One trace for all levels of a size. Kinetix's own jit takes unlike environments for equal."""
     return bind(env.value, {}).step_env(key, state, action, params)
 
@@ -132,13 +133,24 @@ def _check_level(level: Any, sizes: suite.StaticEnvParams) -> None:
 
 
 def list_envs() -> list[str]:
-    """Kinetix's levels, such as `s/h1_thrust_over_ball`, and its generator, `random`."""
+    """Kinetix's levels, such as `s/h1_thrust_over_ball`, and its generator, `random`.
+
+    Returns:
+        Names for `create`.
+    """
     files = (file for size in _SIZES for file in sorted((_LEVELS / size).glob("*.json")))
     return [*(f"{file.parent.name}/{file.stem}" for file in files), "random"]
 
 
 def accepts(name: str) -> bool:
-    """Whether `name` is the path of a level file."""
+    """Whether `name` is the path of a level file.
+
+    Args:
+        name: What follows `kinetix::` in an id.
+
+    Returns:
+        True for a name that ends in .json.
+    """
     return name.endswith(".json")
 
 
@@ -152,6 +164,15 @@ def create(
 
     `env_kwargs` go to `make_kinetix_env`, with `action_type` and `observation_type` also as
     strings. The generator takes two more: `size` ("s", "m" or "l") and `ued_params`.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: As for `KinetixAdapter`.
+
+    Returns:
+        The adapter.
     """
     kwargs = dict(env_kwargs or {})
     if name == "random":
@@ -160,10 +181,10 @@ def create(
         level, sizes, params = None, suite.static_env_params_from_size(size), suite.EnvParams()
     else:
         level, sizes, params = _load(name)
-    params, reset = resolve_params(kwargs.pop("env_params", params), env_params), None
-    sizes = kwargs.pop("static_env_params", sizes)
+    params = resolve_params(kwargs.pop("env_params", params), env_params, max_timesteps=max_steps)
+    sizes, reset = kwargs.pop("static_env_params", sizes), None
     # The suite's object reads only these two; the rest would keep levels from sharing its code.
-    fixed = suite.EnvParams(**{n: getattr(params, n) for n in KinetixAdapter._static_params})
+    fixed = suite.EnvParams(**{n: getattr(params, n) for n in KinetixAdapter.static_params})
     if level is None:
         reset = make_reset_fn_sample_kinetix_level(fixed, sizes, kwargs.pop("ued_params", None))
     env = suite.make_kinetix_env(
@@ -176,8 +197,6 @@ def create(
         static_env_params=sizes,
         **{"auto_reset": False, **kwargs},
     )
-    if not is_default(max_steps):
-        params = params.replace(max_timesteps=max_steps)
     return KinetixAdapter(env, params, level, id=f"kinetix::{name}")
 
 

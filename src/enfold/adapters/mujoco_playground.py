@@ -9,10 +9,11 @@ import numpy as np
 from mujoco_playground import MjxEnv, registry
 from mujoco_playground._src import mjx_env
 
+from enfold._base import is_default
 from enfold.adapters._base import AdapterState, refuse_no_limit
 from enfold.adapters._mujoco import PhysicsAdapter, draw_scene
 from enfold.adapters._options import check_suite_env
-from enfold.arrays import is_default
+from enfold.struct import assign
 
 __all__ = ["PlaygroundAdapter", "create", "list_envs"]
 
@@ -23,18 +24,19 @@ _CLOCKED = ("HandOver", "PandaPickCubeCartesian")
 class PlaygroundAdapter(PhysicsAdapter):
     """A `mujoco_playground.MjxEnv`. Its metrics are `info.suite`.
 
-    Attributes:
+    Args:
         suite_env: The environment.
         env_params: The physical model, as `mjx_model`.
         max_steps: The time limit; by default, the config's `episode_length` over `action_repeat`.
         action_repeat: Playground's steps in one of enfold's; by default, the config's.
+        id: The name that `create` knows, if there is one.
     """
 
     def __post_init__(self) -> None:
         env = self.suite_env
         check_suite_env(env, MjxEnv, 'PlaygroundAdapter(registry.load("CheetahRun"))')
         if self.action_repeat is None:
-            self._set(action_repeat=env.unwrapped._config.get("action_repeat", 1))
+            assign(self, action_repeat=env.unwrapped._config.get("action_repeat", 1))
         super().__post_init__()
         if self.max_steps is None and type(env.unwrapped).__name__ in _CLOCKED:
             refuse_no_limit(self._name, "drives the task's own step counter")
@@ -51,7 +53,11 @@ class PlaygroundAdapter(PhysicsAdapter):
 
 
 def list_envs() -> list[str]:
-    """The names that Playground registers. Its robots' assets are downloaded on first use."""
+    """The names that Playground registers. Its robots' assets are downloaded on first use.
+
+    Returns:
+        Names for `create`.
+    """
     return list(registry.ALL_ENVS)
 
 
@@ -61,7 +67,17 @@ def create(
     max_steps: Any = "default",
     env_params: Mapping[str, Any] | None = None,
 ) -> PlaygroundAdapter:
-    """Build an environment. `env_kwargs` override its config, with dots for nested keys."""
+    """Build an environment. `env_kwargs` override its config, with dots for nested keys.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: As for `PlaygroundAdapter`.
+
+    Returns:
+        The adapter.
+    """
     env_id, config = f"mujoco_playground::{name}", registry.get_default_config(name)
     overrides = {"impl": "jax", **(env_kwargs or {})}
     if not is_default(max_steps) and max_steps is not None:

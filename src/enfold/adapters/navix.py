@@ -9,13 +9,13 @@ import numpy as np
 from navix import observations
 from navix.rendering.cache import RenderingCache
 
+from enfold._base import Key, PyTree, is_traced
 from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, refuse_no_limit
 from enfold.adapters._options import check_suite_env, resolve_params
 from enfold.adapters._spaces import box
-from enfold.arrays import Key, is_default
-from enfold.core.info import Info
+from enfold.core import Info
 from enfold.spaces import Space
-from enfold.struct import FrozenPyTreeNode, PyTree, is_traced
+from enfold.struct import FrozenPyTreeNode, assign
 
 __all__ = ["NavixAdapter", "NavixParams", "create", "list_envs"]
 
@@ -29,7 +29,12 @@ _WITHOUT_PIXELS = (
 
 
 class NavixParams(FrozenPyTreeNode):
-    """The numbers that navix's step reads from its environment object, as leaves."""
+    """The numbers that navix's step reads from its environment object, as leaves.
+
+    Attributes:
+        max_steps: The time limit, or None.
+        penalty_coeff: How much of the reward is lost with time.
+    """
 
     max_steps: Any
     penalty_coeff: Any
@@ -40,13 +45,18 @@ class NavixAdapter(SuiteAdapter):
 
     `state.suite_state` is navix's `Timestep`, less the observation, which is `info.obs`, and less
     the rendering cache unless observations are pixels.
+
+    Args:
+        suite_env: The suite's environment.
+        env_params: The suite's parameters, or a dict of changes to the default ones.
+        id: The name that `create` knows, if there is one.
     """
 
     def __post_init__(self) -> None:
         env = self.suite_env
         check_suite_env(env, navix.Environment, 'NavixAdapter(navix.make("Navix-Empty-5x5-v0"))')
         params = resolve_params(NavixParams(env.max_steps, env.penalty_coeff), self.env_params)
-        self._set(env_params=params)
+        assign(self, env_params=params)
         penalty = params.penalty_coeff
         if self.max_steps is None and (is_traced(penalty) or np.any(penalty)):
             refuse_no_limit(self.id or type(env).__name__, "scales the penalty in the reward")
@@ -62,11 +72,11 @@ class NavixAdapter(SuiteAdapter):
     def render(self, state: AdapterState) -> np.ndarray:
         return np.array(_draw(state.suite_state.state), np.uint8)
 
-    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         timestep = self._configured.reset(key)
         return self._slim(timestep), Info(timestep.observation, 0, False)
 
-    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+    def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         # The public step traces a reset even when auto-reset is disabled.
         timestep = self._configured._step(state, action)
         return self._slim(timestep), Info(
@@ -91,10 +101,10 @@ class NavixAdapter(SuiteAdapter):
             state = state.replace(cache=None)
         return timestep.replace(observation=None, state=state)
 
-    def _clock(self, state: PyTree) -> jax.Array:
+    def step_count(self, state: PyTree) -> jax.Array:
         return state.t
 
-    def _observation_bounds(self) -> Space:
+    def observation_bounds(self) -> Space:
         return _convert(self.suite_env.observation_space)
 
 
@@ -108,7 +118,11 @@ def _draw(state: Any) -> jax.Array:
 
 
 def list_envs() -> list[str]:
-    """navix's ids, with any that were added by `navix.register_env`."""
+    """navix's ids, with any that were added by `navix.register_env`.
+
+    Returns:
+        Names for `create`.
+    """
     return list(navix.registry())
 
 
@@ -118,9 +132,19 @@ def create(
     max_steps: Any = "default",
     env_params: Any = None,
 ) -> NavixAdapter:
-    """Build an environment; `env_kwargs` go to `navix.make`."""
+    """Build an environment; `env_kwargs` go to `navix.make`.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: As for `NavixAdapter`.
+
+    Returns:
+        The adapter.
+    """
     env = navix.make(name, **(env_kwargs or {}))
-    params = resolve_params(NavixParams(env.max_steps, env.penalty_coeff), env_params)
-    if not is_default(max_steps):
-        params = params.replace(max_steps=max_steps)
+    params = resolve_params(
+        NavixParams(env.max_steps, env.penalty_coeff), env_params, max_steps=max_steps
+    )
     return NavixAdapter(env, params, id=f"navix::{name}")

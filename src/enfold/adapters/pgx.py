@@ -10,14 +10,13 @@ import numpy as np
 import pgx
 from pgx.minatar.utils import get_cmap
 
+from enfold._base import Key, PyTree, needs_package
 from enfold.adapters._attributes import AttributeAdapter, bind
 from enfold.adapters._base import NO_LIMIT, AdapterState
 from enfold.adapters._options import check_suite_env
-from enfold.arrays import Key
-from enfold.core.info import Info
-from enfold.extras import needs_package
+from enfold.core import Info
 from enfold.spaces import Discrete, PyTreeSpace, Space
-from enfold.struct import PyTree, static_field
+from enfold.struct import assign, static_field
 
 __all__ = ["PgxAdapter", "create", "list_envs"]
 
@@ -31,10 +30,11 @@ class PgxAdapter(AttributeAdapter):
     Agent `player_i` is pgx's player id `i`. Every player sees the game from their own side. Only
     the active player's action is used; the others' masks allow action 0 alone.
 
-    Attributes:
+    Args:
         suite_env: The game.
         env_params: `komi` for Go, and `sticky_action_prob` for MinAtar.
         max_steps: A limit on moves, by all players together. Only Freeway has one by default.
+        id: The name that `create` knows, if there is one.
     """
 
     _num_actions: int = static_field(default=0, init=False)
@@ -45,7 +45,7 @@ class PgxAdapter(AttributeAdapter):
         if not self._num_actions:  # pgx's own `num_actions` runs the game, op by op.
             with jax.enable_x64(False):
                 start = jax.eval_shape(lambda: self.suite_env.init(jax.random.key(0)))
-            self._set(_num_actions=start.legal_action_mask.shape[0])
+            assign(self, _num_actions=start.legal_action_mask.shape[0])
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -76,10 +76,10 @@ class PgxAdapter(AttributeAdapter):
     def _own_limit(self) -> int | None:
         return _FREEWAY_STEPS if self._is_freeway else None
 
-    def _clock(self, state: pgx.State) -> jax.Array:
+    def step_count(self, state: pgx.State) -> jax.Array:
         return state._step_count
 
-    def _suite_reset(self, key: Key) -> tuple[pgx.State, Info]:
+    def suite_reset(self, key: Key) -> tuple[pgx.State, Info]:
         game = bind(self.suite_env, self.env_params)
         with jax.enable_x64(False):  # pgx's rules are written for 32 bits.
             state = game.init(key)
@@ -88,7 +88,7 @@ class PgxAdapter(AttributeAdapter):
             state = state.replace(_terminate_timer=jnp.asarray(limit - 1, jnp.int32))
         return state, self._report(game, state)
 
-    def _suite_step(self, key: Key, state: pgx.State, action: PyTree) -> tuple[pgx.State, Info]:
+    def suite_step(self, key: Key, state: pgx.State, action: PyTree) -> tuple[pgx.State, Info]:
         game = bind(self.suite_env, self.env_params)
         if self.agents:
             action = jax.lax.select_n(state.current_player, *(action[a] for a in self.agents))
@@ -142,7 +142,11 @@ def _draw_minatar(planes: np.ndarray) -> np.ndarray:
 
 
 def list_envs() -> list[str]:
-    """The names of pgx's games."""
+    """The names of pgx's games.
+
+    Returns:
+        Names for `create`.
+    """
     return list(pgx.available_envs())
 
 
@@ -152,7 +156,17 @@ def create(
     max_steps: Any = "default",
     env_params: Mapping[str, Any] | None = None,
 ) -> PgxAdapter:
-    """Build a game. `env_kwargs` go to its class, such as `komi` for Go or MinAtar's options."""
+    """Build a game. `env_kwargs` go to its class, such as `komi` for Go or MinAtar's options.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: As for `PgxAdapter`.
+
+    Returns:
+        The adapter.
+    """
     game = pgx.make(name)
     if env_kwargs:
         size = {"size": game._game.size} if name.startswith("go_") else {}

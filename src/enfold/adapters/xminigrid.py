@@ -12,13 +12,13 @@ from xminigrid.core.constants import NUM_COLORS, NUM_TILES
 from xminigrid.environment import Environment as XMiniGridEnvironment
 from xminigrid.types import StepType, TimeStep
 
+from enfold._base import Key, PyTree
 from enfold.adapters._base import AdapterState, SuiteAdapter, refuse_no_limit
 from enfold.adapters._options import check_suite_env, refuse_hidden_reset, resolve_params
 from enfold.adapters._spaces import box
-from enfold.arrays import Key, is_default
-from enfold.core.info import Info
+from enfold.core import Info
 from enfold.spaces import Discrete, Space
-from enfold.struct import PyTree
+from enfold.struct import assign
 
 __all__ = ["XMiniGridAdapter", "create", "list_envs"]
 
@@ -26,8 +26,12 @@ __all__ = ["XMiniGridAdapter", "create", "list_envs"]
 class XMiniGridAdapter(SuiteAdapter):
     """An xminigrid environment: `XMiniGridAdapter(*xminigrid.make("MiniGrid-Empty-5x5"))`.
 
-    `env_params` is the suite's parameters, or a dict of changes to the default ones. An XLand
-    environment has no goal until they hold a `ruleset`.
+    An XLand environment has no goal until they hold a `ruleset`.
+
+    Args:
+        suite_env: The suite's environment.
+        env_params: The suite's parameters, or a dict of changes to the default ones.
+        id: The name that `create` knows, if there is one.
     """
 
     def __post_init__(self) -> None:
@@ -35,7 +39,7 @@ class XMiniGridAdapter(SuiteAdapter):
         example = 'XMiniGridAdapter(*xminigrid.make("MiniGrid-Empty-5x5"))'
         check_suite_env(env, XMiniGridEnvironment, example)
         refuse_hidden_reset(env, (wrappers.GymAutoResetWrapper, wrappers.DmEnvAutoResetWrapper))
-        self._set(env_params=resolve_params(env.default_params(), self.env_params))
+        assign(self, env_params=resolve_params(env.default_params(), self.env_params))
         if self.max_steps is None:
             refuse_no_limit(self.id or type(env).__name__, "scales every reward")
 
@@ -51,20 +55,20 @@ class XMiniGridAdapter(SuiteAdapter):
         params = self.env_params.replace(render_mode="rgb_array")
         return np.asarray(self.suite_env.render(params, _timestep(state.suite_state)), np.uint8)
 
-    def _suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         timestep = self.suite_env.reset(self.env_params, key)
         return timestep.state, Info(timestep.observation, 0, False)
 
-    def _suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+    def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         timestep = self.suite_env.step(self.env_params, _timestep(state), action)
         terminated = timestep.last() & (timestep.discount == 0)
         info = Info(timestep.observation, timestep.reward, terminated, timestep.last(), suite={})
         return timestep.state, info
 
-    def _clock(self, state: PyTree) -> jax.Array:
+    def step_count(self, state: PyTree) -> jax.Array:
         return state.step_num
 
-    def _observation_bounds(self) -> Space | None:
+    def observation_bounds(self) -> Space | None:
         if isinstance(self.suite_env, wrappers.Wrapper):
             return None
         shape = self.suite_env.observation_shape(self.env_params)
@@ -77,7 +81,11 @@ def _timestep(state: PyTree) -> Any:
 
 
 def list_envs() -> list[str]:
-    """xminigrid's ids, with any that were added by `xminigrid.register`."""
+    """xminigrid's ids, with any that were added by `xminigrid.register`.
+
+    Returns:
+        Names for `create`.
+    """
     return list(xminigrid.registered_environments())
 
 
@@ -87,9 +95,17 @@ def create(
     max_steps: Any = "default",
     env_params: Any = None,
 ) -> XMiniGridAdapter:
-    """Build an environment; `env_kwargs`, such as `ruleset`, go to `xminigrid.make`."""
+    """Build an environment; `env_kwargs`, such as `ruleset`, go to `xminigrid.make`.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: As for `XMiniGridAdapter`.
+
+    Returns:
+        The adapter.
+    """
     env, default = xminigrid.make(name, **(env_kwargs or {}))
-    params = resolve_params(default, env_params)
-    if not is_default(max_steps):
-        params = params.replace(max_steps=max_steps)
+    params = resolve_params(default, env_params, max_steps=max_steps)
     return XMiniGridAdapter(env, params, id=f"xminigrid::{name}")

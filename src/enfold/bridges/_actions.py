@@ -5,10 +5,9 @@ from typing import Any
 import jax
 import numpy as np
 
-from enfold.arrays import Shape
+from enfold._base import PyTree, Shape
 from enfold.bridges._trees import plain
 from enfold.spaces import Discrete, Space, flatten_space
-from enfold.struct import PyTree
 
 
 class ActionReader:
@@ -45,8 +44,6 @@ class _ArrayReader:
         self.space, self.shape, self.dtype = space, batch_shape + space.shape, space.dtype
         self.discrete = isinstance(space, Discrete)
         self.low, self.high = np.array(space.low), np.array(space.high)
-        self.least: Any = self.low.max() if self.low.size else 0
-        self.most: Any = self.high.min() if self.high.size else 0
         # Stable-Baselines3 gives binary actions as floats.
         self.kinds = "biu" if self.discrete and self.dtype != np.bool_ else "biuf"
 
@@ -63,7 +60,7 @@ class _ArrayReader:
             )
         if on_device:  # Reading its values would wait for the device.
             return array
-        if self.discrete and not self._surely_inside(array):
+        if self.discrete:
             wrong = (array < self.low) | (array > self.high)
             if array.dtype.kind == "f":
                 wrong |= array != np.round(array)
@@ -74,12 +71,3 @@ class _ArrayReader:
                 )
         # Always a copy, since JAX may still be reading it when the caller writes to theirs.
         return array.astype(self.dtype)
-
-    def _surely_inside(self, array: Any) -> bool:
-        """A quick test for the usual case: `argmin` takes a fraction of the time of `min`."""
-        return bool(
-            array.size
-            and array.dtype.kind != "f"
-            and int(self.least) <= array.item(array.argmin())
-            and array.item(array.argmax()) <= int(self.most)
-        )

@@ -12,9 +12,8 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from enfold.arrays import Shape, is_key
+from enfold._base import PyTree, Shape
 from enfold.bridges._spaces import numpy_dtype
-from enfold.struct import PyTree
 
 _MAX_PACKED = 2**14  # elements; a larger array is not worth copying into the shared buffer
 
@@ -55,23 +54,6 @@ class Layout(NamedTuple):
         return self.structure.unflatten(leaves)
 
 
-def bits(leaf: Any) -> jax.Array:
-    """A key's data, or any other leaf as an array."""
-    return jax.random.key_data(leaf) if is_key(leaf) else jnp.asarray(leaf)
-
-
-def word_dtype(dtype: Any) -> np.dtype:
-    """The 32-bit dtype that holds every value of one that is no wider."""
-    if dtype.itemsize == 4:
-        return np.dtype(dtype)
-    return np.dtype(np.float32 if jnp.issubdtype(dtype, jnp.floating) else np.int32)
-
-
-def to_words(array: jax.Array) -> jax.Array:
-    """The bits of an array in its `word_dtype`, as a vector."""
-    return lax.bitcast_convert_type(array.astype(word_dtype(array.dtype)), jnp.int32).ravel()
-
-
 def pack(tree: PyTree, for_host: bool) -> tuple[Layout, list[jax.Array]]:
     """Inside a compiled call, arrange a tree of arrays and `Typed` arrays for `Layout.unpack`."""
     leaves, structure = jax.tree.flatten(tree)
@@ -85,8 +67,10 @@ def pack(tree: PyTree, for_host: bool) -> tuple[Layout, list[jax.Array]]:
             alone.append(array)
             place = len(alone), 0, array.dtype
         else:
-            words.append(to_words(array))
-            place, offset = (0, offset, word_dtype(array.dtype)), offset + 4 * array.size
+            if array.dtype.itemsize < 4:
+                array = array.astype("f4" if jnp.issubdtype(array.dtype, jnp.floating) else "i4")
+            words.append(lax.bitcast_convert_type(array, jnp.int32).ravel())
+            place, offset = (0, offset, array.dtype), offset + 4 * array.size
         scalar = leaf.scalar and not array.shape
         slots.append(_Slot(*place, array.shape, leaf.dtype, scalar))
     return Layout(structure, tuple(slots)), [jnp.concatenate(words), *alone]

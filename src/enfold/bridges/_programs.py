@@ -1,6 +1,6 @@
 """The compiled calls behind every bridge: start, reset and step, from flat state to flat state.
 
-A bridge decides when an episode restarts, so these call the driver's two phases and not
+A bridge decides when an episode restarts, so these call the engine's two phases and not
 `env.step`. The stack always holds an auto-reset, which derives each episode's key.
 """
 
@@ -12,19 +12,16 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from enfold.arrays import is_key, mismatch, select, zeros_like
+from enfold._base import PyTree, check_fits, is_key, mismatch, select, size_of, zeros_like
+from enfold._base.keys import bits
+from enfold._engine import stepping
+from enfold._engine.lifting import over_batch
 from enfold.bridges._actions import ActionReader
-from enfold.bridges._packing import Layout, Typed, bits, pack
+from enfold.bridges._packing import Layout, Typed, pack
 from enfold.bridges._spaces import convert_leaves, one_instance
-from enfold.bridges._spares import Spares
 from enfold.bridges._trees import plain
-from enfold.core import driver
-from enfold.core.environment import State, conform
-from enfold.core.info import Info
-from enfold.core.lifting import over_batch
-from enfold.core.state import AutoResetState, Fresh, find_state
-from enfold.memory import check_fits, size_of
-from enfold.struct import PyTree
+from enfold.core import AutoResetState, Environment, Fresh, Info, Result, State, conform
+from enfold.core.state import find_state
 
 Mode: TypeAlias = Literal["NextStep", "SameStep", "Disabled"]
 Flat: TypeAlias = list[jax.Array]
@@ -37,7 +34,7 @@ class Programs:
 
     Parameters are compiled in as constants, and keys are kept as their bits: flattening an
     environment or wrapping a key would take longer than a cheap step. Flat state is the state's
-    leaves, then any spares, then in next-step mode the flags of the instances that ended.
+    leaves, then in next-step mode the flags of the instances that ended.
     """
 
     def __init__(self, env: Any, mode: Mode, for_host: bool) -> None:
@@ -62,23 +59,12 @@ class Programs:
             for leaf, impl in zip(flat, self._key_kinds, strict=False)
         )
 
-    def without_spares(self, flat: Flat) -> Flat:
-        """The state's leaves, and the flags of the instances that ended."""
-        return flat[: len(self._key_kinds)] + flat[-1:] * (self.mode == "NextStep")
-
-    def with_new_spares(self, flat: Flat) -> Flat:
-        """The inverse of `without_spares`."""
-        count = len(self._key_kinds)
-        return flat[:count] + (self._spares.empty() if self._spares else []) + flat[count:]
-
     def _init(self, seeds: jax.Array) -> tuple[Flat, Flat]:
-        state, info = driver.start(self.env, _keys(seeds), Fresh())
+        state, info = stepping.start(self.env, _keys(seeds), Fresh())
         self.state_shapes, self.info_shapes = jax.tree.map(
             lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, info)
         )
         self._key_kinds = [is_key(x) and jax.random.key_impl(x) for x in jax.tree.leaves(state)]
-        spares = None if self.mode == "Disabled" else Spares(self.env, state, info)
-        self._spares = spares if spares and spares.pay else None
         ended = jnp.zeros(self.env.batch_shape, bool)
         return self._finish("init", state, ended, self._seen(info))
 
@@ -94,14 +80,14 @@ class Programs:
             return self._finish("reset", state, ended, self._seen(info))
 
         def one(env: Any, state: State, info: Info, unseeded: Any, seeding: Any) -> Any:
-            state, info = driver.reset_where(
-                env, unseeded, functools.partial(driver.restart, env), state, info
+            state, info = stepping.reset_where(
+                env, unseeded, functools.partial(stepping.restart, env), state, info
             )
             if seeding is None:
                 return state, info
             mask, seed = seeding
-            return driver.reset_where(
-                env, mask, lambda *_: driver.start(env, _keys(seed), Fresh()), state, info
+            return stepping.reset_where(
+                env, mask, lambda *_: stepping.start(env, _keys(seed), Fresh()), state, info
             )
 
         blank = zeros_like(self.info_shapes)
@@ -115,51 +101,27 @@ class Programs:
 
     def _restart_all(self, state: State) -> tuple[State, Info]:
         if not self.env.batch_shape:
-            return driver.start(self.env, None, state)
+            return stepping.start(self.env, None, state)
         if not self.env.traits.shares_state:
-            return over_batch(self.env, lambda env, s: driver.start(env, None, s), state)
+            return over_batch(self.env, lambda env, s: stepping.start(env, None, s), state)
         node = find_state(state, AutoResetState)
         keys = jax.vmap(jax.random.fold_in)(node.key, node.episodes | jnp.uint32(1 << 30))
-        return driver.start(self.env, keys, state)
+        return stepping.start(self.env, keys, state)
 
     def _step(self, flat: Flat, leaves: Flat) -> tuple[Flat, Flat]:
         env, state = self.env, self.state(flat)
         action = conform(self.read_action.structure.unflatten(leaves), env.action_space)
-        held = flat[len(self._key_kinds) :][:2]
         if self.mode == "SameStep":
-            held, state, last, shown = self._step_and_restart(held, state, action)
+            state, last, shown = stepping.transition(env, state, action)
             finals = {f"final_{name}": value for name, value in self._seen(last).items()}
         elif self.mode == "NextStep":
-            held, state, last = self._step_or_restart(held, state, action, flat[-1])
+            state, last = over_batch(env, _step_or_restart, state, action, flat[-1])
             shown, finals = last, {}
         else:
-            state, last = driver.advance(env, state, action)
+            state, last = stepping.advance(env, state, action)
             shown, finals = last, {}
         outcome = {name: getattr(last, name) for name in _NOT_EXTRAS[1:]}
-        return self._finish("step", state, last.done, self._seen(shown) | outcome | finals, held)
-
-    def _step_and_restart(self, held: Flat, state: State, action: PyTree) -> Any:
-        if self._spares:
-            state, last = driver.advance(self.env, state, action)
-            held, state, first = self._spares.restart(held, last.done, state, last)
-            return held, state, last, first
-        return held, *driver.transition(self.env, state, action)
-
-    def _step_or_restart(self, held: Flat, state: State, action: PyTree, ended: Any) -> Any:
-        def one(env: Any, state: State, action: PyTree, ended: Any) -> tuple[State, Info]:
-            # From the state before the step, so that lasting state misses the unused action.
-            stepped = driver.advance(env, state, action)
-            return driver.reset_where(
-                env, ended, lambda _, info: driver.restart(env, state, info), *stepped
-            )
-
-        if self._spares:
-            stepped = driver.advance(self.env, state, action)
-            held, state, info = self._spares.restart(held, ended, *stepped)
-        else:
-            state, info = over_batch(self.env, one, state, action, ended)
-        outcome = {name: getattr(info, name) for name in _NOT_EXTRAS[1:]}
-        return held, state, info.update(**select(ended, zeros_like(outcome), outcome))
+        return self._finish("step", state, last.done, self._seen(shown) | outcome | finals)
 
     def _seen(self, info: Info) -> dict[str, PyTree]:
         """The observation in the dtypes of the converted space, and the extras as dicts."""
@@ -177,9 +139,7 @@ class Programs:
             "info": plain(jax.tree.map(bits, extras), tuples=False),
         }
 
-    def _finish(
-        self, name: str, state: State, ended: Any, results: PyTree, held: Flat | None = None
-    ) -> tuple[Flat, Flat]:
+    def _finish(self, name: str, state: State, ended: Any, results: PyTree) -> tuple[Flat, Flat]:
         if problem := mismatch(self.state_shapes, state, "state", ("init", name)):
             raise TypeError(
                 f"Cannot compile {self.env.unwrapped!r}: {problem}. Make init, reset and step "
@@ -187,9 +147,16 @@ class Programs:
             )
         self.layouts[name], buffers = pack(results, self.for_host)
         flat = [bits(leaf) for leaf in jax.tree.leaves(state)]
-        if self._spares:
-            flat += self._spares.empty() if held is None else held
         return [*flat, ended] if self.mode == "NextStep" else flat, buffers
+
+
+def _step_or_restart(env: Environment, state: State, action: PyTree, ended: jax.Array) -> Result:
+    def restart(_: State, info: Info) -> Result:
+        # From the state before the step, so that lasting state misses the unused action.
+        fresh, first = stepping.restart(env, state, info)
+        return fresh, first.update(**zeros_like({n: first.get(n) for n in _NOT_EXTRAS[1:]}))
+
+    return stepping.reset_where(env, ended, restart, *stepping.advance(env, state, action))
 
 
 def _keys(seeds: jax.Array) -> jax.Array:

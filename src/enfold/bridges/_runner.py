@@ -11,13 +11,11 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
-from enfold.arrays import check_count, mismatch
+from enfold._base import PyTree, check_count, mismatch, summarize
 from enfold.bridges._programs import Mode, programs_for
 from enfold.bridges._spaces import convert_space
-from enfold.core.environment import Environment, State
-from enfold.core.lifting import layers
-from enfold.core.wrapper import Wrapper
-from enfold.struct import PyTree, summarize
+from enfold.core import Environment, State, wrappers_of
+from enfold.wrappers.base import Wrapper
 from enfold.wrappers.batches import VmapWrapper
 from enfold.wrappers.episodes import AutoResetWrapper
 
@@ -110,8 +108,6 @@ class Runner:
         shapes = self.programs.state_shapes, other.programs.state_shapes
         if mismatch(*shapes, "state", ("before", "after")):
             raise ValueError(f"{summarize(changes)} changes the state's shape. Make a new bridge.")
-        if self._flat is not None:  # Spare starts were made with the old parameters.
-            self._flat = other.programs.with_new_spares(self.programs.without_spares(self._flat))
         self.env, self.programs = other.env, other.programs
 
     def __getstate__(self) -> dict[str, Any]:
@@ -120,6 +116,9 @@ class Runner:
     def __setstate__(self, values: dict[str, Any]) -> None:
         vars(self).update(values)
         self._compile()
+        if self._flat:  # The first release kept two more arrays after the state's leaves.
+            count = len(jax.tree.leaves(self.programs.state_shapes))
+            self._flat = self._flat[:count] + self._flat[-1:] * (self.programs.mode == "NextStep")
 
 
 class HasRunner:
@@ -219,7 +218,7 @@ def _stack(env: Environment, num_envs: int | None, mode: Mode) -> Environment:
 def _metadata(env: Environment, render_mode: str | None) -> dict[str, Any]:
     draws = "rgb_array" in env.metadata.get("render_modes", ["rgb_array"]) and any(
         type(layer).render not in (Environment.render, Wrapper.render)
-        for layer in (*layers(env), env.unwrapped)
+        for layer in (*wrappers_of(env), env.unwrapped)
     )
     metadata = {**env.metadata, "render_modes": ["rgb_array"] if draws else []}
     if render_mode is not None and render_mode not in metadata["render_modes"]:

@@ -6,9 +6,9 @@ import jax
 import numpy as np
 from gymnasium import spaces
 
+from enfold._base import PyTree
 from enfold.bridges._trees import plain
 from enfold.spaces import BatchedSpace, Continuous, Discrete, Space, flatten_space, map_space
-from enfold.struct import PyTree
 
 # Libraries one-hot encode a Discrete observation, which suits a category but not a counter.
 _MAX_CATEGORY = 2**16

@@ -5,8 +5,8 @@ from typing import Any
 import jax
 import numpy as np
 
+from enfold._base import PyTree
 from enfold.spaces import Space
-from enfold.struct import PyTree
 
 
 def children(node: PyTree) -> tuple[list[tuple[Any, Any]], Any]:

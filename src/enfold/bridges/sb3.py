@@ -10,7 +10,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from enfold.bridges._runner import HasRunner, count_instances, single_agent_runner
 from enfold.bridges._trees import rows_of
-from enfold.core.environment import Environment
+from enfold.core import Environment
 
 __all__ = ["to_vec_env"]
 
@@ -26,6 +26,9 @@ def to_vec_env(
         env: One instance, or a batch with one axis; with one agent.
         num_envs: The number of instances. A batch may leave it out.
         render_mode: "rgb_array" or None.
+
+    Returns:
+        The `VecEnv`.
     """
     return _EnfoldVecEnv(env, count_instances(env, num_envs, "to_vec_env"), render_mode)
 

@@ -21,6 +21,7 @@ def main(argv: Sequence[str] | None = None) -> int:
             result = options.pop("command")(**options)
         _write(result)
     except KeyboardInterrupt:
+        print(end="\n" * sys.stderr.isatty(), file=sys.stderr)  # below the progress line
         return _fail("interrupted", 130)
     except BrokenPipeError:
         return _fail("the output was closed before all was written", 141)

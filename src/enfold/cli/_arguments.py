@@ -17,12 +17,6 @@ class _Parser(argparse.ArgumentParser):
         raise UsageError(f"{message}. See: {self.prog} --help")
 
 
-class _Version(argparse.Action):
-    def __call__(self, parser: argparse.ArgumentParser, *_: Any, **__: Any) -> NoReturn:
-        print("enfold", importlib.metadata.version("enfold"))
-        parser.exit()
-
-
 def _integer(least: int, most: int) -> Callable[[str], int]:
     def integer(text: str) -> int:
         if not least <= int(text) <= most:
@@ -35,13 +29,8 @@ def _integer(least: int, most: int) -> Callable[[str], int]:
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """The function to call as `command`, and its arguments."""
     parser = _Parser(prog="enfold", description="Run, list and check JAX environments.")
-    parser.add_argument(
-        "--version",
-        action=_Version,
-        nargs=0,
-        default=argparse.SUPPRESS,
-        help="show the version and exit",
-    )
+    version = f"enfold {importlib.metadata.version('enfold')}"
+    parser.add_argument("--version", action="version", version=version)
     commands = parser.add_subparsers(required=True, metavar="{run,list,check}")
 
     def command(name: str, fn: Callable[..., str]) -> Callable[..., Any]:
@@ -68,7 +57,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         metavar="N",
         help="split the batch over N devices (default: every accelerator, or every core)",
     )
-    add("--video", metavar="PATH", help="also film one episode, as .gif or .mp4")
+    add("--video", metavar="PATH", help="also record one episode, as .gif or .mp4")
 
     add = command("list", _commands.list_ids)
     add("suite", nargs="?", metavar="SUITE", help="(default: every installed suite)")

@@ -2,17 +2,19 @@
 
 import json
 import math
+import sys
+from collections.abc import Callable
+from datetime import timedelta
 from typing import Any
 
 import jax
 
-from enfold.checking import check_env
 from enfold.cli._machine import choose_devices, use_cache
 from enfold.cli._play import RandomPlay
-from enfold.cli._progress import Progress
-from enfold.core.environment import Environment
-from enfold.recording import record
+from enfold.core import Environment
 from enfold.registry import create, list_envs
+from enfold.tools.checking import check_env
+from enfold.tools.recording import record
 
 DEFAULT_ID = "enfold::CartPole-v1"
 DEFAULT_ENVS = 1024
@@ -36,13 +38,10 @@ def run(
     chosen = choose_devices(devices, envs)  # first: a suite may start the backend as it loads
     env = create(env_id)
     play = RandomPlay(env, envs, chosen)
-    with Progress(steps) as progress:
-        if video is not None:  # before the run, so that a bad path costs no run
-            progress.announce("filming")
-            _film(env, seed, video)
-        progress.announce("compiling")
-        compile_seconds = play.compile()
-        totals, seconds = play.run(seed, steps, progress.update)
+    if video is not None:  # before the run, so that a bad path costs no run
+        _record_video(env, seed, video)
+    compile_seconds = play.compile()
+    totals, seconds = play.run(seed, steps, _progress(steps))
     report = {
         "id": env_id,
         "envs": envs,
@@ -57,7 +56,8 @@ def run(
         "video": video,
     }
     if as_json:
-        return json.dumps({**report, "mean_return": jax.tree.map(_finite, totals["mean_return"])})
+        finite = jax.tree.map(lambda x: x if math.isfinite(x) else None, totals["mean_return"])
+        return json.dumps({**report, "mean_return": finite})
     return _table(report)
 
 
@@ -73,17 +73,28 @@ def check(env_id: str) -> str:
     return f"{env_id} keeps the contract."
 
 
-def _film(env: Environment, seed: int, path: str) -> None:
+def _progress(steps: int) -> Callable[[int, float], None]:
+    """Reports on stderr: a terminal's line is redrawn, and a log gets one every ten seconds."""
+    logged = [0.0]
+
+    def report(done: int, seconds: float) -> None:
+        left = timedelta(seconds=round(seconds * (steps - done) / done))
+        redraws = sys.stderr.isatty() and done < steps
+        if redraws or done == steps or seconds - logged[0] >= 10:
+            text = f"{100 * done // steps:3}%  step {done:,} of {steps:,}, {left} left"
+            print(text, end="\r" if redraws else "\n", file=sys.stderr, flush=True)
+            logged[0] = seconds
+
+    return report
+
+
+def _record_video(env: Environment, seed: int, path: str) -> None:
     try:
         record(env, None, jax.random.key(seed), path)
     except OSError as error:
         if error.strerror is None:
             raise
         raise OSError(f"Cannot write {path}: {error.strerror}. Choose another --video.") from error
-
-
-def _finite(value: Any) -> Any:
-    return value if math.isfinite(value) else None
 
 
 def _figure(value: Any) -> str:

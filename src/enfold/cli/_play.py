@@ -6,17 +6,14 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import jax
-import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
-from enfold.arrays import select, zeros_like
-from enfold.cli._keys import policy_key
-from enfold.core.environment import Environment, State
-from enfold.core.info import Info
-from enfold.memory import check_fits, size_of
-from enfold.policies import random_action
-from enfold.struct import PyTree
+from enfold._base import PyTree, check_fits, select, size_of, zeros_like
+from enfold._base.arrays import accumulate
+from enfold._compiler.rewriting import call_rewritten
+from enfold.core import Environment, Info, State
+from enfold.tools.policies import random_action
 from enfold.wrappers.batches import VmapWrapper
 from enfold.wrappers.episodes import AutoResetWrapper, EpisodeStatisticsWrapper
 
@@ -29,29 +26,27 @@ class _Totals(NamedTuple):
     episodes: jax.Array
     length: jax.Array
     reward: PyTree
-    excess: PyTree  # what rounding has added to `reward`, as in Kahan's summation
+    lost: PyTree  # what `reward` has rounded away
 
     def add(self, info: Info) -> "_Totals":
         stats = select(info.done, info.stats, zeros_like(info.stats))
-        term = jax.tree.map(jnp.subtract, stats.reward, self.excess)
-        reward = jax.tree.map(jnp.add, self.reward, term)
-        excess = jax.tree.map(lambda new, old, x: (new - old) - x, reward, self.reward, term)
+        reward = accumulate(self.reward, self.lost, stats.reward)
         return _Totals(
-            self.episodes + info.done.astype(np.int32), self.length + stats.length, reward, excess
+            self.episodes + info.done.astype(np.int32), self.length + stats.length, *reward
         )
 
     def summary(self) -> dict[str, Any]:
         """Sums over the instances, on the host, in 64 bits and in one order for any devices."""
         episodes, length = (int(np.asarray(x).sum(dtype=np.int64)) for x in self[:2])
 
-        def mean(reward: jax.Array, excess: jax.Array) -> Any:
+        def mean(reward: jax.Array, lost: jax.Array) -> Any:
             with np.errstate(invalid="ignore"):
-                total, error = (np.asarray(x).sum(0, dtype=np.float64) for x in (reward, excess))
-                return ((total - error) / episodes).tolist()
+                total, error = (np.asarray(x).sum(0, dtype=np.float64) for x in (reward, lost))
+                return ((total + error) / episodes).tolist()
 
         return {
             "episodes": episodes,
-            "mean_return": jax.tree.map(mean, self.reward, self.excess) if episodes else None,
+            "mean_return": jax.tree.map(mean, self.reward, self.lost) if episodes else None,
             "mean_length": length / episodes if episodes else None,
         }
 
@@ -86,7 +81,11 @@ class RandomPlay:
         return _Loop(state, info.obs, self._draw(seed, np.uint32(0), info), totals)
 
     def _draw(self, seed: jax.Array, now: Any, info: Info) -> PyTree:
-        return random_action(self._env, policy_key(seed, now), info.get("action_mask"))
+        def draw() -> PyTree:
+            key = jax.random.fold_in(jax.random.key(~seed), now)  # apart from the starts' key
+            return random_action(self._env, key, info.get("action_mask"))
+
+        return call_rewritten(draw)
 
     def _advance(self, loop: _Loop, seed: jax.Array, first: jax.Array, last: jax.Array) -> _Loop:
         def step(now: jax.Array, loop: _Loop) -> _Loop:

@@ -4,25 +4,25 @@ import dataclasses
 import functools
 import inspect
 from collections.abc import Callable, Mapping
-from typing import TYPE_CHECKING, Any, ClassVar, Generic, NamedTuple, TypeAlias, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
-import jax
-import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import Key, Shape, as_key, is_key, is_legacy_key, strong
+from enfold._base import Key, PyTree, Shape, as_key, is_key, is_legacy_key, summarize
+from enfold.core.conforming import conform
 from enfold.core.info import Info
-from enfold.spaces import Space, integer_range
-from enfold.struct import FrozenPyTreeNode, PyTree, summarize
+from enfold.spaces import Space
+from enfold.struct import FrozenPyTreeNode
 
 State: TypeAlias = Any
-T = TypeVar("T")
+StateT = TypeVar("StateT")
+Result: TypeAlias = tuple[State, Info]
 
 if TYPE_CHECKING:
     overridable = property
 else:
 
-    class overridable(Generic[T]):
+    class overridable:
         """A property that a subclass may also replace with a field of the same name."""
 
         def __init__(self, fget):
@@ -33,25 +33,38 @@ else:
 
 
 class Traits(NamedTuple):
-    """What a stack declares about itself. The driver and its refusals follow from these."""
+    """What a wrapper declares. A stack has every trait that one of its layers has.
+
+    How a stack is stepped, and which orders are refused, follow from these alone.
+    """
 
     auto_resets: bool = False
-    shares_state: bool = False  # over the instances of a batch
+    shares_state: bool = False  # between the instances of a batch
     keeps_state: bool = False  # from one episode to the next
     stacks_agents: bool = False  # on an axis, in place of a dict
+    controls_episodes: bool = False  # may end an episode, or choose how one starts
+    replaces_state: bool = False  # starts an episode from a state that was made elsewhere
+    adds_batch: bool = False
+    overrides_methods: bool = False  # has an `init`, `reset` or `step` of its own
 
 
-class Environment(FrozenPyTreeNode):
+class Environment(FrozenPyTreeNode, Generic[StateT]):
     """A frozen pytree with pure `init`, `reset` and `step` methods.
 
     A subclass defines `init`, `step` and the two spaces. Its methods always receive a typed key,
     and an action that has the shape and dtype of the action space.
+
+    `Environment[S]` is an environment whose state has the type `S`.
+
+    Example:
+        >>> env = enfold.create("enfold::CartPole-v1")
+        >>> state, info = env.init(jax.random.key(0))
+        >>> state, info = env.step(state, 1)
+        >>> info.obs.shape, bool(info.done)
+        ((4,), False)
     """
 
-    _wraps: ClassVar[bool] = False
-    _is_driven: ClassVar[bool] = False  # by the driver, and not through its public methods
-
-    def __init_subclass__(cls, **options: Any) -> None:
+    def __init_subclass__(cls, **options: object) -> None:
         for name in inspect.get_annotations(cls):
             # Without this, the dataclass would take the inherited property as a default.
             if name not in cls.__dict__ and isinstance(getattr(cls, name, None), overridable):
@@ -61,23 +74,41 @@ class Environment(FrozenPyTreeNode):
             owner = next(base for base in cls.__mro__ if name in base.__dict__)
             if owner is cls or not issubclass(owner, Environment):
                 method = owner.__dict__[name]
-                setattr(cls, name, functools.wraps(method)(guard(cls._adopt(name, method))))
+                setattr(cls, name, functools.wraps(method)(guard(method)))
 
-    @classmethod
-    def _adopt(cls, name: str, method: Callable[..., Any]) -> Callable[..., Any]:
-        """Lets a base class alter the `init`, `reset` or `step` that a subclass defines."""
-        return method
+    def init(self, key: Key) -> tuple[StateT, Info]:
+        """Make all state from nothing, and start the first episode.
 
-    def init(self, key: Key) -> tuple[State, Info]:
-        """Make all state from nothing, and start the first episode."""
+        Args:
+            key: A PRNG key; for a batch, one key or one for each instance.
+
+        Returns:
+            The state, and the episode's first Info.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define init(key).")
 
-    def reset(self, key: Key, state: State) -> tuple[State, Info]:
-        """Start a new episode, keeping what outlives episodes. By default, nothing does."""
+    def reset(self, key: Key, state: StateT) -> tuple[StateT, Info]:
+        """Start a new episode, keeping what outlives episodes. By default, nothing does.
+
+        Args:
+            key: A PRNG key; for a batch, one key or one for each instance.
+            state: The state so far.
+
+        Returns:
+            The state, and the episode's first Info.
+        """
         return self.init(_reset_key(key, state))
 
-    def step(self, state: State, action: PyTree) -> tuple[State, Info]:
-        """Make one transition. Nothing resets unless a wrapper adds that."""
+    def step(self, state: StateT, action: PyTree) -> tuple[StateT, Info]:
+        """Make one transition. Nothing resets unless a wrapper adds that.
+
+        Args:
+            state: What `init`, `reset` or `step` returned.
+            action: An element of `action_space`.
+
+        Returns:
+            The next state, and the step's Info.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define step(state, action).")
 
     @overridable
@@ -125,8 +156,15 @@ class Environment(FrozenPyTreeNode):
         """What this stack declares: whether it auto-resets, and what state it shares or keeps."""
         return Traits(keeps_state=type(self).reset is not Environment.reset)
 
-    def render(self, state: State) -> np.ndarray:
-        """Draw the state as a uint8 RGB array of shape (height, width, 3)."""
+    def render(self, state: StateT) -> np.ndarray:
+        """Draw a state.
+
+        Args:
+            state: A state of this environment.
+
+        Returns:
+            A uint8 RGB array of shape (height, width, 3).
+        """
         raise NotImplementedError(
             f"{self.id or type(self).__name__} has no renderer. Define render(state) to add one."
         )
@@ -135,69 +173,31 @@ class Environment(FrozenPyTreeNode):
         """Release what rendering holds."""
 
     def __repr__(self) -> str:
-        return f"{type(self).__name__}({', '.join(self._arguments())})"
-
-    def _arguments(self) -> list[str]:
-        """The fields that differ from their defaults, as keyword arguments."""
-        shown = []
-        for spec in dataclasses.fields(self):  # type: ignore[arg-type]
-            text = summarize(self.__dict__[spec.name])
-            if spec.repr and text != summarize(spec.default):
-                shown.append(f"{spec.name}={text}")
-        return shown
+        return f"{type(self).__name__}({', '.join(changed_fields(self))})"
 
 
-def _reset_key(key: Any, state: Any) -> Key:
+def changed_fields(env: Environment) -> list[str]:
+    """The fields that differ from their defaults, as keyword arguments."""
+    specs = dataclasses.fields(env)  # type: ignore[arg-type]
+    texts = {spec: summarize(vars(env)[spec.name]) for spec in specs if spec.repr}
+    return [
+        f"{spec.name}={text}" for spec, text in texts.items() if text != summarize(spec.default)
+    ]
+
+
+def _reset_key(key: Key, state: State) -> Key:
     if not (is_key(key) or is_legacy_key(key)) and (is_key(state) or is_legacy_key(state)):
         raise TypeError("The arguments of reset are swapped: write reset(key, state).")
     return as_key(key)
 
 
-def _guard_init(method: Callable[..., Any]) -> Callable[..., Any]:
+def _guard_init(method: Callable[..., Result]) -> Callable[..., Result]:
     return lambda self, key: method(self, as_key(key))
 
 
-def _guard_reset(method: Callable[..., Any]) -> Callable[..., Any]:
+def _guard_reset(method: Callable[..., Result]) -> Callable[..., Result]:
     return lambda self, key, state: method(self, _reset_key(key, state), state)
 
 
-def _guard_step(method: Callable[..., Any]) -> Callable[..., Any]:
+def _guard_step(method: Callable[..., Result]) -> Callable[..., Result]:
     return lambda self, state, action: method(self, state, conform(action, self.action_space))
-
-
-def conform(value: PyTree, space: Space, role: str = "action") -> PyTree:
-    """Give a value the dtypes of its space, and refuse a wrong structure or shape."""
-    structure: Any
-    templates, structure = jax.tree.flatten_with_path(space.template)
-    try:
-        parts = structure.flatten_up_to(value)
-    except (ValueError, TypeError):
-        raise ValueError(
-            f"The {role} {summarize(value)} does not have the structure of the {role} space, "
-            f"{space}. See {role}_space.sample(key) for an example."
-        ) from None
-    return structure.unflatten(
-        _conform_array(role, role + jax.tree_util.keystr(path), part, template)
-        for (path, template), part in zip(templates, parts, strict=True)
-    )
-
-
-def _conform_array(role: str, name: str, value: Any, template: jax.ShapeDtypeStruct) -> jax.Array:
-    if value is None or isinstance(value, str | Mapping) or is_key(value):
-        raise TypeError(f"{name} must be an array of shape {template.shape}, got {value!r}.")
-    array = strong(value)
-    if array.shape != template.shape:
-        raise ValueError(
-            f"{name} has shape {array.shape}, but the {role} space has shape {template.shape}. "
-            "Make them agree; nothing is broadcast."
-        )
-    if array.dtype != template.dtype and not jnp.issubdtype(template.dtype, jnp.floating):
-        if jnp.issubdtype(array.dtype, jnp.floating):
-            raise TypeError(
-                f"{name} is {array.dtype}, but the {role} space is discrete ({template.dtype}). "
-                "Use integers."
-            )
-        # Saturate, so that a value out of range cannot wrap into it.
-        (a, b), (c, d) = integer_range(array.dtype), integer_range(template.dtype)
-        array = jnp.clip(array, array.dtype.type(max(a, c)), array.dtype.type(min(b, d)))
-    return strong(array, template.dtype)

@@ -1,43 +1,77 @@
 """What an environment reports at a start and on a step."""
 
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import jax
 import numpy as np
+from jax.typing import ArrayLike, DTypeLike
 
-from enfold.arrays import default_float, select, strong
-from enfold.struct import Container, PyTree
+from enfold._base import PyTree, default_float, fix_dtype, select
+from enfold.struct import Container, FrozenPyTreeNode, assign, copy_with, field
 
 # What the agent sees next. On an auto-reset these come from the new episode.
 NEXT_FIELDS = ("obs", "unnormalized_obs", "action_mask", "global_obs", "alive", "active", "player")
 
 
 class Info(Container):
-    """An observation, a reward, two ending flags, and any named extras.
+    """An observation, a reward, the two end flags, and any named extras.
 
     Rewards become JAX's default float and flags become Boolean arrays. The extras that enfold
     knows are `action_mask`, `suite`, `stats` and `final`; `info.get(name)` is None for one that
     is absent.
+
+    Args:
+        obs: What the agent sees next.
+        reward: The step's reward; with several agents, a dict by agent.
+        terminated: Whether the task ended, so that the future is worth 0.
+        truncated: Whether a time limit cut the episode short.
+        **extras: Any further pytrees of arrays.
+
+    Example:
+        >>> info = enfold.Info(obs=0.5, reward=1, terminated=False, truncated=True, lives=3)
+        >>> bool(info.done), info.lives, info.get("action_mask")
+        (True, 3, None)
     """
 
     obs: PyTree
     reward: PyTree
-    terminated: Any
-    truncated: Any = False
+    terminated: jax.Array
+    truncated: jax.Array = False  # type: ignore[assignment]
 
     if TYPE_CHECKING:
+        # The extras that enfold knows, for editors. Each is there only if the stack provides it.
+        action_mask: PyTree = None
+        suite: PyTree = None
+        stats: "EpisodeStatistics" = field(init=False)
+        final: "Info" = field(init=False)
+        elapsed_steps: jax.Array = field(init=False)
+        unnormalized_obs: PyTree = None
+        unnormalized_reward: PyTree = None
+        global_obs: PyTree = None
+        alive: PyTree = None
+        active: PyTree = None
+        player: jax.Array = field(init=False)
+        rewards: jax.Array = field(init=False)
 
-        def __init__(self, *args: Any, **values: Any) -> None: ...
+        def __init__(
+            self,
+            obs: PyTree,
+            reward: PyTree,
+            terminated: ArrayLike,
+            truncated: ArrayLike = False,
+            **extras: PyTree,
+        ) -> None: ...
 
     def __post_init__(self) -> None:
-        self._set(
+        assign(
+            self,
             reward=jax.tree.map(lambda reward: _canonical(reward, default_float()), self.reward),
             terminated=_canonical(self.terminated, np.bool_),
             truncated=_canonical(self.truncated, np.bool_),
         )
 
     @property
-    def done(self) -> Any:
+    def done(self) -> jax.Array:
         """Whether the episode ended, for either reason."""
         return self.terminated | self.truncated
 
@@ -51,12 +85,24 @@ class Info(Container):
 InfoContainer = Info
 
 
-def _canonical(value: Any, dtype: Any) -> Any:
+class EpisodeStatistics(FrozenPyTreeNode):
+    """An episode's return and length so far. With several agents, `reward` is per agent.
+
+    Attributes:
+        reward: The sum of the rewards.
+        length: The number of steps.
+    """
+
+    reward: PyTree
+    length: jax.Array
+
+
+def _canonical(value: ArrayLike, dtype: DTypeLike) -> ArrayLike:
     if isinstance(value, np.ndarray | jax.ShapeDtypeStruct) and value.dtype == dtype:
         return value
-    return strong(value, dtype)
+    return fix_dtype(value, dtype)
 
 
 def across_reset(last: Info, first: Info) -> Info:
     """The Info of a step that auto-reset: `last`, showing what `first` lets the agent see."""
-    return last._copy(**{name: value for name, value in first.items() if name in NEXT_FIELDS})
+    return copy_with(last, **{name: value for name, value in first.items() if name in NEXT_FIELDS})

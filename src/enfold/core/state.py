@@ -1,25 +1,30 @@
 """The states that wrappers nest, and finding one by its type."""
 
+import dataclasses
 from collections.abc import Callable
-from typing import Any, ClassVar, TypeVar
+from typing import TypeVar
 
 import jax
 
-from enfold.arrays import Key
+from enfold._base import Key, PyTree
 from enfold.core.environment import State
 from enfold.core.info import Info
-from enfold.struct import FrozenPyTreeNode, PyTree
+from enfold.struct import FrozenPyTreeNode, field
 
 T = TypeVar("T")
 
+# The metadata of a field that holds a stored copy, which `find_state` does not search.
+STORED_COPY = {"stored_copy": True}
+
 
 class WrappedState(FrozenPyTreeNode):
-    """A wrapper's state, around that of the environment it wraps."""
+    """A wrapper's state, around that of the environment it wraps.
+
+    Attributes:
+        inner_state: The state of the wrapped environment.
+    """
 
     inner_state: State
-
-    # Fields that hold stored copies, which `find_state` does not search.
-    _copies: ClassVar[tuple[str, ...]] = ()
 
     @property
     def unwrapped(self) -> State:
@@ -29,23 +34,29 @@ class WrappedState(FrozenPyTreeNode):
 
 
 class HookState(WrappedState):
-    """What the driver keeps for a wrapper that is written as hooks."""
+    """The state of a wrapper that is written as hooks.
+
+    Attributes:
+        own: What the hooks pass on.
+        statistics: What enfold keeps beside that, such as a normaliser's `Moments`.
+    """
 
     own: PyTree = None
     statistics: PyTree = None
 
 
 class AutoResetState(WrappedState):
-    """The key and episode count that reset keys derive from, and the kept `info.final`.
+    """The state of an `AutoResetWrapper` or a pool.
 
-    A stack keeps one `final`, as its outermost wrapper reports it.
+    Attributes:
+        key: The key that the keys of later episodes derive from.
+        episodes: The number of automatic resets so far.
+        final: The stack's one `info.final`, as its outermost wrapper reports it.
     """
 
     key: Key
     episodes: jax.Array
-    final: Info | None = None
-
-    _copies: ClassVar[tuple[str, ...]] = ("final",)
+    final: Info | None = field(default=None, metadata=STORED_COPY)
 
 
 class Fresh(FrozenPyTreeNode):
@@ -56,12 +67,13 @@ def find_states(state: State, cls: type[T]) -> list[T]:
     """Every node of type `cls` in a state, outermost first."""
     found: list[T] = []
 
-    def visit(node: Any) -> bool:
+    def visit(node: object) -> bool:
         if isinstance(node, cls):
             found.append(node)
-        if not (isinstance(node, WrappedState) and node._copies):
+        if not isinstance(node, WrappedState):
             return False
-        live = [x for name, x in node.__getstate__().items() if name not in node._copies]
+        specs = dataclasses.fields(node)  # type: ignore[arg-type]
+        live = [vars(node)[spec.name] for spec in specs if "stored_copy" not in spec.metadata]
         found.extend(find_states(live, cls))
         return True
 
@@ -70,7 +82,21 @@ def find_states(state: State, cls: type[T]) -> list[T]:
 
 
 def find_state(state: State, cls: type[T]) -> T:
-    """The one node of type `cls` in a state. None, or several, is a `LookupError`."""
+    """Find a wrapper's state by its type.
+
+    Args:
+        state: The state of a stack.
+        cls: The class to look for, such as `TruncationState`.
+
+    Returns:
+        The one node of that class. None, or several, is a `LookupError`.
+
+    Example:
+        >>> env = enfold.AutoResetWrapper(enfold.create("enfold::CartPole-v1"))
+        >>> state, info = env.init(jax.random.key(0))
+        >>> int(enfold.find_state(state, enfold.AutoResetState).episodes)
+        0
+    """
     found = find_states(state, cls)
     if not found:
         raise LookupError(

@@ -3,8 +3,8 @@
 from collections.abc import Mapping
 from typing import Any, Literal
 
-from enfold.arrays import is_default
-from enfold.core.environment import Environment
+from enfold._base import is_default
+from enfold.core import Environment
 from enfold.envs.cartpole import CartPole
 from enfold.envs.maze import Maze
 from enfold.envs.pendulum import Pendulum
@@ -23,7 +23,11 @@ _BY_NAME: dict[str, type[Environment]] = {
 
 
 def list_envs() -> list[str]:
-    """The names of the built-in environments, without the prefix `enfold::`."""
+    """The names of the built-in environments, without the prefix `enfold::`.
+
+    Returns:
+        Names for `create`.
+    """
     return list(_BY_NAME)
 
 
@@ -32,7 +36,16 @@ def create(
     env_kwargs: Mapping[str, Any] | None = None,
     max_steps: int | Literal["default"] | None = "default",
 ) -> Environment:
-    """Build a built-in environment. `env_kwargs` are fields of its class."""
+    """Build a built-in environment. `env_kwargs` are fields of its class.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+
+    Returns:
+        The environment.
+    """
     if name not in _BY_NAME:
         raise ValueError(f"There is no built-in {name!r}; there are {', '.join(_BY_NAME)}.")
     fields = dict(env_kwargs or {})

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import check_count
-from enfold.struct import is_traced, summarize
+from enfold._base import check_count, is_traced, summarize
 
 
 def check_parameters(
@@ -29,5 +28,5 @@ def check_parameters(
 
 
 def out_of_time(time: jax.Array, max_steps: Any, terminated: Any = False) -> Any:
-    """The `truncated` flag. A true ending on the last allowed step is not a truncation."""
+    """The `truncated` flag. A termination on the last allowed step is not a truncation."""
     return False if max_steps is None else (time >= max_steps) & jnp.logical_not(terminated)

@@ -10,7 +10,8 @@ import jax.numpy as jnp
 def sin_cos(angle: jax.Array) -> tuple[jax.Array, jax.Array]:
     """`jnp.sin` and `jnp.cos` to rounding, or 1e-9 at worst, from the series of the half angle.
 
-    On a CPU those are one library call for each element, which would be most of a cheap step.
+    On a CPU those are one library call for each element, with which `enfold run` steps CartPole
+    about a quarter slower.
     """
     half = (angle - math.tau * jnp.round(angle / math.tau)) / 2
     square = half * half

@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.core.environment import Environment
-from enfold.core.info import Info
+from enfold.core import Environment, Info
 from enfold.envs._canvas import BLUE, GREY, INK, ORANGE, Canvas
 from enfold.envs._rules import check_parameters, out_of_time
 from enfold.envs._trigonometry import sin_cos
@@ -23,7 +22,7 @@ class CartPoleState(FrozenPyTreeNode):
     time: jax.Array
 
 
-class CartPole(Environment):
+class CartPole(Environment[CartPoleState]):
     """Keep a pole upright by pushing its cart. The task is Gymnasium's CartPole-v1.
 
     - Observation: the cart's position and velocity, and the pole's angle and angular velocity.
@@ -34,6 +33,17 @@ class CartPole(Environment):
     - Truncated: after `max_steps` steps; None for no limit.
 
     Units are metres, kilograms, seconds and radians.
+
+    Args:
+        gravity: The acceleration of a free fall.
+        cart_mass: The cart's mass.
+        pole_mass: The pole's mass.
+        pole_length: The pole's whole length.
+        force: The strength of a push.
+        dt: The time of a step.
+        max_position: How far the cart may go.
+        max_angle: How far the pole may lean.
+        max_steps: The time limit, or None.
     """
 
     gravity: float = 9.8

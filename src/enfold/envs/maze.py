@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import check_count
-from enfold.core.environment import Environment
-from enfold.core.info import Info
+from enfold._base import check_count
+from enfold.core import Environment, Info
 from enfold.envs._canvas import BLUE, GREEN, INK, PAPER
 from enfold.envs._rules import check_parameters, out_of_time
 from enfold.spaces import Discrete
@@ -26,7 +25,7 @@ class MazeState(FrozenPyTreeNode):
     time: jax.Array
 
 
-class Maze(Environment):
+class Maze(Environment[MazeState]):
     """Walk to the goal of a random maze, in which exactly one path joins any two tiles.
 
     - Observation: Booleans of shape (size, size, 3), which mark the walls, the agent and the goal.
@@ -37,7 +36,10 @@ class Maze(Environment):
     - Terminated: at the goal.
     - Truncated: after `max_steps` steps; None for no limit.
 
-    `size` is odd, from 5 to 255, and includes the outer wall.
+    Args:
+        size: The tiles on a side, outer wall included: odd, from 5 to 255.
+        step_cost: What each step costs.
+        max_steps: The time limit, or None.
     """
 
     size: int = static_field(default=11)
@@ -66,30 +68,15 @@ class Maze(Environment):
 
     def init(self, key: jax.Array) -> tuple[MazeState, Info]:
         walls, start, goal = _generate(key, self.size)
-        return self._report(MazeState(walls, start, goal, jnp.int32(0)), reward=0, arrived=False)
+        return _report(self, MazeState(walls, start, goal, jnp.int32(0)), reward=0, arrived=False)
 
     def step(self, state: MazeState, action: jax.Array) -> tuple[MazeState, Info]:
-        sides, is_open = self._sides(state)
+        sides, is_open = _sides(self, state)
         moves = is_open & (jnp.arange(4, dtype=jnp.int32) == action)
         position = jnp.where(moves.any(), jnp.where(moves, sides, 0).max(), state.position)
         arrived = position == state.goal
         state = state.replace(position=position, time=state.time + 1)
-        return self._report(state, arrived.astype(float) - self.step_cost, arrived)
-
-    def _sides(self, state: MazeState) -> tuple[jax.Array, jax.Array]:
-        """The four tiles beside the agent, and which are open."""
-        sides = state.position + np.array([-self.size, 1, self.size, -1], np.int32)
-        return sides, ~state.walls.ravel()[sides]
-
-    def _report(self, state: MazeState, reward: Any, arrived: Any) -> tuple[MazeState, Info]:
-        tiles = jnp.arange(self.size**2, dtype=jnp.int32).reshape(self.size, self.size)
-        return state, Info(
-            obs=jnp.stack([state.walls, tiles == state.position, tiles == state.goal], axis=-1),
-            reward=reward,
-            terminated=arrived,
-            truncated=out_of_time(state.time, self.max_steps, arrived),
-            action_mask=self._sides(state)[1],
-        )
+        return _report(self, state, arrived.astype(float) - self.step_cost, arrived)
 
     def render(self, state: MazeState) -> np.ndarray:
         tiles = np.where(np.asarray(state.walls)[..., None], INK, PAPER).astype(np.uint8)
@@ -124,3 +111,20 @@ def _generate(key: jax.Array, size: int) -> tuple[jax.Array, jax.Array, jax.Arra
     goal = lightest(rooms & (tiles != start))
     dug = jax.lax.fori_loop(1, int(rooms.sum()), dig, tiles == start)
     return ~dug.reshape(size, size), start, goal
+
+
+def _sides(env: Maze, state: MazeState) -> tuple[jax.Array, jax.Array]:
+    """The four tiles beside the agent, and which are open."""
+    sides = state.position + np.array([-env.size, 1, env.size, -1], np.int32)
+    return sides, ~state.walls.ravel()[sides]
+
+
+def _report(env: Maze, state: MazeState, reward: Any, arrived: Any) -> tuple[MazeState, Info]:
+    tiles = jnp.arange(env.size**2, dtype=jnp.int32).reshape(env.size, env.size)
+    return state, Info(
+        obs=jnp.stack([state.walls, tiles == state.position, tiles == state.goal], axis=-1),
+        reward=reward,
+        terminated=arrived,
+        truncated=out_of_time(state.time, env.max_steps, arrived),
+        action_mask=_sides(env, state)[1],
+    )

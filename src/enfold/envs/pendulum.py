@@ -7,8 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.core.environment import Environment
-from enfold.core.info import Info
+from enfold.core import Environment, Info
 from enfold.envs._canvas import GREY, INK, ORANGE, Canvas
 from enfold.envs._rules import check_parameters, out_of_time
 from enfold.spaces import Continuous, namespace
@@ -23,7 +22,7 @@ class PendulumState(FrozenPyTreeNode):
     time: jax.Array
 
 
-class Pendulum(Environment):
+class Pendulum(Environment[PendulumState]):
     """Swing a rod upright with a weak motor and hold it. The task is Gymnasium's Pendulum-v1.
 
     - Observation: the cosine and sine of the angle, and the angular velocity.
@@ -35,6 +34,15 @@ class Pendulum(Environment):
     - Truncated: after `max_steps` steps; None for no limit.
 
     Rewards and observations are differentiable in the actions and the parameters.
+
+    Args:
+        gravity: The acceleration of a free fall.
+        mass: The rod's mass.
+        length: The rod's length.
+        dt: The time of a step.
+        max_torque: The motor's limit.
+        max_speed: The limit on the angular velocity.
+        max_steps: The time limit, or None.
     """
 
     gravity: float = 10.0
@@ -67,7 +75,7 @@ class Pendulum(Environment):
     def init(self, key: jax.Array) -> tuple[PendulumState, Info]:
         turn, spin = jax.random.uniform(key, (2,), minval=-1, maxval=1)
         spin = jnp.clip(spin, -self.max_speed, self.max_speed)
-        return self._report(PendulumState(math.pi * turn, spin, jnp.int32(0)), reward=0)
+        return _report(self, PendulumState(math.pi * turn, spin, jnp.int32(0)), reward=0)
 
     def step(self, state: PendulumState, action: jax.Array) -> tuple[PendulumState, Info]:
         torque = jnp.clip(action[0], -self.max_torque, self.max_torque)
@@ -78,12 +86,7 @@ class Pendulum(Environment):
         weight_torque = self.mass * self.gravity * self.length / 2 * jnp.sin(angle)
         spin = state.spin + self.dt / inertia * (torque + weight_torque)
         spin = jnp.clip(spin, -self.max_speed, self.max_speed)
-        return self._report(PendulumState(angle + self.dt * spin, spin, state.time + 1), -cost)
-
-    def _report(self, state: PendulumState, reward: Any) -> tuple[PendulumState, Info]:
-        obs = jnp.stack([jnp.cos(state.angle), jnp.sin(state.angle), state.spin])
-        truncated = out_of_time(state.time, self.max_steps)
-        return state, Info(obs=obs, reward=reward, terminated=False, truncated=truncated)
+        return _report(self, PendulumState(angle + self.dt * spin, spin, state.time + 1), -cost)
 
     def render(self, state: PendulumState) -> np.ndarray:
         angle = float(state.angle)
@@ -92,3 +95,9 @@ class Pendulum(Environment):
         canvas.line((0, 0), (-math.sin(angle), math.cos(angle)), 0.18, ORANGE)
         canvas.disc((0, 0), 0.05, INK)
         return canvas.image
+
+
+def _report(env: Pendulum, state: PendulumState, reward: Any) -> tuple[PendulumState, Info]:
+    obs = jnp.stack([jnp.cos(state.angle), jnp.sin(state.angle), state.spin])
+    truncated = out_of_time(state.time, env.max_steps)
+    return state, Info(obs=obs, reward=reward, terminated=False, truncated=truncated)

@@ -6,9 +6,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import check_count
-from enfold.core.environment import Environment
-from enfold.core.info import Info
+from enfold._base import check_count
+from enfold.core import Environment, Info
 from enfold.envs._canvas import GREY, PALETTE, PAPER, Canvas
 from enfold.envs._rules import check_parameters, out_of_time
 from enfold.spaces import Continuous, PyTreeSpace
@@ -24,7 +23,7 @@ class RendezvousState(FrozenPyTreeNode):
     time: jax.Array
 
 
-class Rendezvous(Environment):
+class Rendezvous(Environment[RendezvousState]):
     """Gather in one place, anywhere in the square [-1, 1]².
 
     - Agents: `agent_0`, `agent_1`, ...; from 2 to 256, all active on every step.
@@ -37,6 +36,12 @@ class Rendezvous(Environment):
     - Truncated: after `max_steps` steps; None for no limit.
 
     Rewards and observations are differentiable in the actions and in `speed`.
+
+    Args:
+        num_agents: The number of agents.
+        speed: The longest move along an axis.
+        radius: How close to the centre all must come.
+        max_steps: The time limit, or None.
     """
 
     num_agents: int = static_field(default=3)
@@ -72,28 +77,14 @@ class Rendezvous(Environment):
     def init(self, key: jax.Array) -> tuple[RendezvousState, Info]:
         positions = jax.random.uniform(key, (self.num_agents, 2), minval=-1, maxval=1)
         state = RendezvousState(positions, jnp.int32(0))
-        return self._report(state, jnp.zeros(self.num_agents), met=False)
+        return _report(self, state, jnp.zeros(self.num_agents), met=False)
 
     def step(self, state: RendezvousState, action: dict) -> tuple[RendezvousState, Info]:
         velocities = jnp.clip(jnp.stack([action[agent] for agent in self.agents]), -1, 1)
         positions = jnp.clip(state.positions + self.speed * velocities, -1, 1)
         costs = jnp.sum(_to_centre(positions) ** 2, axis=1)
         met = jnp.all(costs <= self.radius**2)
-        return self._report(RendezvousState(positions, state.time + 1), -costs, met)
-
-    def _report(
-        self, state: RendezvousState, rewards: jax.Array, met: Any
-    ) -> tuple[RendezvousState, Info]:
-        views = jnp.concatenate([state.positions, _to_centre(state.positions)], axis=1)
-        return state, Info(
-            obs=dict(zip(self.agents, views, strict=True)),
-            reward=dict(zip(self.agents, rewards, strict=True)),
-            terminated=met,
-            truncated=out_of_time(state.time, self.max_steps, met),
-            alive=dict.fromkeys(self.agents, jnp.bool_(True)),
-            active=dict.fromkeys(self.agents, jnp.bool_(True)),
-            global_obs=state.positions.ravel(),
-        )
+        return _report(self, RendezvousState(positions, state.time + 1), -costs, met)
 
     def render(self, state: RendezvousState) -> np.ndarray:
         positions = np.asarray(state.positions)
@@ -108,3 +99,18 @@ class Rendezvous(Environment):
 
 def _to_centre(positions: jax.Array) -> jax.Array:
     return positions.mean(axis=0, keepdims=True) - positions
+
+
+def _report(
+    env: Rendezvous, state: RendezvousState, rewards: jax.Array, met: Any
+) -> tuple[RendezvousState, Info]:
+    views = jnp.concatenate([state.positions, _to_centre(state.positions)], axis=1)
+    return state, Info(
+        obs=dict(zip(env.agents, views, strict=True)),
+        reward=dict(zip(env.agents, rewards, strict=True)),
+        terminated=met,
+        truncated=out_of_time(state.time, env.max_steps, met),
+        alive=dict.fromkeys(env.agents, jnp.bool_(True)),
+        active=dict.fromkeys(env.agents, jnp.bool_(True)),
+        global_obs=state.positions.ravel(),
+    )

@@ -6,8 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.core.environment import Environment
-from enfold.core.info import Info
+from enfold.core import Environment, Info
 from enfold.envs._canvas import BLUE, GREY, ORANGE, PAPER, Canvas
 from enfold.envs._rules import check_parameters, out_of_time
 from enfold.spaces import Discrete, PyTreeSpace
@@ -24,7 +23,7 @@ class TicTacToeState(FrozenPyTreeNode):
     time: jax.Array
 
 
-class TicTacToe(Environment):
+class TicTacToe(Environment[TicTacToeState]):
     """Take turns to mark a 3 by 3 board; three in a line win.
 
     - Agents: `player_0` plays X and moves first, `player_1` plays O. `active` says whose turn
@@ -35,6 +34,9 @@ class TicTacToe(Environment):
     - Reward: 1 for the winner and -1 for the loser, on the last step; else 0.
     - Terminated: on a win, an illegal move or a full board.
     - Truncated: after `max_steps` moves; by default never.
+
+    Args:
+        max_steps: The time limit, or None.
     """
 
     max_steps: int | None = None
@@ -61,7 +63,7 @@ class TicTacToe(Environment):
 
     def init(self, key: jax.Array) -> tuple[TicTacToeState, Info]:
         state = TicTacToeState(jnp.zeros(9, jnp.int8), jnp.int32(0))
-        return self._report(state, score=0, over=False)
+        return _report(self, state, score=0, over=False)
 
     def step(self, state: TicTacToeState, action: dict) -> tuple[TicTacToeState, Info]:
         x_moves = state.time % 2 == 0
@@ -75,21 +77,7 @@ class TicTacToe(Environment):
         won, illegal = jnp.any(held & _LINES == _LINES), ~placed.any()
         score = jnp.where(illegal, -mark, jnp.where(won, mark, 0))
         over = won | illegal | jnp.all(board != 0)
-        return self._report(TicTacToeState(board, state.time + 1), score, over)
-
-    def _report(self, state: TicTacToeState, score: Any, over: Any) -> tuple[TicTacToeState, Info]:
-        """`score` is X's reward."""
-        grid, empty = state.board.reshape(3, 3), state.board == 0
-        marks, x_moves = jnp.stack([grid == 1, grid == -1], axis=-1), state.time % 2 == 0
-        return state, Info(
-            obs={"player_0": marks, "player_1": marks[..., ::-1]},
-            reward={"player_0": score, "player_1": -score},
-            terminated=over,
-            truncated=out_of_time(state.time, self.max_steps, over),
-            action_mask=dict.fromkeys(self.agents, empty | ~empty.any()),
-            alive=dict.fromkeys(self.agents, jnp.bool_(True)),
-            active={"player_0": x_moves, "player_1": ~x_moves},
-        )
+        return _report(self, TicTacToeState(board, state.time + 1), score, over)
 
     def render(self, state: TicTacToeState) -> np.ndarray:
         canvas = Canvas(1.6)
@@ -105,3 +93,20 @@ class TicTacToe(Environment):
                 canvas.disc((x, y), 0.35, ORANGE)
                 canvas.disc((x, y), 0.23, PAPER)
         return canvas.image
+
+
+def _report(
+    env: TicTacToe, state: TicTacToeState, score: Any, over: Any
+) -> tuple[TicTacToeState, Info]:
+    """`score` is X's reward."""
+    grid, empty = state.board.reshape(3, 3), state.board == 0
+    marks, x_moves = jnp.stack([grid == 1, grid == -1], axis=-1), state.time % 2 == 0
+    return state, Info(
+        obs={"player_0": marks, "player_1": marks[..., ::-1]},
+        reward={"player_0": score, "player_1": -score},
+        terminated=over,
+        truncated=out_of_time(state.time, env.max_steps, over),
+        action_mask=dict.fromkeys(env.agents, empty | ~empty.any()),
+        alive=dict.fromkeys(env.agents, jnp.bool_(True)),
+        active={"player_0": x_moves, "player_1": ~x_moves},
+    )

@@ -1,5 +1,6 @@
 """What all spaces share, and what the two spaces of one array share."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,8 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import Key, Shape, as_key
-from enfold.struct import FrozenPyTreeNode, PyTree, is_traced, static_field, summarize
+from enfold._base import Key, PyTree, Shape, as_key, is_traced, summarize
+from enfold.struct import FrozenPyTreeNode, assign, static_field
 
 
 def namespace(*values: Any) -> Any:
@@ -20,11 +21,26 @@ class Space(FrozenPyTreeNode):
     """A set of values with a fixed structure, `shape` and `dtype`."""
 
     def sample(self, key: Key, mask: PyTree = None) -> PyTree:
-        """Draw a random element; with an `info.action_mask` as `mask`, a legal one."""
-        return self._sample(as_key(key), (), mask)
+        """Draw a random element.
+
+        Args:
+            key: A PRNG key.
+            mask: An `info.action_mask`, to draw a legal action.
+
+        Returns:
+            An element of the space.
+        """
+        return sample_batch(self, as_key(key), (), mask)
 
     def contains(self, x: PyTree) -> jax.Array:
-        """Whether `x` has the right structure and shapes and lies within the bounds."""
+        """Whether `x` has the right structure and shapes and lies within the bounds.
+
+        Args:
+            x: Any value.
+
+        Returns:
+            A Boolean scalar.
+        """
         raise NotImplementedError
 
     @property
@@ -37,14 +53,16 @@ class Space(FrozenPyTreeNode):
         """The space of one instance."""
         return self
 
-    def _sample(self, key: Key, batch: Shape, mask: PyTree) -> PyTree:
-        """Draw a whole batch from one key. A subclass that overrides `sample` needs none."""
-        if type(self).sample is Space.sample:
-            raise NotImplementedError(f"{type(self).__name__} must define sample(key).")
-        draw: Callable[..., PyTree] = self.sample
-        for _ in batch:
-            draw = jax.vmap(draw)
-        return draw(jax.random.split(key, batch))
+
+@functools.singledispatch
+def sample_batch(space: Space, key: Key, batch: Shape, mask: PyTree) -> PyTree:
+    """Draw a whole batch from one key. A user's space needs only `sample`."""
+    if type(space).sample is Space.sample:
+        raise NotImplementedError(f"{type(space).__name__} must define sample(key).")
+    draw: Callable[..., PyTree] = space.sample
+    for _ in batch:
+        draw = jax.vmap(draw)
+    return draw(jax.random.split(key, batch))
 
 
 class ArraySpace(Space):
@@ -71,7 +89,7 @@ class ArraySpace(Space):
                 f"high={summarize(high)}. Only low may be -inf, and only high inf."
             )
         low, high = (xp.broadcast_to(x, shape)[()] for x in (low, high))
-        self._set(low=low, high=high, shape=shape)
+        assign(self, low=low, high=high, shape=shape)
 
     def contains(self, x: PyTree) -> jax.Array:
         if not isinstance(x, jax.Array | np.ndarray | np.generic | int | float | list | tuple):
@@ -85,22 +103,11 @@ class ArraySpace(Space):
         if x.shape != self.shape or not is_real:
             return jnp.asarray(False)
         with jax.numpy_dtype_promotion("standard"), np.errstate(over="ignore", invalid="ignore"):
-            return jnp.asarray(xp.all(self._holds(xp, x)))
-
-    def _holds(self, xp: Any, x: Any) -> Any:
-        return (x >= self.low) & (x <= self.high)
-
-    def _bounds(self, batch: Shape) -> tuple[jax.Array, jax.Array]:
-        shape = batch + self.shape
-        return jnp.broadcast_to(self.low, shape), jnp.broadcast_to(self.high, shape)
-
-    def _describe(self, *arguments: str, usual_dtype: Any) -> str:
-        parts = [*arguments]
-        if self.shape:
-            parts.append(f"shape={self.shape}")
-        if self.dtype != usual_dtype:
-            parts.append(f"dtype={self.dtype}")
-        return f"{type(self).__name__}({', '.join(parts)})"
+            cast = x.astype(self.dtype)
+            inside = (cast >= self.low) & (cast <= self.high)
+            if not jnp.issubdtype(self.dtype, jnp.floating):
+                inside &= (cast == x) & ((cast < 0) == (x < 0))
+            return jnp.asarray(xp.all(inside))
 
 
 def joint_shape(*bounds: Any) -> Shape:
@@ -132,3 +139,19 @@ def brief(bound: Any) -> str:
 def integer_range(dtype: Any) -> tuple[int, int]:
     """The least and greatest value of an integer or Boolean dtype."""
     return (0, 1) if dtype == np.bool_ else (int(jnp.iinfo(dtype).min), int(jnp.iinfo(dtype).max))
+
+
+def batch_bounds(space: ArraySpace, batch: Shape) -> tuple[jax.Array, jax.Array]:
+    """The bounds, with leading batch axes."""
+    shape = batch + space.shape
+    return jnp.broadcast_to(space.low, shape), jnp.broadcast_to(space.high, shape)
+
+
+def describe(space: ArraySpace, *arguments: str, usual_dtype: Any) -> str:
+    """A space's repr."""
+    parts = [*arguments]
+    if space.shape:
+        parts.append(f"shape={space.shape}")
+    if space.dtype != usual_dtype:
+        parts.append(f"dtype={space.dtype}")
+    return f"{type(space).__name__}({', '.join(parts)})"

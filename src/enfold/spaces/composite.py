@@ -9,12 +9,9 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import Key, Shape, as_key, check_count, instance_keys
-from enfold.spaces.base import (
-    ArraySpace,
-    Space,
-)
-from enfold.struct import PyTree, static_field, summarize
+from enfold._base import Key, PyTree, Shape, as_key, check_count, instance_keys, summarize
+from enfold.spaces.base import ArraySpace, Space, sample_batch
+from enfold.struct import assign, static_field
 
 
 def _is_space(node: Any) -> bool:
@@ -36,7 +33,15 @@ class CompositeSpace(Space):
 
 
 class PyTreeSpace(CompositeSpace):
-    """A pytree of `Discrete` and `Continuous` spaces. Nested `PyTreeSpace`s are merged in."""
+    """A pytree of `Discrete` and `Continuous` spaces. Nested `PyTreeSpace`s are merged in.
+
+    Args:
+        tree: The spaces, in the structure of an element.
+
+    Example:
+        >>> enfold.PyTreeSpace({"gear": enfold.Discrete(5)})["gear"]
+        Discrete(5)
+    """
 
     tree: PyTree
 
@@ -51,7 +56,7 @@ class PyTreeSpace(CompositeSpace):
                 )
             return node
 
-        self._set(tree=jax.tree.map_with_path(unpack, self.tree, is_leaf=_is_space))
+        assign(self, tree=jax.tree.map_with_path(unpack, self.tree, is_leaf=_is_space))
 
     def __getitem__(self, name: Any) -> Space:
         """The space of one entry, such as one agent's."""
@@ -70,20 +75,18 @@ class PyTreeSpace(CompositeSpace):
         inside = (space.contains(part) for space, part in zip(spaces, parts, strict=True))
         return functools.reduce(operator.and_, inside, jnp.asarray(True))
 
-    def _sample(self, key: Key, batch: Shape, mask: PyTree) -> PyTree:
-        spaces, structure = flatten_space(self)
-        masks = [None] * len(spaces) if mask is None else structure.flatten_up_to(mask)
-        parts = zip(spaces, jax.random.split(key, len(spaces)), masks, strict=True)
-        return structure.unflatten([space._sample(k, batch, m) for space, k, m in parts])
-
     def __repr__(self) -> str:
         return f"PyTreeSpace({self.tree!r})"
 
 
 class BatchedSpace(CompositeSpace):
-    """`batch_size` elements of `space`, stacked on a new leading axis.
+    """Elements of a space, stacked on a new leading axis.
 
-    With `per_instance`, the bounds of `space` have that axis too: each instance has its own.
+    Args:
+        space: The space of one element.
+        batch_size: The length of the axis.
+        per_instance: Whether the bounds of `space` have that axis too, so that each
+            instance has its own.
     """
 
     space: Space
@@ -112,30 +115,20 @@ class BatchedSpace(CompositeSpace):
         """Draw a batch, from one key or from one per instance."""
         key = as_key(key)
         if not key.ndim and not self.per_instance:
-            return self._sample(key, (), mask)
+            return sample_batch(self, key, (), mask)
         keys = instance_keys(key, (self.batch_size, *key.shape[1:]))
-        return self._map(
-            lambda space, k, m: space.sample(k) if m is None else space.sample(k, m), keys, mask
+        return _map(
+            self,
+            lambda space, k, m: space.sample(k) if m is None else space.sample(k, m),
+            keys,
+            mask,
         )
-
-    def _sample(self, key: Key, batch: Shape, mask: PyTree) -> PyTree:
-        if not self.per_instance:
-            return self.space._sample(key, (*batch, self.batch_size), mask)
-        draw: Callable[..., PyTree] = self.sample
-        for _ in batch:
-            draw = jax.vmap(draw)
-        return draw(jax.random.split(key, batch), mask)
 
     def contains(self, x: PyTree) -> jax.Array:
         leaves = jax.tree.leaves(x)
         if not leaves or any(np.shape(leaf)[:1] != (self.batch_size,) for leaf in leaves):
             return jnp.asarray(False)
-        return jnp.all(self._map(lambda space, part: space.contains(part), x))
-
-    def _map(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
-        if self.per_instance:
-            return jax.vmap(fn)(self.space, *args)
-        return jax.vmap(functools.partial(fn, self.space))(*args)
+        return jnp.all(_map(self, lambda space, part: space.contains(part), x))
 
     def __repr__(self) -> str:
         return f"BatchedSpace({self.space!r}, {self.batch_size})"
@@ -156,3 +149,27 @@ def map_space(fn: Callable[..., Any], space: Space, *others: Space) -> Space:
     leaves, structure = flatten_space(space)
     columns = zip(leaves, *(flatten_space(other)[0] for other in others), strict=True)
     return as_space(structure.unflatten([fn(*column) for column in columns]))
+
+
+@sample_batch.register
+def _(space: PyTreeSpace, key: Key, batch: Shape, mask: PyTree) -> PyTree:
+    spaces, structure = flatten_space(space)
+    masks = [None] * len(spaces) if mask is None else structure.flatten_up_to(mask)
+    parts = zip(spaces, jax.random.split(key, len(spaces)), masks, strict=True)
+    return structure.unflatten([sample_batch(part, k, batch, m) for part, k, m in parts])
+
+
+@sample_batch.register
+def _(space: BatchedSpace, key: Key, batch: Shape, mask: PyTree) -> PyTree:
+    if not space.per_instance:
+        return sample_batch(space.space, key, (*batch, space.batch_size), mask)
+    draw: Callable[..., PyTree] = space.sample
+    for _ in batch:
+        draw = jax.vmap(draw)
+    return draw(jax.random.split(key, batch), mask)
+
+
+def _map(batch: BatchedSpace, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    if batch.per_instance:
+        return jax.vmap(fn)(batch.space, *args)
+    return jax.vmap(functools.partial(fn, batch.space))(*args)

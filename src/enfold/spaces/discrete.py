@@ -6,17 +6,37 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import Key, Shape
-from enfold.spaces.base import ArraySpace, brief, integer_range, joint_shape, namespace, spread
-from enfold.struct import PyTree, is_traced, summarize
+from enfold._base import Key, PyTree, Shape, is_traced, summarize
+from enfold._base.jit import SetsShapes
+from enfold.spaces.base import (
+    ArraySpace,
+    batch_bounds,
+    brief,
+    describe,
+    integer_range,
+    joint_shape,
+    namespace,
+    sample_batch,
+    spread,
+)
+from enfold.struct import assign
 
 
-class Discrete(ArraySpace):
+class Discrete(ArraySpace, SetsShapes):
     """The integers `start, ..., start + n - 1`. An array `n` gives one choice per element.
 
     An action mask for it has either the shape `(*shape, max(n))`, one row for each choice, or,
     for a vector of choices that constrain each other, the shape `tuple(n)`. A mask that fits
     both is read as rows.
+
+    Args:
+        n: The number of values, or an array of those.
+        start: The least value.
+        dtype: An integer or Boolean dtype.
+
+    Example:
+        >>> int(enfold.Discrete(3).sample(jax.random.key(0), jnp.array([False, True, False])))
+        1
     """
 
     def __init__(self, n: Any, start: Any = 0, dtype: Any = np.int32) -> None:
@@ -32,17 +52,36 @@ class Discrete(ArraySpace):
         joint_shape(n, start)
         wide = np.int64 if xp is np else int
         start, n = xp.broadcast_arrays(start.astype(wide), n.astype(wide))
-        self._set(low=start, high=start + (n - 1), dtype=dtype)
+        assign(self, low=start, high=start + (n - 1), dtype=dtype)
         self.__post_init__()
 
     @classmethod
     def from_shape(cls, n: Any, shape: Shape, start: Any = 0, dtype: Any = np.int32) -> Self:
-        """An array of the given shape, with `n` choices for each element."""
+        """An array of the given shape, with `n` choices for each element.
+
+        Args:
+            n: The number of values, or an array of those.
+            shape: The shape of an element.
+            start: The least value.
+            dtype: An integer or Boolean dtype.
+
+        Returns:
+            The space.
+        """
         return cls(spread(n, shape), spread(start, shape), dtype)
 
     @classmethod
     def from_bounds(cls, low: Any, high: Any, dtype: Any = np.int32) -> Self:
-        """The integers from `low` to `high`, both included."""
+        """The integers from `low` to `high`, both included.
+
+        Args:
+            low: The least value, or an array of those.
+            high: The greatest value, or an array of those.
+            dtype: An integer or Boolean dtype.
+
+        Returns:
+            The space.
+        """
         return cls(1).replace(low=low, high=high, dtype=dtype)
 
     def __post_init__(self) -> None:
@@ -64,7 +103,7 @@ class Discrete(ArraySpace):
                 f"Values from {np.min(self.low)} to {np.max(self.high)} do not fit {dtype}; "
                 "choose a wider dtype."
             )
-        self._set(dtype=dtype)
+        assign(self, dtype=dtype)
         super().__post_init__()
 
     @property
@@ -81,13 +120,17 @@ class Discrete(ArraySpace):
         return n.astype(np.int32) if np.all((n > 0) & (n < 2**31)) else n
 
     def mask_is_joint(self, mask_shape: Shape) -> bool:
-        """Whether a mask of this shape has one axis for each choice, and not one row."""
+        """Whether a mask of this shape has one axis for each choice, and not one row.
+
+        Args:
+            mask_shape: The shape of one instance's mask.
+
+        Returns:
+            True for a joint mask. A shape that fits neither form is a `ValueError`.
+        """
         n = None if is_traced(self) else self.n
-        if (
-            mask_shape
-            and mask_shape[:-1] == self.shape
-            and (n is None or mask_shape[-1] == n.max())
-        ):
+        has_rows = mask_shape and mask_shape[:-1] == self.shape
+        if has_rows and (n is None or mask_shape[-1] == n.max()):
             return False
         if self.shape == (len(mask_shape),) and (n is None or mask_shape == tuple(n)):
             return True
@@ -96,39 +139,10 @@ class Discrete(ArraySpace):
             "(*shape, max(n)), or tuple(n) for a vector of choices."
         )
 
-    def _holds(self, xp: Any, x: Any) -> Any:
-        exact = x.astype(self.dtype)
-        return (exact == x) & ((exact < 0) == (x < 0)) & super()._holds(xp, exact)
-
-    def _sample(self, key: Key, batch: Shape, mask: PyTree) -> jax.Array:
-        # Unsigned arithmetic wraps, so a span may cover the whole dtype.
-        word = np.dtype(np.uint64 if self.dtype.itemsize == 8 else np.uint32)
-        low, high = (bound.astype(word) for bound in self._bounds(batch))
-        if mask is not None:
-            offset = self._legal_offset(key, batch, jnp.asarray(mask, bool), high - low)
-        elif not is_traced(self) and np.all((self.n > 0) & (self.n <= 2**8)):
-            # One draw where randint takes two; the bias is below n / 2**32.
-            offset = jax.random.bits(key, low.shape, word) % (high - low + 1)
-        else:
-            offset = jnp.where(
-                high - low + 1 == 0,
-                jax.random.bits(key, low.shape, word),
-                jax.random.randint(key, low.shape, word.type(0), high - low + 1, word),
-            )
-        return (low + offset.astype(word)).astype(self.dtype)
-
-    def _legal_offset(self, key: Key, batch: Shape, mask: jax.Array, span: jax.Array) -> jax.Array:
-        sizes = mask.shape[len(batch) :]
-        if self.mask_is_joint(sizes):
-            flat = _choose(key, mask.reshape(*batch, -1))
-            return jnp.stack(jnp.unravel_index(flat, sizes), axis=-1)
-        offsets = jax.lax.broadcasted_iota(span.dtype, mask.shape, mask.ndim - 1)
-        return _choose(key, mask & (offsets <= span[..., None]))
-
     def __repr__(self) -> str:
         shifted = is_traced(self) or np.any(self.low != 0)
         start = [f"start={brief(self.low)}"] if shifted else []
-        return self._describe(brief(self.n), *start, usual_dtype=np.int32)
+        return describe(self, brief(self.n), *start, usual_dtype=np.int32)
 
 
 def _choose(key: Key, mask: jax.Array) -> jax.Array:
@@ -136,3 +150,33 @@ def _choose(key: Key, mask: jax.Array) -> jax.Array:
     seen = jnp.cumsum(mask, axis=-1, dtype=jnp.int32)
     rank = jax.random.randint(key, mask.shape[:-1], 0, seen[..., -1], jnp.int32)
     return jnp.argmax(seen > rank[..., None], axis=-1)
+
+
+@sample_batch.register
+def _(space: Discrete, key: Key, batch: Shape, mask: PyTree) -> jax.Array:
+    # Unsigned arithmetic wraps, so a span may cover the whole dtype.
+    word = np.dtype(np.uint64 if space.dtype.itemsize == 8 else np.uint32)
+    low, high = (bound.astype(word) for bound in batch_bounds(space, batch))
+    if mask is not None:
+        offset = _legal_offset(space, key, batch, jnp.asarray(mask, bool), high - low)
+    elif not is_traced(space) and np.all((space.n > 0) & (space.n <= 2**8)):
+        # One draw where randint takes two; the bias is below n / 2**32.
+        offset = jax.random.bits(key, low.shape, word) % (high - low + 1)
+    else:
+        offset = jnp.where(
+            high - low + 1 == 0,
+            jax.random.bits(key, low.shape, word),
+            jax.random.randint(key, low.shape, word.type(0), high - low + 1, word),
+        )
+    return (low + offset.astype(word)).astype(space.dtype)
+
+
+def _legal_offset(
+    space: Discrete, key: Key, batch: Shape, mask: jax.Array, span: jax.Array
+) -> jax.Array:
+    sizes = mask.shape[len(batch) :]
+    if space.mask_is_joint(sizes):
+        flat = _choose(key, mask.reshape(*batch, -1))
+        return jnp.stack(jnp.unravel_index(flat, sizes), axis=-1)
+    offsets = jax.lax.broadcasted_iota(span.dtype, mask.shape, mask.ndim - 1)
+    return _choose(key, mask & (offsets <= span[..., None]))

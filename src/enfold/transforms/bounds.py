@@ -11,8 +11,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from enfold._base import is_traced, summarize
 from enfold.spaces import integer_range, namespace
-from enfold.struct import is_traced, summarize
 
 
 class Bounds(NamedTuple):

@@ -9,8 +9,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
+from enfold._base import PyTree, is_traced
 from enfold.spaces import Continuous, Discrete, Space, flatten_space, map_space, namespace
-from enfold.struct import PyTree, is_traced
 from enfold.transforms.bounds import namespace_of
 from enfold.transforms.trees import SpaceRule
 

@@ -3,8 +3,8 @@
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
+from enfold._base import PyTree, summarize
 from enfold.spaces import Continuous, Space, as_space, flatten_space
-from enfold.struct import PyTree, summarize
 from enfold.transforms.bounds import Bounds, Rule
 
 SpaceRule: TypeAlias = tuple[Space, Callable[[PyTree], PyTree]]

@@ -5,14 +5,12 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from enfold.arrays import mismatch, select, zeros_like
+from enfold._base import PyTree, mismatch, select, zeros_like
+from enfold._engine.lifting import check_spaces
+from enfold.core import Info, Traits
 from enfold.core.agents import AGENT_FIELDS, are_alike, is_per_agent, stack_spaces, stack_values
-from enfold.core.environment import Traits
-from enfold.core.info import Info
-from enfold.core.lifting import check_spaces
-from enfold.core.wrapper import Wrapper
 from enfold.spaces import Space, map_space
-from enfold.struct import PyTree
+from enfold.wrappers.base import Wrapper
 
 
 class _LikeAgentsWrapper(Wrapper):
@@ -26,34 +24,15 @@ class _LikeAgentsWrapper(Wrapper):
             )
         check_spaces(self)
 
-    def _like(self, space: Any) -> list[Space]:
-        spaces = [space[agent] for agent in self.env.agents]
-        if not are_alike(spaces):
-            raise ValueError(
-                f"{type(self).__name__} needs agents that are alike, but their spaces are {space}. "
-                "Pad them with MapObservationWrapper or MapActionWrapper, or keep the dicts."
-            )
-        return spaces
-
-    def _listed(self, value: dict[str, PyTree]) -> list[PyTree]:
-        return [value[agent] for agent in self.env.agents]
-
-    def _like_fields(self, info: Info) -> dict[str, list[PyTree]]:
-        """The agents' fields as lists. Raw observations from beneath a padding may be unlike."""
-        agents = self.env.agents
-        lists = {n: self._listed(x) for n in AGENT_FIELDS if is_per_agent(x := info.get(n), agents)}
-        return {
-            name: values
-            for name, values in lists.items()
-            if not any(mismatch(values[0], value, name, ("", "")) for value in values[1:])
-        }
-
 
 class StackAgentsWrapper(_LikeAgentsWrapper):
     """Put like agents on one axis, in the order of `agents`, after any batch axes.
 
     Observations, rewards, masks, `alive`, `active`, returns and actions become arrays. Other
     extras keep their dicts.
+
+    Args:
+        env: A multi-agent environment whose agents have like spaces.
     """
 
     @property
@@ -62,20 +41,20 @@ class StackAgentsWrapper(_LikeAgentsWrapper):
 
     @property
     def observation_space(self) -> Space:
-        return stack_spaces(self._like(self.env.observation_space))
+        return stack_spaces(_like(self, self.env.observation_space))
 
     @property
     def action_space(self) -> Space:
-        return stack_spaces(self._like(self.env.action_space))
+        return stack_spaces(_like(self, self.env.action_space))
 
     def on_action(self, state: None, action: PyTree) -> tuple[None, PyTree]:
         parts = enumerate(self.agents)
         return state, {agent: jax.tree.map(lambda x, i=i: x[i], action) for i, agent in parts}
 
     def on_info(self, info: Info) -> Info:
-        info = info.update(**{n: stack_values(xs) for n, xs in self._like_fields(info).items()})
+        info = info.update(**{n: stack_values(xs) for n, xs in _like_fields(self, info).items()})
         if is_per_agent(getattr(info.get("stats"), "reward", None), self.agents):
-            returns = stack_values(self._listed(info.stats.reward))
+            returns = stack_values(_listed(self, info.stats.reward))
             info = info.update(stats=info.stats.replace(reward=returns))
         return info
 
@@ -85,6 +64,9 @@ class CurrentPlayerWrapper(_LikeAgentsWrapper):
 
     `obs` and `action_mask` are those of the next mover, whose index is `info.player`. `reward` is
     the last mover's. `info.rewards` has everyone's, in the order of the inner `agents`.
+
+    Args:
+        env: A turn-based game whose players have like spaces.
     """
 
     def __post_init__(self) -> None:
@@ -105,11 +87,11 @@ class CurrentPlayerWrapper(_LikeAgentsWrapper):
 
     @property
     def observation_space(self) -> Space:
-        return _hull(self._like(self.env.observation_space))
+        return _hull(_like(self, self.env.observation_space))
 
     @property
     def action_space(self) -> Space:
-        return _hull(self._like(self.env.action_space))
+        return _hull(_like(self, self.env.action_space))
 
     def on_action(self, state: jax.Array, action: PyTree) -> tuple[jax.Array, PyTree]:
         # The others get zeros, so that no wrapper beneath shows them the mover's action.
@@ -120,15 +102,15 @@ class CurrentPlayerWrapper(_LikeAgentsWrapper):
         return self.on_step(jnp.int32(0), None, info)
 
     def on_step(self, state: jax.Array, action: PyTree, info: Info) -> tuple[jax.Array, Info]:
-        player = jnp.argmax(stack_values(self._listed(info.active))).astype(jnp.int32)
+        player = jnp.argmax(stack_values(_listed(self, info.active))).astype(jnp.int32)
         whose = {"reward": state, "unnormalized_reward": state}
         whose |= dict.fromkeys(("obs", "unnormalized_obs", "action_mask"), player)
         picked = {
             name: jax.tree.map(lambda *xs, i=i: jax.lax.select_n(i, *xs), *values)
-            for name, values in self._like_fields(info).items()
+            for name, values in _like_fields(self, info).items()
             if (i := whose.get(name)) is not None
         }
-        rewards = stack_values(self._listed(info.reward))
+        rewards = stack_values(_listed(self, info.reward))
         return player, info.update(**picked, player=player, rewards=rewards)
 
 
@@ -137,3 +119,28 @@ def _hull(spaces: list[Space]) -> Space:
     return map_space(
         lambda leaf: leaf.replace(low=leaf.low.min(0), high=leaf.high.max(0)), stack_spaces(spaces)
     )
+
+
+def _like(wrapper: _LikeAgentsWrapper, space: Any) -> list[Space]:
+    spaces = [space[agent] for agent in wrapper.env.agents]
+    if not are_alike(spaces):
+        raise ValueError(
+            f"{type(wrapper).__name__} needs agents that are alike, but their spaces are {space}. "
+            "Pad them with MapObservationWrapper or MapActionWrapper, or keep the dicts."
+        )
+    return spaces
+
+
+def _listed(wrapper: _LikeAgentsWrapper, value: dict[str, PyTree]) -> list[PyTree]:
+    return [value[agent] for agent in wrapper.env.agents]
+
+
+def _like_fields(wrapper: _LikeAgentsWrapper, info: Info) -> dict[str, list[PyTree]]:
+    """The agents' fields as lists. Raw observations from beneath a padding may be unlike."""
+    agents = wrapper.env.agents
+    lists = {n: _listed(wrapper, x) for n in AGENT_FIELDS if is_per_agent(x := info.get(n), agents)}
+    return {
+        name: values
+        for name, values in lists.items()
+        if not any(mismatch(values[0], value, name, ("", "")) for value in values[1:])
+    }

@@ -4,9 +4,9 @@ from typing import Any
 
 import jax
 
-from enfold.core.info import Info
+from enfold._base import PyTree, summarize
+from enfold.core import Info
 from enfold.spaces import BatchedSpace, Space, namespace
-from enfold.struct import PyTree, summarize
 
 
 def check_function(name: str, value: Any) -> None:

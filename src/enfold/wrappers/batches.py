@@ -2,29 +2,27 @@
 
 import functools
 from collections.abc import Callable
-from typing import Any, ClassVar, Self
+from typing import Any, ClassVar, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
-from enfold.arrays import Shape, check_count, instance_keys, named_leaves, select
-from enfold.core import driver
-from enfold.core.compaction import compact
-from enfold.core.environment import Environment, State
-from enfold.core.info import Info
-from enfold.core.state import AutoResetState
-from enfold.core.wrapper import Wrapper
+from enfold._base import PyTree, Shape, check_count, instance_keys, is_traced, named_leaves, select
+from enfold._compiler.compaction import compact
+from enfold._engine import stepping
+from enfold._engine.hook_layer import HookLayer
+from enfold._engine.layer import Crossing, layer_of
+from enfold.core import AutoResetState, Environment, Result, State, Traits
 from enfold.spaces import Space
-from enfold.struct import PyTree, is_traced, static_field
+from enfold.struct import assign, copy_with, static_field
+from enfold.wrappers.base import Wrapper
 from enfold.wrappers.episodes import AutoResetWrapper
 
 
 class _BatchWrapper(Wrapper):
     batch_size: int = static_field()
-
-    _adds_batch: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         check_count("batch_size", self.batch_size)
@@ -42,19 +40,28 @@ class _BatchWrapper(Wrapper):
     def action_space(self) -> Space:
         return self.env.action_space
 
-    def _map(self, fn: Callable[..., Any], *args: PyTree) -> Any:
-        """Map `fn(instance, *args)` over the batch."""
-        return jax.vmap(functools.partial(fn, self.env), axis_size=self.batch_size)(*args)
 
-    def _map_space(self, get: Callable[[Environment], Space]) -> tuple[Space, bool]:
-        """The instances' space, and whether its bounds have the batch axis."""
+BatchT = TypeVar("BatchT", bound=_BatchWrapper)
+
+
+class _BatchLayer(HookLayer[BatchT]):
+    declares = Traits(adds_batch=True)
+
+    @property
+    def size(self) -> int:
+        return self.wrapper.batch_size
+
+    def map(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        with stepping.scope(self.wrapper):
+            return jax.vmap(functools.partial(fn, self.env), axis_size=self.size)(*args)
+
+    def map_space(self, get: Callable[[Environment], Space]) -> tuple[Space, bool]:
         return get(self.env), False
 
-    def _instance(self, index: int) -> Environment:
+    def instance(self, index: int) -> Environment:
         return self.env
 
-    def _for_all(self, value: PyTree) -> PyTree:
-        """A value as `env` must hold it for every instance to see it."""
+    def spread(self, value: PyTree) -> PyTree:
         return value
 
 
@@ -63,6 +70,16 @@ class VmapWrapper(_BatchWrapper):
 
     With a `mesh`, the batch is split evenly over all its devices. Each resets its own instances,
     and trajectories are the same for any number of devices.
+
+    Args:
+        env: The environment to wrap.
+        batch_size: The number of instances.
+        mesh: The devices to split the batch over, or None for one.
+
+    Example:
+        >>> env = enfold.create("enfold::CartPole-v1")
+        >>> enfold.VmapWrapper(env, 8).init(jax.random.key(0))[1].obs.shape
+        (8, 4)
     """
 
     mesh: Mesh | None = static_field(default=None)
@@ -79,29 +96,29 @@ class VmapWrapper(_BatchWrapper):
                 f"Use a multiple, such as {self.batch_size - extra + self.mesh.size}."
             )
         # Automatic axes keep the sharding out of array types, so a user's code needs no changes.
-        self._set(mesh=Mesh(self.mesh.devices, self.mesh.axis_names))
-
-    def _map(self, fn: Callable[..., Any], *args: PyTree) -> Any:
-        if self.mesh is None:
-            return super()._map(fn, *args)
-        if jax.sharding.AxisType.Explicit in jax.sharding.get_abstract_mesh().axis_types:
-            raise ValueError(
-                "A sharded VmapWrapper cannot run under jax.set_mesh with explicit axes. Leave "
-                "set_mesh out, or set jax.sharding.Mesh(mesh.devices, mesh.axis_names)."
-            )
-        local = jax.vmap(
-            functools.partial(fn, self.env), axis_size=self.batch_size // self.mesh.size
-        )
-        spec = PartitionSpec(self.mesh.axis_names)
-        sharded = jax.shard_map(
-            local, mesh=self.mesh, in_specs=spec, out_specs=spec, check_vma=False
-        )
-        return jax.jit(sharded)(*args)
+        assign(self, mesh=Mesh(self.mesh.devices, self.mesh.axis_names))
 
     def __reduce__(self) -> Any:
         """Devices do not pickle, so the mesh is stored by device id."""
         mesh = self.mesh and (self.mesh.device_ids, self.mesh.axis_names)
         return _unpickle_vmap, (type(self), {**self.__getstate__(), "mesh": mesh})
+
+
+@layer_of.register(VmapWrapper)
+class _VmapLayer(_BatchLayer[VmapWrapper]):
+    def map(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        if (mesh := self.wrapper.mesh) is None:
+            return super().map(fn, *args)
+        if jax.sharding.AxisType.Explicit in jax.sharding.get_abstract_mesh().axis_types:
+            raise ValueError(
+                "A sharded VmapWrapper cannot run under jax.set_mesh with explicit axes. Leave "
+                "set_mesh out, or set jax.sharding.Mesh(mesh.devices, mesh.axis_names)."
+            )
+        local = jax.vmap(functools.partial(fn, self.env), axis_size=self.size // mesh.size)
+        spec = PartitionSpec(mesh.axis_names)
+        sharded = jax.shard_map(local, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+        with stepping.scope(self.wrapper):
+            return jax.jit(sharded)(*args)
 
 
 def _unpickle_vmap(cls: type[VmapWrapper], fields: dict[str, Any]) -> VmapWrapper:
@@ -115,7 +132,7 @@ def _unpickle_vmap(cls: type[VmapWrapper], fields: dict[str, Any]) -> VmapWrappe
             )
         fields["mesh"] = Mesh(np.vectorize(devices.get, otypes=[object])(ids), names)
     wrapper = object.__new__(cls)
-    wrapper._set(**fields)
+    assign(wrapper, **fields)
     return wrapper
 
 
@@ -124,6 +141,10 @@ class VmapEnvsWrapper(_BatchWrapper):
 
     Each array leaf of `env` has the batch as its first axis, as `jax.vmap` of a constructor gives.
     Scalar leaves are shared by all instances.
+
+    Args:
+        env: The environments, as one pytree.
+        batch_size: The number of instances.
     """
 
     def __post_init__(self) -> None:
@@ -150,18 +171,24 @@ class VmapEnvsWrapper(_BatchWrapper):
                 f"{wrong[0]} has shape {rows[wrong[0]].shape}. Give a scalar, or an array with a "
                 f"first axis of {batch.batch_size}."
             )
-        return batch._copy(env=batch._map(lambda env, row: env.replace(**inner | row), rows))
+        return copy_with(
+            batch, env=_VmapEnvsLayer(batch).map(lambda env, row: env.replace(**inner | row), rows)
+        )
 
-    def _map(self, fn: Callable[..., Any], *args: PyTree) -> Any:
+
+@layer_of.register(VmapEnvsWrapper)
+class _VmapEnvsLayer(_BatchLayer[VmapEnvsWrapper]):
+    def map(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
         leaves, structure = jax.tree.flatten(self.env)
 
-        def run(own: list[Any], *parts: PyTree) -> Any:
+        def run(own: list[Any], *parts: PyTree) -> PyTree:
             merged = (a if b is None else b for a, b in zip(leaves, own, strict=True))
             return fn(jax.tree.unflatten(structure, merged), *parts)
 
-        return jax.vmap(run)([jnp.asarray(x) if np.ndim(x) else None for x in leaves], *args)
+        with stepping.scope(self.wrapper):
+            return jax.vmap(run)([jnp.asarray(x) if np.ndim(x) else None for x in leaves], *args)
 
-    def _map_space(self, get: Callable[[Environment], Space]) -> tuple[Space, bool]:
+    def map_space(self, get: Callable[[Environment], Space]) -> tuple[Space, bool]:
         known = []
 
         def run(instance: Environment) -> Space | None:
@@ -171,14 +198,14 @@ class VmapEnvsWrapper(_BatchWrapper):
             known.append(space)
             return None
 
-        spaces = self._map(run)
+        spaces = self.map(run)
         return (known[0], False) if known else (spaces, True)
 
-    def _instance(self, index: int) -> Environment:
+    def instance(self, index: int) -> Environment:
         return jax.tree.map(lambda leaf: leaf[index] if np.ndim(leaf) else leaf, self.env)
 
-    def _for_all(self, value: PyTree) -> PyTree:
-        return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.batch_size, *x.shape)), value)
+    def spread(self, value: PyTree) -> PyTree:
+        return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.size, *x.shape)), value)
 
 
 class PooledInitVmapWrapper(_BatchWrapper):
@@ -189,12 +216,16 @@ class PooledInitVmapWrapper(_BatchWrapper):
     a start and its random numbers. The pool costs the same on every step and needs no branch.
     Prefer the exact reset unless that fixed cost is the point: it never repeats a start, and pays
     only for the episodes that end.
+
+    Args:
+        env: One instance that keeps no state between episodes.
+        batch_size: The number of instances.
+        pool_size: The number of starts that each step makes.
     """
 
     pool_size: int = static_field()
 
     controls_episodes: ClassVar[bool] = True
-    _resets: ClassVar[bool] = True
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -205,36 +236,30 @@ class PooledInitVmapWrapper(_BatchWrapper):
                 "would replace. Write VmapWrapper(AutoResetWrapper(env), ...)."
             )
 
-    def _clash(self, layer: Wrapper) -> str | None:
-        if reason := super()._clash(layer):
-            return reason
-        if layer._keeps_state:
-            return "a pooled start would replace what that keeps between episodes"
-        return "it takes one instance, not a batch" if layer._adds_batch else None
 
-    @property
-    def _couples_instances(self) -> bool:
-        return True
+@layer_of.register(PooledInitVmapWrapper)
+class _PoolLayer(_BatchLayer[PooledInitVmapWrapper]):
+    declares = Traits(adds_batch=True, auto_resets=True, shares_state=True, replaces_state=True)
 
     @property
     def _exact(self) -> VmapWrapper:
-        return VmapWrapper(AutoResetWrapper(self.env), self.batch_size)
+        return VmapWrapper(AutoResetWrapper(self.env), self.size)
 
-    def _start(self, key: Any, state: State) -> tuple[State, Info]:
-        return driver.start(self._exact, instance_keys(key, self.batch_shape), state)
+    def start(self, key: Any, state: State) -> Result:
+        return stepping.start(self._exact, instance_keys(key, (self.size,)), state)
 
-    def _transition(self, state: State, action: PyTree) -> tuple[State, Info, Info]:
-        state, last = driver.advance(self._exact, state, action)
-        size = min(self.pool_size, self.batch_size)
-        # The first instances that ended reset as they would without a pool, and lend their starts.
+    def transition(self, state: State, action: PyTree) -> Crossing:
+        state, last = stepping.advance(self._exact, state, action)
+        size = min(self.wrapper.pool_size, self.size)
+        # The first instances that ended reset as they would without a pool, and fill the pool.
         rows = compact(last.done)[1](jnp.int32(0), size)
-        lenders = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), (state, last))
-        pool = jax.vmap(functools.partial(driver.restart, self._exact.env))(*lenders)
+        first_ended = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), (state, last))
+        pool = jax.vmap(functools.partial(stepping.restart, self._exact.env))(*first_ended)
         turn = (jnp.cumsum(last.done, dtype=jnp.int32) - 1) % size
         inner, first = jax.tree.map(lambda leaf: leaf[turn], (pool[0].inner_state, pool[1]))
         inner = select(last.done, inner, state.inner_state)
         episodes = state.episodes + last.done.astype(state.episodes.dtype)
         return AutoResetState(inner, state.key, episodes), last, select(last.done, first, last)
 
-    def _batched_part(self, state: State) -> State:
-        return state.inner_state
+    def inner(self, state: State) -> tuple[Environment, State]:
+        return self._exact, state

@@ -1,20 +1,20 @@
 """Wrappers that end, restart and count episodes."""
 
-from typing import Any, ClassVar
+from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
 
-from enfold.arrays import Key, check_count, select, zeros_like
-from enfold.compiling import call_compiled
-from enfold.core import driver
-from enfold.core.environment import State
-from enfold.core.info import Info
-from enfold.core.keys import base_key, episode_key
-from enfold.core.state import AutoResetState, Fresh, HookState
-from enfold.core.tuning import STRATEGIES, Strategy
-from enfold.core.wrapper import Wrapper
-from enfold.struct import FrozenPyTreeNode, PyTree, static_field
+from enfold._base import Key, PyTree, call_compiled, check_count, select, zeros_like
+from enfold._base.keys import base_key, episode_key
+from enfold._compiler.tuning import STRATEGIES, Strategy
+from enfold._engine import stepping
+from enfold._engine.hook_layer import HookLayer
+from enfold._engine.layer import layer_of
+from enfold.core import AutoResetState, Fresh, HookState, Info, Result, State, Traits
+from enfold.core.info import EpisodeStatistics
+from enfold.struct import copy_with, static_field
+from enfold.wrappers.base import Wrapper
 
 
 class AutoResetWrapper(Wrapper):
@@ -23,19 +23,24 @@ class AutoResetWrapper(Wrapper):
     In a batch, only the instances that ended are reset. An episode's key derives from its
     instance's key and episode count, so no setting below changes a result.
 
-    Attributes:
+    Args:
+        env: The environment to wrap.
         strategy: "sparse" resets chunks of finished instances in a loop; "select" resets every
             instance on every step, with no branch; "auto" chooses from the reset's cost and the
             backend.
         chunk_size: The one chunk size for a sparse reset. By default, sizes follow the cost.
+
+    Example:
+        >>> env = enfold.AutoResetWrapper(enfold.create("enfold::CartPole-v1", max_steps=1))
+        >>> state, info = env.step(env.init(jax.random.key(0))[0], 1)
+        >>> bool(info.truncated), bool((info.next_obs == info.final.obs).all())
+        (True, True)
     """
 
     strategy: Strategy = static_field(default="auto", kw_only=True)
     chunk_size: int | None = static_field(default=None, kw_only=True)
 
     controls_episodes: ClassVar[bool] = True
-    _resets: ClassVar[bool] = True
-    _has_state = True
 
     def __post_init__(self) -> None:
         if self.strategy not in STRATEGIES:
@@ -43,27 +48,39 @@ class AutoResetWrapper(Wrapper):
         if self.chunk_size is not None:
             check_count("chunk_size", self.chunk_size)
 
-    def _start(self, key: Key | None, state: State) -> tuple[State, Info]:
+
+@layer_of.register(AutoResetWrapper)
+class _AutoResetLayer(HookLayer[AutoResetWrapper]):
+    """Derives each episode's key. `stepping` decides when an episode starts."""
+
+    declares = Traits(auto_resets=True)
+    always_has_state = True
+
+    def start(self, key: Key | None, state: State) -> Result:
         inner = state if isinstance(state, Fresh) else state.inner_state
         if key is not None:
-            inner, info = driver.start(self.env, key, inner)
+            inner, info = stepping.start(self.env, key, inner)
             return AutoResetState(inner, base_key(key), jnp.uint32(0)), info
-        inner, info = driver.start(self.env, episode_key(state.key, state.episodes), inner)
-        return state._copy(inner_state=inner, episodes=state.episodes + 1), info
+        inner, info = stepping.start(self.env, episode_key(state.key, state.episodes), inner)
+        return copy_with(state, inner_state=inner, episodes=state.episodes + 1), info
 
-    def _advance(self, state: State, action: PyTree) -> tuple[State, Info]:
-        inner, info = driver.advance(self.env, state.inner_state, action)
-        return state._copy(inner_state=inner), info
+    def advance(self, state: State, action: PyTree) -> Result:
+        inner, info = stepping.advance(self.env, state.inner_state, action)
+        return copy_with(state, inner_state=inner), info
 
 
 class TruncationState(HookState):
     """The state of a `TruncationWrapper`; `own` counts the episode's steps."""
 
 
-class TruncationWrapper(Wrapper):
+class TruncationWrapper(Wrapper[jax.Array]):
     """Truncate an episode after `max_steps` steps, and report `info.elapsed_steps`.
 
     An inner limit still applies; to lengthen a suite's episodes, pass `max_steps` to `create`.
+
+    Args:
+        env: The environment to wrap.
+        max_steps: The time limit, which may be traced.
     """
 
     max_steps: int | jax.Array
@@ -89,15 +106,12 @@ class TruncationWrapper(Wrapper):
         return steps, info.update(truncated=truncated, elapsed_steps=steps)
 
 
-class EpisodeStatistics(FrozenPyTreeNode):
-    """An episode's return and length so far. With several agents, `reward` is per agent."""
+class EpisodeStatisticsWrapper(Wrapper[EpisodeStatistics]):
+    """Report the running episode's `info.stats`, which are its totals on the step that ends it.
 
-    reward: PyTree
-    length: jax.Array
-
-
-class EpisodeStatisticsWrapper(Wrapper):
-    """Report the running episode's `info.stats`, which are its totals on the step that ends it."""
+    Args:
+        env: The environment to wrap.
+    """
 
     per_agent: ClassVar[bool] = False
 
@@ -115,7 +129,12 @@ class EpisodeStatisticsWrapper(Wrapper):
 
 
 class ActionRepeatWrapper(Wrapper):
-    """Apply each action `repeats` times, or until the episode ends, and sum the rewards."""
+    """Apply each action `repeats` times, or until the episode ends, and sum the rewards.
+
+    Args:
+        env: The environment to wrap.
+        repeats: The inner steps in one step.
+    """
 
     repeats: int = static_field()
 
@@ -129,18 +148,22 @@ class ActionRepeatWrapper(Wrapper):
                 "Leave it out for a turn-based game."
             )
 
-    def _advance(self, state: State, action: PyTree) -> tuple[State, Info]:
-        return call_compiled(ActionRepeatWrapper._repeat, self, state, action)
 
-    def _repeat(self, state: State, action: PyTree) -> tuple[State, Info]:
-        def once(carry: Any, _: None) -> tuple[Any, None]:
-            state, info = driver.advance(self.env, carry[0], action)
-            totals = {
-                name: jax.tree.map(jnp.add, carry[1].get(name), info.get(name))
-                for name in ("reward", "unnormalized_reward")
-                if info.get(name) is not None
-            }
-            return select(carry[1].done, carry, (state, info.update(**totals))), None
+@layer_of.register(ActionRepeatWrapper)
+class _ActionRepeatLayer(HookLayer[ActionRepeatWrapper]):
+    def advance(self, state: State, action: PyTree) -> Result:
+        return call_compiled(_repeat, self.wrapper, state, action)
 
-        shapes = jax.eval_shape(lambda: driver.advance(self.env, state, action))[1]
-        return jax.lax.scan(once, (state, zeros_like(shapes)), length=self.repeats)[0]
+
+def _repeat(wrapper: ActionRepeatWrapper, state: State, action: PyTree) -> Result:
+    def once(carry: Result, _: None) -> tuple[Result, None]:
+        state, info = stepping.advance(wrapper.env, carry[0], action)
+        totals = {
+            name: jax.tree.map(jnp.add, carry[1].get(name), info.get(name))
+            for name in ("reward", "unnormalized_reward")
+            if info.get(name) is not None
+        }
+        return select(carry[1].done, carry, (state, info.update(**totals))), None
+
+    shapes = jax.eval_shape(lambda: stepping.advance(wrapper.env, state, action))[1]
+    return jax.lax.scan(once, (state, zeros_like(shapes)), length=wrapper.repeats)[0]

@@ -6,13 +6,12 @@ from typing import Any, ClassVar
 
 import jax
 
-from enfold.arrays import zeros_like
-from enfold.core.environment import Environment, conform
-from enfold.core.info import Info
-from enfold.core.wrapper import Wrapper
+from enfold._base import PyTree, zeros_like
+from enfold.core import Environment, Info, conform
 from enfold.spaces import Space
-from enfold.struct import PyTree, static_field
+from enfold.struct import assign, static_field
 from enfold.wrappers.arguments import check_function, check_space, value_and_info
+from enfold.wrappers.base import Wrapper
 
 
 class _FunctionWrapper(Wrapper):
@@ -27,6 +26,11 @@ class MapRewardWrapper(_FunctionWrapper):
 
     With `with_info`, the function is `fn(reward, info) -> (reward, info)`. Extras that it adds
     are zeros at an episode's start.
+
+    Args:
+        env: The environment to wrap.
+        fn: From one instance's and agent's reward to the new one.
+        with_info: Whether `fn` also takes and returns the Info.
     """
 
     with_info: bool = static_field(default=False)
@@ -43,10 +47,15 @@ class MapRewardWrapper(_FunctionWrapper):
 
 
 class MapInfoWrapper(_FunctionWrapper):
-    """Report `fn(info)` from `init`, `reset` and `step`. It may not replace the ending flags.
+    """Report `fn(info)` from `init`, `reset` and `step`. It may not replace the end flags.
 
     The function sees all agents at once. If it changes what observations look like, give the new
     `observation_space`.
+
+    Args:
+        env: The environment to wrap.
+        fn: From one instance's Info to the new one.
+        observation_space: One instance's new space, if it changes.
     """
 
     space: Space | None = None
@@ -56,7 +65,7 @@ class MapInfoWrapper(_FunctionWrapper):
     def __init__(
         self, env: Environment, fn: Callable[[Info], Info], observation_space: Space | None = None
     ) -> None:
-        self._set(env=env, fn=fn, space=observation_space)
+        assign(self, env=env, fn=fn, space=observation_space)
         self.__post_init__()
 
     def __post_init__(self) -> None:
@@ -76,7 +85,12 @@ class MapInfoWrapper(_FunctionWrapper):
 
 
 class MetadataWrapper(_FunctionWrapper):
-    """Report `fn(metadata)`, and keep the id. The function gets a copy that it may change."""
+    """Report `fn(metadata)`, and keep the id. The function gets a copy that it may change.
+
+    Args:
+        env: The environment to wrap.
+        fn: From the inner metadata to the new.
+    """
 
     @property
     def id(self) -> str | None:

@@ -6,17 +6,19 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from enfold.arrays import Shape, mismatch
-from enfold.core.agents import for_agent
-from enfold.core.environment import Environment, State
-from enfold.core.info import Info
-from enfold.core.lifting import check_spaces, layers, per_instance
-from enfold.core.state import Fresh, HookState, find_states
-from enfold.core.wrapper import Wrapper
+from enfold._base import PyTree, Shape, is_traced, mismatch, summarize
+from enfold._engine.agents import for_agent
+from enfold._engine.hook_layer import HookLayer
+from enfold._engine.layer import layer_of, own_traits
+from enfold._engine.lifting import check_spaces, outermost_batch, per_instance
+from enfold.core import Environment, Fresh, HookState, Info, State, Traits, wrappers_of
+from enfold.core.state import find_states
 from enfold.spaces import Continuous, Space, flatten_space, map_space
-from enfold.struct import PyTree, field, is_traced, static_field, summarize
+from enfold.struct import assign, copy_with, field, static_field
 from enfold.transforms.moments import Moments
+from enfold.wrappers.base import Wrapper
 
 
 class NormalizationState(HookState):
@@ -38,66 +40,100 @@ def _is_moments(node: Any) -> bool:
 class NormalizationWrapper(Wrapper):
     """A wrapper with running statistics: shared outside `VmapWrapper`, per instance inside.
 
-    After the usual hooks, the driver calls `measure` for each instance, updates the statistics
+    After the usual hooks, enfold calls `measure` for each instance, updates the statistics
     over the batch, then calls `normalize` for each instance.
+
+    Args:
+        env: The environment to wrap.
+        frozen: Trained statistics to use in place of running ones. `freeze` sets this.
     """
 
     frozen: PyTree = field(default=None, kw_only=True, repr=False)
 
     state_type: ClassVar[type[HookState]] = NormalizationState
-    _has_state = _keeps_state = True
 
     def init_statistics(self, info: Info) -> PyTree:
-        """A tree of empty `Moments`, shaped like what `measure` returns."""
+        """Begin the statistics.
+
+        Args:
+            info: One instance's first Info.
+
+        Returns:
+            A tree of empty `Moments`, shaped like what `measure` returns.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define init_statistics(info).")
 
     def measure(self, state: PyTree, info: Info, first: bool) -> PyTree:
-        """The values to count, or None. `first` says whether `info` starts an episode."""
+        """Pick the values to count.
+
+        Args:
+            state: What the hooks pass on.
+            info: One instance's Info.
+            first: Whether `info` starts an episode.
+
+        Returns:
+            The values, or None to count nothing.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define measure(state, info, first).")
 
     def normalize(self, statistics: PyTree, info: Info) -> Info:
-        """Apply the statistics."""
+        """Apply the statistics.
+
+        Args:
+            statistics: The tree of `Moments`, which includes this step.
+            info: One instance's Info.
+
+        Returns:
+            The Info to report.
+        """
         raise NotImplementedError(f"{type(self).__name__} must define normalize(statistics, info).")
 
-    @property
-    def _couples_instances(self) -> bool:
-        return bool(self.batch_shape)
 
-    def _absorb(
-        self, statistics: PyTree, own: PyTree, info: Info, mask: Any, first: bool
+@layer_of.register(NormalizationWrapper)
+class _NormalizationLayer(HookLayer[NormalizationWrapper]):
+    always_has_state = True
+
+    @property
+    def traits(self) -> Traits:
+        return super().traits._replace(keeps_state=True, shares_state=bool(self.env.batch_shape))
+
+    def count(
+        self, statistics: PyTree, own: PyTree, info: Info, mask: ArrayLike, first: bool
     ) -> PyTree:
         if isinstance(statistics, Fresh):
             statistics = self._first_statistics(info)
-        if self.frozen is not None:
+        if self.wrapper.frozen is not None:
             return statistics
-        [values] = per_instance(self, lambda one, *xs: (one.measure(*xs, first),), own, info)
+        [values] = per_instance(
+            self.wrapper, lambda one, *xs: (one.measure(*xs, first),), own, info
+        )
         if values is None:
             return statistics
         return jax.tree.map(lambda m, x: m.update(x, mask), statistics, values, is_leaf=_is_moments)
 
-    def _apply(self, statistics: PyTree, info: Info) -> Info:
+    def normalize(self, state: State, info: Info) -> Info:
         return per_instance(
-            self, lambda one, *xs: (one.normalize(*xs),), info, shared=[statistics]
+            self.wrapper, lambda one, *xs: (one.normalize(*xs),), info, shared=[state.statistics]
         )[0]
 
     def _first_statistics(self, info: Info) -> PyTree:
-        [each] = per_instance(self, lambda one, info: (one.init_statistics(info),), info)
-        empty = jax.tree.map(lambda leaf: leaf[(0,) * len(self.batch_shape)], each)
-        if self.frozen is None:
+        [each] = per_instance(self.wrapper, lambda one, info: (one.init_statistics(info),), info)
+        empty = jax.tree.map(lambda leaf: leaf[(0,) * len(self.wrapper.batch_shape)], each)
+        if self.wrapper.frozen is None:
             return empty
-        self._check_fit(empty, self.frozen)
-        return self.frozen
+        self._check_fit(empty, self.wrapper.frozen)
+        return self.wrapper.frozen
 
     def _check_fit(self, empty: PyTree, trained: PyTree) -> None:
         if problem := mismatch(empty, trained, "statistics", ("this stack", "training")):
             raise ValueError(
-                f"The frozen statistics do not fit {type(self).__name__}: {problem}. "
+                f"The frozen statistics do not fit {type(self.wrapper).__name__}: {problem}. "
                 "Put the same wrappers beneath it as in training."
             )
 
-    def _pooled(self, trained: PyTree) -> PyTree:
+    def pooled(self, trained: PyTree) -> PyTree:
         """Trained statistics without the batch axes that per-instance ones have."""
-        learner = self._copy(frozen=None)
+        learner = copy_with(self.wrapper, frozen=None)
         empty = jax.eval_shape(lambda: learner.init(jax.random.key(0))[0].statistics)
         pairs = zip(*(find_states(tree, Moments) for tree in (trained, empty)), strict=False)
         if (extra := min((m.mean.ndim - like.mean.ndim for m, like in pairs), default=0)) > 0:
@@ -130,7 +166,9 @@ class ObservationNormalizationWrapper(NormalizationWrapper):
     Every observation counts once, an episode's first and last included, and counts before it is
     normalised. Values that are not finite do not count. Integer and Boolean leaves pass through.
 
-    Attributes:
+    Args:
+        env: The environment to wrap.
+        frozen: Trained statistics to use in place of running ones. `freeze` sets this.
         stats_spec: The statistics' shape, as a tuple or a `jax.ShapeDtypeStruct`, or a tree of
             those like the observation. Values are pooled along the axes on which it broadcasts:
             `(1, 1, 3)` gives one mean for each channel of an image. None means per element.
@@ -145,12 +183,12 @@ class ObservationNormalizationWrapper(NormalizationWrapper):
     def __post_init__(self) -> None:
         _check_clip(self.clip)
         shapes = jax.tree.map(lambda s: getattr(s, "shape", s), self.stats_spec, is_leaf=_is_shape)
-        self._set(stats_spec=shapes)
+        assign(self, stats_spec=shapes)
         check_spaces(self)
 
     @property
     def observation_space(self) -> Space:
-        self._shapes()
+        _shapes(self)
         limit = _limit(self.clip)
         return map_space(
             lambda leaf: (
@@ -161,33 +199,15 @@ class ObservationNormalizationWrapper(NormalizationWrapper):
             self.env.observation_space,
         )
 
-    def _shapes(self) -> list[Shape | None]:
-        """Each leaf's statistics shape, at the leaf's rank; None if it passes through."""
-        leaves, structure = flatten_space(self.env.observation_space)
-        spec = for_agent(self.env, self.stats_spec)
-        one_for_all = spec is None or _is_shape(spec)
-        try:
-            specs = [spec] * len(leaves) if one_for_all else structure.flatten_up_to(spec)
-            return [_fit(s, leaf) for s, leaf in zip(specs, leaves, strict=True)]
-        except (ValueError, TypeError):
-            raise ValueError(
-                f"stats_spec {spec} does not fit the observation space, "
-                f"{self.env.observation_space}. Give shapes that broadcast to its own."
-            ) from None
-
-    def _map_counted(self, fn: Callable[[jax.Array, Shape], Any], obs: PyTree) -> PyTree:
-        """`fn(leaf, statistics shape)` for each leaf that is normalised, and None for the rest."""
-        leaves, structure = jax.tree.flatten(obs)
-        pairs = zip(leaves, self._shapes(), strict=True)
-        return jax.tree.unflatten(structure, [None if s is None else fn(x, s) for x, s in pairs])
-
     def init_statistics(self, info: Info) -> PyTree:
-        return self._map_counted(
-            lambda x, shape: Moments.empty(shape, np.promote_types(x.dtype, np.float32)), info.obs
+        return _map_counted(
+            self,
+            lambda x, shape: Moments.empty(shape, np.promote_types(x.dtype, np.float32)),
+            info.obs,
         )
 
     def measure(self, state: None, info: Info, first: bool) -> PyTree:
-        return self._map_counted(lambda x, shape: x, info.obs)
+        return _map_counted(self, lambda x, shape: x, info.obs)
 
     def normalize(self, statistics: PyTree, info: Info) -> Info:
         def leaf(x: jax.Array, moments: Moments | None) -> jax.Array:
@@ -219,7 +239,9 @@ class RewardNormalizationWrapper(NormalizationWrapper):
 
     The return starts anew with each episode. The raw reward stays as `info.unnormalized_reward`.
 
-    Attributes:
+    Args:
+        env: The environment to wrap.
+        frozen: Trained statistics to use in place of running ones. `freeze` sets this.
         gamma: The discount, from 0 to 1.
         clip: The largest magnitude of a result, or None. It tames the first steps, on which the
             deviation is still near zero.
@@ -260,8 +282,21 @@ def freeze(env: Environment, trained_state: State) -> Environment:
 
     `env` may have another batch size than in training, or none. Its normalisers are matched to
     the trained ones by kind, then by order. Statistics that were kept per instance are pooled.
+
+    Args:
+        env: A stack with the same normalisers as in training.
+        trained_state: A state of the training stack.
+
+    Returns:
+        The frozen stack.
+
+    Example:
+        >>> env = enfold.ObservationNormalizationWrapper(enfold.create("enfold::Pendulum-v1"))
+        >>> trained = enfold.rollout(env, None, jax.random.key(0), 9).state
+        >>> enfold.freeze(env, trained).frozen.count.tolist()
+        [10.0, 10.0, 10.0]
     """
-    stack = [layer for layer in layers(env) if isinstance(layer, NormalizationWrapper)]
+    stack = [layer for layer in wrappers_of(env) if isinstance(layer, NormalizationWrapper)]
     if not stack:
         raise ValueError(f"{env!r} has no normaliser to freeze. Use it as it is.")
     trained: dict[type, list[HookState]] = {}
@@ -278,12 +313,37 @@ def freeze(env: Environment, trained_state: State) -> Environment:
         """`one` is `layer` as one instance has it, and `spread` gives a value to all instances."""
         if not isinstance(layer, Wrapper):
             return layer
-        if one._adds_batch:
-            inner = rebuild(layer.env, one._instance(0), lambda x: spread(one._for_all(x)))
-            return layer._copy(env=inner)
+        if own_traits(one).adds_batch:
+            batch = outermost_batch(one)
+            inner = rebuild(layer.env, batch.instance(0), lambda x: spread(batch.spread(x)))
+            return copy_with(layer, env=inner)
         if isinstance(layer, NormalizationWrapper):
             statistics = trained[layer.state_type].pop(0).statistics
-            layer = layer._copy(frozen=spread(one._pooled(statistics)))
-        return layer._copy(env=rebuild(layer.env, one.env, spread))
+            layer = copy_with(layer, frozen=spread(_NormalizationLayer(one).pooled(statistics)))
+        return copy_with(layer, env=rebuild(layer.env, one.env, spread))
 
     return rebuild(env, env, lambda value: value)
+
+
+def _shapes(wrapper: ObservationNormalizationWrapper) -> list[Shape | None]:
+    """Each leaf's statistics shape, at the leaf's rank; None if it passes through."""
+    leaves, structure = flatten_space(wrapper.env.observation_space)
+    spec = for_agent(wrapper.env, wrapper.stats_spec)
+    one_for_all = spec is None or _is_shape(spec)
+    try:
+        specs = [spec] * len(leaves) if one_for_all else structure.flatten_up_to(spec)
+        return [_fit(s, leaf) for s, leaf in zip(specs, leaves, strict=True)]
+    except (ValueError, TypeError):
+        raise ValueError(
+            f"stats_spec {spec} does not fit the observation space, "
+            f"{wrapper.env.observation_space}. Give shapes that broadcast to its own."
+        ) from None
+
+
+def _map_counted(
+    wrapper: ObservationNormalizationWrapper, fn: Callable[[jax.Array, Shape], Any], obs: PyTree
+) -> PyTree:
+    """`fn(leaf, statistics shape)` for each leaf that is normalised, and None for the rest."""
+    leaves, structure = jax.tree.flatten(obs)
+    pairs = zip(leaves, _shapes(wrapper), strict=True)
+    return jax.tree.unflatten(structure, [None if s is None else fn(x, s) for x, s in pairs])

@@ -1,5 +1,6 @@
 """Wrappers that change what the agent observes."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -7,62 +8,87 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import check_count, default_float, zeros_like
-from enfold.core.agents import for_agent, stack_spaces
-from enfold.core.environment import Environment, conform
-from enfold.core.info import Info
-from enfold.core.lifting import check_spaces
-from enfold.core.wrapper import Wrapper
-from enfold.memory import check_fits, size_of
+from enfold._base import PyTree, check_count, check_fits, default_float, size_of, zeros_like
+from enfold._engine.agents import for_agent
+from enfold._engine.lifting import check_spaces
+from enfold.core import Environment, Info, conform
+from enfold.core.agents import stack_spaces
 from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
-from enfold.struct import PyTree, static_field
+from enfold.struct import assign, static_field
 from enfold.transforms import bounds
 from enfold.transforms.flatten import flatten_observation, to_float
 from enfold.transforms.trees import SpaceRule, on_leaves
 from enfold.wrappers.arguments import check_function, check_space, value_and_info
+from enfold.wrappers.base import Wrapper
+
+
+@functools.singledispatch
+def _rule(wrapper: Wrapper, space: Space) -> SpaceRule:
+    """The space to advertise, and the function into it from the inner `space`."""
+    raise NotImplementedError
 
 
 class _ObservationRuleWrapper(Wrapper):
-    def _rule(self, space: Space) -> SpaceRule:
-        """The space to advertise, and the function into it from the inner `space`."""
-        raise NotImplementedError
-
     def __post_init__(self) -> None:
         check_spaces(self)
 
     @property
     def observation_space(self) -> Space:
-        return self._rule(self.env.observation_space)[0]
+        return _rule(self, self.env.observation_space)[0]
 
     def on_observation(self, obs: PyTree) -> PyTree:
-        return self._rule(self.env.observation_space)[1](obs)
+        return _rule(self, self.env.observation_space)[1](obs)
 
 
 class ClipObservationWrapper(_ObservationRuleWrapper):
-    """Clip observations to the observation space."""
+    """Clip observations to the observation space.
 
-    def _rule(self, space: Space) -> SpaceRule:
-        return on_leaves(bounds.clip, space)
+    Args:
+        env: The environment to wrap.
+    """
+
+
+@_rule.register
+def _(wrapper: ClipObservationWrapper, space: Space) -> SpaceRule:
+    return on_leaves(bounds.clip, space)
 
 
 class FlattenObservationWrapper(_ObservationRuleWrapper):
-    """Join an observation into one vector, in pytree order. Mixed kinds become float32."""
+    """Join an observation into one vector, in pytree order. Mixed kinds become float32.
 
-    def _rule(self, space: Space) -> SpaceRule:
-        return flatten_observation(space)
+    Args:
+        env: The environment to wrap.
+    """
+
+
+@_rule.register
+def _(wrapper: FlattenObservationWrapper, space: Space) -> SpaceRule:
+    return flatten_observation(space)
 
 
 class ContinuousObservationWrapper(_ObservationRuleWrapper):
-    """Cast observations, and their bounds, to float32."""
+    """Cast observations, and their bounds, to float32.
 
-    def _rule(self, space: Space) -> SpaceRule:
-        return to_float(space)
+    Args:
+        env: The environment to wrap.
+    """
+
+
+@_rule.register
+def _(wrapper: ContinuousObservationWrapper, space: Space) -> SpaceRule:
+    return to_float(space)
 
 
 class MapObservationWrapper(_ObservationRuleWrapper):
     """Observe `fn(obs)`, which lies in `observation_space`.
 
     With `with_info`, the function is `fn(obs, info) -> (obs, info)`.
+
+    Args:
+        env: The environment to wrap.
+        fn: From one instance's and agent's observation to the new one.
+        observation_space: One instance's new space.
+        with_info: Whether `fn` also takes and returns the Info.
     """
 
     fn: Callable[..., Any] = static_field()
@@ -76,25 +102,36 @@ class MapObservationWrapper(_ObservationRuleWrapper):
         observation_space: Space,
         with_info: bool = False,
     ) -> None:
-        self._set(env=env, fn=fn, space=observation_space, with_info=with_info)
+        assign(self, env=env, fn=fn, space=observation_space, with_info=with_info)
         self.__post_init__()
 
     def __post_init__(self) -> None:
         check_function("fn", self.fn)
         check_space("observation_space", self.space)
 
-    def _rule(self, space: Space) -> SpaceRule:
-        return for_agent(self.env, self.space), self.fn
-
     def on_info(self, info: Info) -> Info:
         obs, info = value_and_info(self.fn, self.with_info, info.obs, info)
         return info.update(obs=conform(obs, self.observation_space, "observation"))
+
+
+@_rule.register
+def _(wrapper: MapObservationWrapper, space: Space) -> SpaceRule:
+    return for_agent(wrapper.env, wrapper.space), wrapper.fn
 
 
 class FrameStackWrapper(Wrapper):
     """Observe the last `size` observations, oldest first, on a new leading axis.
 
     An episode starts with `size` copies of its first observation.
+
+    Args:
+        env: The environment to wrap.
+        size: The number of observations.
+
+    Example:
+        >>> env = enfold.create("enfold::CartPole-v1")
+        >>> enfold.FrameStackWrapper(env, 3).observation_space.shape
+        (3, 4)
     """
 
     size: int = static_field()
@@ -122,6 +159,9 @@ class ObserveHistoryWrapper(Wrapper):
 
     `prev_action` is clipped to the action space. At an episode's start, it and `prev_reward` come
     from zeros.
+
+    Args:
+        env: The environment to wrap.
     """
 
     @property
@@ -138,19 +178,20 @@ class ObserveHistoryWrapper(Wrapper):
 
     def on_start(self, state: None, info: Info) -> tuple[jax.Array, Info]:
         action = zeros_like(self.env.action_space.template)
-        return self._observe(jnp.int32(0), action, jnp.zeros_like(info.reward), info)
+        return _observe(self, jnp.int32(0), action, jnp.zeros_like(info.reward), info)
 
     def on_step(self, state: jax.Array, action: PyTree, info: Info) -> tuple[jax.Array, Info]:
-        return self._observe(state + 1, action, info.reward, info)
+        return _observe(self, state + 1, action, info.reward, info)
 
-    def _observe(
-        self, step: jax.Array, action: PyTree, reward: jax.Array, info: Info
-    ) -> tuple[jax.Array, Info]:
-        obs = {
-            "obs": info.obs,
-            "prev_action": on_leaves(bounds.clip, self.env.action_space)[1](action),
-            "prev_reward": reward,
-            "is_first": step == 0,
-            "step": step,
-        }
-        return step, info.update(obs=obs)
+
+def _observe(
+    wrapper: ObserveHistoryWrapper, step: jax.Array, action: PyTree, reward: jax.Array, info: Info
+) -> tuple[jax.Array, Info]:
+    obs = {
+        "obs": info.obs,
+        "prev_action": on_leaves(bounds.clip, wrapper.env.action_space)[1](action),
+        "prev_reward": reward,
+        "is_first": step == 0,
+        "step": step,
+    }
+    return step, info.update(obs=obs)

@@ -7,26 +7,43 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold.arrays import Key, as_key, is_key, is_legacy_key, named_leaves, select, strong
-from enfold.core import driver
-from enfold.core.environment import Environment, State
-from enfold.core.info import NEXT_FIELDS, Info
-from enfold.core.lifting import layers
-from enfold.core.state import Fresh, WrappedState, edit_state, find_state
-from enfold.core.wrapper import Wrapper, acts_on_stack
-from enfold.struct import PyTree, static_field
+from enfold._base import (
+    Key,
+    PyTree,
+    as_key,
+    fix_dtype,
+    is_key,
+    is_legacy_key,
+    named_leaves,
+    same_structure,
+    select,
+)
+from enfold._engine import stepping
+from enfold._engine.hook_layer import HookLayer
+from enfold._engine.layer import layer_of
+from enfold.core import Environment, Fresh, Info, Result, State, Traits, WrappedState, wrappers_of
+from enfold.core.info import NEXT_FIELDS
+from enfold.core.state import STORED_COPY, edit_state, find_state
+from enfold.core.wrapper import acts_on_stack
+from enfold.struct import copy_with, field, static_field
 from enfold.wrappers.arguments import check_function
+from enfold.wrappers.base import Wrapper
 
 
 class InjectionState(WrappedState):
-    """The state and first Info to return to, once `injected`, and the key of the next injection."""
+    """The state of a `StateInjectionWrapper`.
 
-    reset_state: State
-    reset_info: Info
+    Attributes:
+        reset_state: The state that episodes start from, once `injected`.
+        reset_info: Its Info.
+        injected: Whether `set_reset_state` has been called.
+        key: The key of the next injection.
+    """
+
+    reset_state: State = field(metadata=STORED_COPY)
+    reset_info: Info = field(metadata=STORED_COPY)
     injected: jax.Array
     key: Key
-
-    _copies: ClassVar[tuple[str, ...]] = ("reset_state", "reset_info")
 
 
 class StateInjectionWrapper(Wrapper):
@@ -34,10 +51,12 @@ class StateInjectionWrapper(Wrapper):
 
     Every episode gives the keys in the injected state new values, so that no two replay the same
     random numbers. That covers typed keys, and legacy keys in a field named `...key` or `...rng`.
+
+    Args:
+        env: The environment to wrap.
     """
 
     controls_episodes: ClassVar[bool] = True
-    _has_state = _keeps_state = True
 
     @acts_on_stack
     def set_reset_state(
@@ -47,6 +66,7 @@ class StateInjectionWrapper(Wrapper):
 
         Call this on the outermost wrapper, whose state it takes and returns. Wrappers in between
         start a new episode too. To get the first Info as they report it, call `reset` next.
+        In a batch, each array is for all instances, or has the batch axes.
 
         Args:
             state: The state of the whole stack.
@@ -55,7 +75,8 @@ class StateInjectionWrapper(Wrapper):
             **fields: Further fields of its Info. Those that the agent sees, such as `action_mask`,
                 are required.
 
-        In a batch, each array is for all instances, or has the batch axes.
+        Returns:
+            The new state of the whole stack.
         """
         node = find_state(state, InjectionState)
         template, batch = node.reset_info, node.injected.shape
@@ -71,26 +92,28 @@ class StateInjectionWrapper(Wrapper):
             "reset_info": template.update(**fitted),
             "injected": jnp.ones(batch, bool),
         }
-        state = edit_state(state, InjectionState, lambda old: old._copy(**changes))
+        state = edit_state(state, InjectionState, lambda old: copy_with(old, **changes))
         return self.reset(node.key, state)[0]
 
-    def _clash(self, layer: Wrapper) -> str | None:
-        kept = "an injected state would replace what that keeps between episodes"
-        return super()._clash(layer) or (kept if layer._keeps_state else None)
 
-    def _start(self, key: Any, state: State) -> tuple[State, Info]:
+@layer_of.register(StateInjectionWrapper)
+class _InjectionLayer(HookLayer[StateInjectionWrapper]):
+    declares = Traits(keeps_state=True, replaces_state=True)
+    always_has_state = True
+
+    def start(self, key: Any, state: State) -> Result:
         fresh = isinstance(state, Fresh)
-        inner, info = driver.start(self.env, key, state if fresh else state.inner_state)
+        inner, info = stepping.start(self.env, key, state if fresh else state.inner_state)
         reseed_key, next_key = jax.random.split(jax.random.fold_in(key, 0x7000_0000))
         if fresh:
             return InjectionState(inner, inner, info, jnp.bool_(False), next_key), info
         injected = _reseed(reseed_key, state.reset_state), state.reset_info
         inner, info = select(state.injected, injected, (inner, info))
-        return state._copy(inner_state=inner, key=next_key), info
+        return copy_with(state, inner_state=inner, key=next_key), info
 
-    def _advance(self, state: State, action: PyTree) -> tuple[State, Info]:
-        inner, info = driver.advance(self.env, state.inner_state, action)
-        return state._copy(inner_state=inner), info
+    def advance(self, state: State, action: PyTree) -> Result:
+        inner, info = stepping.advance(self.env, state.inner_state, action)
+        return copy_with(state, inner_state=inner), info
 
 
 def _fit(root: str, value: PyTree, template: PyTree, batch: tuple[int, ...]) -> PyTree:
@@ -104,7 +127,7 @@ def _fit(root: str, value: PyTree, template: PyTree, batch: tuple[int, ...]) -> 
 
     def fit(name: str) -> jax.Array:
         like = wanted[name]
-        leaf = as_key(given[name]) if is_key(like) else strong(given[name], like.dtype)
+        leaf = as_key(given[name]) if is_key(like) else fix_dtype(given[name], like.dtype)
         if leaf.shape not in (like.shape, like.shape[len(batch) :]):
             raise ValueError(
                 f"{name} has shape {leaf.shape}; give it the shape {like.shape[len(batch) :]}"
@@ -129,7 +152,11 @@ def _reseed(key: Key, state: State) -> State:
 
 
 class RandomizeState(WrappedState):
-    """`params` has the episode's value of each drawn leaf, by its path, such as "gravity"."""
+    """The state of a `RandomizeWrapper`.
+
+    Attributes:
+        params: The episode's value of each drawn leaf, by its path, such as "gravity".
+    """
 
     params: dict[str, jax.Array]
 
@@ -143,20 +170,26 @@ class RandomizeWrapper(Wrapper):
 
     `sample` may change numeric parameters, as in `env.replace(gravity=...)`. The spaces stay those
     of the original, so give it bounds that cover every draw.
+
+    Args:
+        env: The environment to wrap.
+        sample: From a key and one instance of `env` to the episode's environment.
     """
 
     sample: Callable[[Key, Any], Environment] = static_field()
 
     controls_episodes: ClassVar[bool] = True
-    _has_state = True
 
     def __post_init__(self) -> None:
         check_function("sample", self.sample)
 
-    def _start(self, key: Any, state: State) -> tuple[State, Info]:
-        depth = sum(isinstance(layer, RandomizeWrapper) for layer in layers(self))
-        drawn = self.sample(jax.random.fold_in(key, 0x6000_0000 + depth), self.env)
-        if jax.tree.structure(drawn) != jax.tree.structure(self.env):  # type: ignore[operator]
+
+@layer_of.register(RandomizeWrapper)
+class _RandomizeLayer(HookLayer[RandomizeWrapper]):
+    def start(self, key: Any, state: State) -> Result:
+        depth = sum(isinstance(layer, RandomizeWrapper) for layer in wrappers_of(self.wrapper))
+        drawn = self.wrapper.sample(jax.random.fold_in(key, 0x6000_0000 + depth), self.env)
+        if not same_structure(drawn, self.env):
             raise ValueError(
                 f"sample must return the environment with other numeric parameters, got {drawn!r} "
                 f"for {self.env!r}. Use env.replace(...), and leave static fields as they are."
@@ -166,15 +199,15 @@ class RandomizeWrapper(Wrapper):
         names = (
             [name for name in after if after[name] is not before[name]] if fresh else state.params
         )
-        params = {name: strong(after[name]) for name in names}
-        env, inner = self._inner(RandomizeState(state if fresh else state.inner_state, params))
-        inner, info = driver.start(env, key, inner)
+        params = {name: fix_dtype(after[name]) for name in names}
+        env, inner = self.inner(RandomizeState(state if fresh else state.inner_state, params))
+        inner, info = stepping.start(env, key, inner)
         return RandomizeState(inner, params), info
 
-    def _advance(self, state: State, action: PyTree) -> tuple[State, Info]:
-        inner, info = driver.advance(*self._inner(state), action)
-        return state._copy(inner_state=inner), info
+    def advance(self, state: State, action: PyTree) -> Result:
+        inner, info = stepping.advance(*self.inner(state), action)
+        return copy_with(state, inner_state=inner), info
 
-    def _inner(self, state: State) -> tuple[Environment, State]:
+    def inner(self, state: State) -> tuple[Environment, State]:
         leaves = {**_parameters(self.env), **state.params}
         return jax.tree.unflatten(jax.tree.structure(self.env), leaves.values()), state.inner_state

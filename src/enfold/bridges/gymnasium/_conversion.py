@@ -9,7 +9,7 @@ import jax
 import numpy as np
 from gymnasium.vector import VectorEnv, VectorWrapper
 
-from enfold.arrays import is_key
+from enfold._base import is_key
 from enfold.bridges._trees import children
 
 
@@ -18,6 +18,9 @@ class JaxToNumpy(VectorWrapper):
 
     Only arrays are converted, at any depth; containers keep their types and other values pass as
     they are. Each result is a writable copy. `reset_mask` stays NumPy, as Gymnasium requires.
+
+    Args:
+        env: A vector environment that takes and gives JAX arrays.
     """
 
     def __init__(self, env: VectorEnv) -> None:
@@ -54,13 +57,13 @@ def _to_jax(array: Any) -> Any:
     if isinstance(array, jax.Array) or array.dtype.kind in "SUMm":
         return array
     # A copy, since JAX may share the memory of what it is given.
-    narrow = np.array(array).astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
-    if array.dtype.kind in "iu" and narrow.dtype != array.dtype and np.any(narrow != array):
+    cast = np.array(array).astype(jax.dtypes.canonicalize_dtype(array.dtype), copy=False)
+    if array.dtype.kind in "iu" and cast.dtype != array.dtype and np.any(cast != array):
         raise ValueError(
-            f"The {array.dtype} values {array} do not fit JAX's {narrow.dtype}. "
+            f"The {array.dtype} values {array} do not fit JAX's {cast.dtype}. "
             "Turn on jax_enable_x64, or pass them as Python integers."
         )
-    return jax.device_put(narrow)
+    return jax.device_put(cast)
 
 
 def _convert(fn: Callable[[Any], Any], value: Any) -> Any:

@@ -5,7 +5,7 @@ from typing import Any
 import gymnasium
 
 from enfold.bridges._runner import HasOneInstance, single_agent_runner
-from enfold.core.environment import Environment
+from enfold.core import Environment
 
 
 def to_env(env: Environment, *, render_mode: str | None = None) -> gymnasium.Env:
@@ -17,6 +17,15 @@ def to_env(env: Environment, *, render_mode: str | None = None) -> gymnasium.Env
     Args:
         env: One instance, with one agent.
         render_mode: "rgb_array" or None.
+
+    Returns:
+        The `gymnasium.Env`.
+
+    Example:
+        >>> env = to_env(enfold.create("enfold::CartPole-v1"))
+        >>> obs, info = env.reset(seed=0)
+        >>> env.step(1)[1:4]
+        (1.0, False, False)
     """
     return EnfoldEnv(env, render_mode)
 
@@ -40,8 +49,8 @@ class EnfoldEnv(HasOneInstance, gymnasium.Env):
 
     def step(self, action: Any) -> tuple[Any, float, bool, bool, dict[str, Any]]:
         result = self._runner.step(action)
-        ending = bool(result["terminated"]), bool(result["truncated"])
-        return result["obs"], float(result["reward"]), *ending, result["info"]
+        last = bool(result["terminated"]), bool(result["truncated"])
+        return result["obs"], float(result["reward"]), *last, result["info"]
 
 
 def warn_unused(options: Any) -> None:

@@ -17,6 +17,12 @@ def register(name: str) -> list[str]:
 
     Gymnasium reserves the colon, so `gymnax::CartPole-v1` becomes `enfold-gymnax/CartPole-v1`.
     Keywords of `make` and `make_vec` go to the bridge if it has them, and else to `enfold.create`.
+
+    Args:
+        name: A suite, or one "suite::name".
+
+    Returns:
+        The ids that Gymnasium now knows them by.
     """
     known = list_envs(name.partition("::")[0])
     if "::" in name and name not in known:

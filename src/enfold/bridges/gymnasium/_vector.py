@@ -13,7 +13,7 @@ from gymnasium.vector.utils import batch_space
 from enfold.bridges._runner import HasRunner, count_instances, single_agent_runner
 from enfold.bridges._trees import rows_of
 from enfold.bridges.gymnasium._env import warn_unused
-from enfold.core.environment import Environment
+from enfold.core import Environment
 
 
 def to_vector_env(
@@ -34,6 +34,9 @@ def to_vector_env(
         autoreset_mode: Any `AutoresetMode`, or its value.
         arrays: Whether results are NumPy arrays or stay on the device.
         render_mode: "rgb_array" or None.
+
+    Returns:
+        The `VectorEnv`.
     """
     num_envs = count_instances(env, num_envs, "to_vector_env")
     if arrays not in ("numpy", "jax"):

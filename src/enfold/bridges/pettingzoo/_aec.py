@@ -7,7 +7,7 @@ from pettingzoo import AECEnv
 
 from enfold.bridges._trees import plain
 from enfold.bridges.pettingzoo._game import Game
-from enfold.core.environment import Environment
+from enfold.core import Environment
 
 
 def to_aec(env: Environment, *, render_mode: str | None = None) -> AECEnv:
@@ -19,6 +19,9 @@ def to_aec(env: Environment, *, render_mode: str | None = None) -> AECEnv:
     Args:
         env: One instance, with several agents.
         render_mode: "rgb_array" or None.
+
+    Returns:
+        The `AECEnv`.
     """
     return EnfoldAECEnv(env, render_mode, "to_aec")
 

@@ -9,14 +9,14 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
+from enfold._base import PyTree
 from enfold.bridges._actions import ActionReader
 from enfold.bridges._runner import HasOneInstance, Runner, check_environment
 from enfold.bridges._spaces import convert_space, join, unbounded
 from enfold.bridges._trees import plain
+from enfold.core import Environment
 from enfold.core.agents import is_per_agent
-from enfold.core.environment import Environment
 from enfold.spaces import flatten_space
-from enfold.struct import PyTree
 
 
 class Outcome(NamedTuple):

@@ -6,7 +6,7 @@ from gymnasium.error import ResetNeeded
 from pettingzoo import ParallelEnv
 
 from enfold.bridges.pettingzoo._game import Game
-from enfold.core.environment import Environment
+from enfold.core import Environment
 
 
 def to_parallel(env: Environment, *, render_mode: str | None = None) -> ParallelEnv:
@@ -18,6 +18,9 @@ def to_parallel(env: Environment, *, render_mode: str | None = None) -> Parallel
     Args:
         env: One instance, with several agents.
         render_mode: "rgb_array" or None.
+
+    Returns:
+        The `ParallelEnv`.
     """
     return EnfoldParallelEnv(env, render_mode, "to_parallel")
 

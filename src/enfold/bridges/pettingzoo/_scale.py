@@ -60,7 +60,31 @@ def _check_kind(env: Any, kind: type, name: str, other_kind: type, other: str) -
         )
 
 
-class ScaleActionV1(BaseWrapper):
+class _Scaled:
+    env: Any
+    _scales: _Scales
+
+    def action_space(self, agent: Any) -> Box:
+        """The advertised space.
+
+        Args:
+            agent: One of the possible agents.
+
+        Returns:
+            Its Box, times `scale`.
+        """
+        return self._scales.space(agent)
+
+    @property
+    def action_spaces(self) -> dict[Any, Box]:
+        """The advertised space of each possible agent."""
+        return {agent: self.action_space(agent) for agent in self.env.possible_agents}
+
+    def __str__(self) -> str:
+        return f"{type(self).__name__}<{self.env}>"
+
+
+class ScaleActionV1(_Scaled, BaseWrapper):  # type: ignore[misc]
     """Advertise each agent's Box times `scale`, and divide actions by it, in an AEC environment.
 
     A component inside the advertised space lands inside the inner one; one outside is not
@@ -76,39 +100,22 @@ class ScaleActionV1(BaseWrapper):
         super().__init__(env)
         self.scale, self._scales = scale, _Scales(env, scale, "ScaleActionV1")
 
-    def action_space(self, agent: Any) -> Box:
-        return self._scales.space(agent)
-
-    @property
-    def action_spaces(self) -> dict[Any, Box]:  # type: ignore[override]
-        """The advertised space of each possible agent."""
-        return {agent: self.action_space(agent) for agent in self.possible_agents}
-
     def step(self, action: Any) -> None:
         self.env.step(self._scales.unscale(self.env.agent_selection, action))
 
-    def __str__(self) -> str:
-        return f"ScaleActionV1<{self.env}>"
 
+class ScaleActionParallelV1(_Scaled, BaseParallelWrapper):  # type: ignore[misc]
+    """`ScaleActionV1` for a `ParallelEnv`.
 
-class ScaleActionParallelV1(BaseParallelWrapper):
-    """`ScaleActionV1` for a `ParallelEnv`."""
+    Args:
+        env: A `ParallelEnv` whose action spaces are Boxes.
+        scale: A finite number other than zero, or an array of those.
+    """
 
     def __init__(self, env: ParallelEnv, scale: Any) -> None:
         _check_kind(env, ParallelEnv, "ScaleActionParallelV1", AECEnv, "ScaleActionV1")
         super().__init__(env)
         self.scale, self._scales = scale, _Scales(env, scale, "ScaleActionParallelV1")
 
-    def action_space(self, agent: Any) -> Box:
-        return self._scales.space(agent)
-
-    @property
-    def action_spaces(self) -> dict[Any, Box]:  # type: ignore[override]
-        """The advertised space of each possible agent."""
-        return {agent: self.action_space(agent) for agent in self.possible_agents}
-
     def step(self, actions: dict[Any, Any]) -> Any:
         return self.env.step({a: self._scales.unscale(a, action) for a, action in actions.items()})
-
-    def __str__(self) -> str:
-        return f"ScaleActionParallelV1<{self.env}>"

@@ -1,0 +1,1 @@
+"""Runs a stack of wrappers: stepping, lifting over batches and agents, and the order rules."""

@@ -1,0 +1,128 @@
+"""The layer of a wrapper that is written as hooks, and the base of all other layers."""
+
+from typing import Any, ClassVar, Generic, TypeVar
+
+import jax
+from jax.typing import ArrayLike
+
+from enfold._base import PyTree, same_structure, select
+from enfold._base.trees import same_leaves
+from enfold._engine import hooks, stepping
+from enfold._engine.layer import Crossing, layer_of, overrides
+from enfold.core import Environment, Fresh, Info, Result, State, Traits, WrappedState, WrapperHooks
+from enfold.core.wrapper import defines
+from enfold.struct import copy_with
+
+WrapperT = TypeVar("WrapperT", bound=WrapperHooks)
+
+
+@layer_of.register(WrapperHooks)
+class HookLayer(Generic[WrapperT]):
+    """Runs the hooks around the inner environment, and keeps their state in a `HookState`."""
+
+    declares: ClassVar[Traits] = Traits()  # whatever the wrapper's class defines
+    always_has_state: ClassVar[bool] = False
+
+    def __init__(self, wrapper: WrapperT) -> None:
+        self.wrapper, self.env = wrapper, wrapper.env
+
+    @property
+    def traits(self) -> Traits:
+        wrapper = self.wrapper
+        keeps_state = defines(wrapper, "init_state") or overrides(wrapper, "reset")
+        return self.declares._replace(
+            keeps_state=keeps_state or self.declares.keeps_state,
+            controls_episodes=wrapper.controls_episodes,
+            overrides_methods=overrides(wrapper, "init", "reset", "step"),
+        )
+
+    def start(self, key: Any, state: State) -> Result:
+        inner, own, statistics = self._unpack(state)
+        inner, info = stepping.start(self.env, key, inner)
+        if isinstance(state, Fresh):
+            own = hooks.init_state(self.wrapper, key, info)
+        own, info = hooks.on_start(self.wrapper, own, info)
+        state = self._pack(inner, own, self.count(statistics, own, info, True, first=True))
+        return state, self.normalize(state, info)
+
+    def advance(self, state: State, action: PyTree) -> Result:
+        inner, own, statistics = self._unpack(state)
+        own, inner_action = hooks.on_action(self.wrapper, own, action)
+        inner, info = stepping.advance(self.env, inner, inner_action)
+        own, info = hooks.on_step(self.wrapper, own, action, info)
+        state = self._pack(inner, own, self.count(statistics, own, info, True, first=False))
+        return state, self.normalize(state, info)
+
+    def transition(self, state: State, action: PyTree) -> Crossing:
+        wrapper, (inner, own, statistics) = self.wrapper, self._unpack(state)
+        own, inner_action = hooks.on_action(wrapper, own, action)
+        inner, inner_last, inner_first = stepping.transition(self.env, inner, inner_action)
+        own, last = hooks.on_step(wrapper, own, action, inner_last)
+        fresh, first = hooks.on_start(wrapper, own, inner_first)
+        stepping.check_boundary(last, first, "info")
+        if defines(wrapper, "on_start", "on_step"):
+            # Where no episode ended, undo the start hook, in the fields that either hook touched.
+            undone = {
+                name: select(last.done, first.get(name), value)
+                for name, value in last.items()
+                if not same_leaves(
+                    (value, first.get(name)), (inner_last.get(name), inner_first.get(name))
+                )
+            }
+            first = copy_with(first, **undone)
+        stepping.check_boundary(own, fresh, f"{type(wrapper).__name__}'s state")
+        statistics = self.count(statistics, own, last, True, first=False)
+        statistics = self.count(statistics, fresh, first, last.done, first=True)
+        return self._pack(inner, select(last.done, fresh, own), statistics), last, first
+
+    def count(
+        self, statistics: PyTree, own: PyTree, info: Info, mask: ArrayLike, first: bool
+    ) -> PyTree:
+        """The wrapper's statistics, if it has any, updated with the instances in `mask`."""
+        return None
+
+    def normalize(self, state: State, info: Info) -> Info:
+        return info
+
+    def inner(self, state: State) -> tuple[Environment, State]:
+        if not (self._has_state or self.init_added_state(state)):
+            return self.env, state
+        if not isinstance(state, WrappedState):
+            raise TypeError(
+                f"The inner state cannot be found in that of {type(self.wrapper).__name__}. Pass "
+                "the state of this stack, and keep a wrapper's own in a subclass of WrappedState."
+            )
+        return self.env, state.inner_state
+
+    def init_added_state(self, state: State) -> bool:
+        """Whether an overridden `init` put state of its own around the inner one."""
+        if not overrides(self.wrapper, "init") or self._has_state or self.wrapper.batch_shape:
+            return False
+        return not same_structure(state, jax.eval_shape(self.env.init, jax.random.key(0))[0])
+
+    @property
+    def _has_state(self) -> bool:
+        return self.always_has_state or defines(self.wrapper, "init_state", "on_start")
+
+    def _unpack(self, state: State) -> tuple[State, PyTree, PyTree]:
+        """The inner state, the wrapper's own, and its statistics."""
+        if isinstance(state, Fresh):
+            return state, state, state
+        if not self._has_state:
+            return state, None, None
+        if not isinstance(state, self.wrapper.state_type):
+            raise TypeError(
+                f"{type(self.wrapper).__name__} got a {type(state).__name__} as its state. Pass "
+                "the state that init, reset or step returned for this same stack."
+            )
+        return state.inner_state, state.own, state.statistics
+
+    def _pack(self, inner: State, own: PyTree, statistics: PyTree) -> State:
+        if self._has_state:
+            return self.wrapper.state_type(inner, own, statistics)
+        if jax.tree.leaves(own):
+            raise TypeError(
+                f"A hook of {type(self.wrapper).__name__} returned state, but nothing starts it. "
+                "Define on_start(state, info) to give its first value."
+            )
+        return inner

@@ -1,0 +1,86 @@
+"""Calling one wrapper's hooks for each instance and agent, and checking what they return."""
+
+import jax
+
+from enfold._base import Key, PyTree, fix_dtypes, instance_keys
+from enfold._engine.lifting import over_batch, per_agent, per_instance
+from enfold.core import Info, WrapperHooks, conform, wrappers_of
+from enfold.core.wrapper import defines
+
+# Keys for `init_state` are folded in from here down, far from those that `split` gives.
+_STATE_KEYS = 0x7FFF_FFFF
+
+
+def init_state(wrapper: WrapperHooks, key: Key, info: Info) -> PyTree:
+    """What the wrapper keeps from one episode to the next."""
+    if not defines(wrapper, "init_state"):
+        return None
+    if wrapper.batch_shape:
+        return over_batch(wrapper, init_state, instance_keys(key, wrapper.batch_shape), info)
+    # Only wrappers with this hook count, so that the key is the same in every order.
+    depth = sum(defines(layer, "init_state") for layer in wrappers_of(wrapper.env))
+    key = jax.random.fold_in(key, _STATE_KEYS - depth)
+
+    def run(one: WrapperHooks, info: Info) -> tuple[PyTree]:
+        own_key = key if one.env is wrapper.env else jax.random.fold_in(key, one.index_of_agent)
+        return (fix_dtypes(one.init_state(own_key, info)),)
+
+    return per_agent(wrapper, run, info)[0]
+
+
+def on_start(wrapper: WrapperHooks, own: PyTree, info: Info) -> tuple[PyTree, Info]:
+    """Run the start hook. It sees only state that outlives episodes."""
+
+    def run(one: WrapperHooks, own: PyTree, info: Info) -> tuple[PyTree, Info]:
+        return _checked(one, "on_start", info, one.on_start(own, info))
+
+    if not defines(wrapper, "on_start", "on_info", "on_observation"):
+        return own, info
+    lasting = own if defines(wrapper, "init_state") else None
+    return per_instance(wrapper, run, lasting, info)
+
+
+def on_action(wrapper: WrapperHooks, own: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:
+    """Run the action hook."""
+
+    def run(one: WrapperHooks, own: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:
+        own, action = _pair(one, "on_action", "action", one.on_action(own, action))
+        try:
+            return fix_dtypes(own), conform(action, one.env.action_space)
+        except (TypeError, ValueError) as error:
+            raise type(error)(f"{type(one).__name__} gave a wrong inner action: {error}") from None
+
+    return (
+        per_instance(wrapper, run, own, action) if defines(wrapper, "on_action") else (own, action)
+    )
+
+
+def on_step(wrapper: WrapperHooks, own: PyTree, action: PyTree, info: Info) -> tuple[PyTree, Info]:
+    """Run the step hook."""
+
+    def run(one: WrapperHooks, own: PyTree, action: PyTree, info: Info) -> tuple[PyTree, Info]:
+        return _checked(one, "on_step", info, one.on_step(own, action, info))
+
+    if not defines(wrapper, "on_step", "on_info", "on_observation"):
+        return own, info
+    return per_instance(wrapper, run, own, action, info)
+
+
+def _pair(wrapper: WrapperHooks, hook: str, second: str, result: object) -> tuple[PyTree, PyTree]:
+    if not (isinstance(result, tuple) and len(result) == 2):
+        raise TypeError(f"{type(wrapper).__name__}.{hook} must return (state, {second}).")
+    return result
+
+
+def _checked(wrapper: WrapperHooks, hook: str, given: Info, result: object) -> tuple[PyTree, Info]:
+    name = type(wrapper).__name__
+    own, info = _pair(wrapper, hook, "info", result)
+    if not isinstance(info, Info):
+        raise TypeError(f"{name} gave a {type(info).__name__} for an Info; use info.update(...).")
+    kept = info.terminated is given.terminated and info.truncated is given.truncated
+    if not (kept or wrapper.controls_episodes):
+        raise ValueError(
+            f"{name} replaced terminated or truncated. Pass the flags on untouched, or write a "
+            "Wrapper with controls_episodes = True and put it inside AutoResetWrapper."
+        )
+    return fix_dtypes((own, info))

@@ -1,0 +1,102 @@
+"""Running code that is written for one instance and one agent on a whole batch.
+
+A batch wrapper adds no state of its own, so a stack without it is the stack of one instance, and
+its state differs only by a leading axis. Lifting removes the batch wrapper and maps over the rest.
+"""
+
+from collections.abc import Callable
+from typing import Any, cast
+
+import jax
+
+from enfold._base import PyTree
+from enfold._engine.agents import SPACES, over_agents
+from enfold._engine.layer import BatchLayer, layer_of, own_traits
+from enfold.core import Environment, WrapperHooks, wrappers_of
+from enfold.spaces import BatchedSpace, Space
+from enfold.struct import copy_with
+
+
+def outermost_batch(env: Environment) -> BatchLayer:
+    """The layer that adds the first axis of `env.batch_shape`."""
+    return next(cast(BatchLayer, x) for x in map(layer_of, wrappers_of(env)) if x.traits.adds_batch)
+
+
+def is_separable(env: Environment) -> bool:
+    """Whether the stack is a batch whose instances, on the outermost axis, share nothing."""
+    for traits in map(own_traits, wrappers_of(env)):
+        if traits.shares_state:
+            return False
+        if traits.adds_batch:
+            return True
+    return False
+
+
+def without_batch(env: Any, instance: Environment) -> Any:
+    """The stack with `instance` in place of its outermost batch wrapper."""
+    if own_traits(env).adds_batch:
+        return instance
+    return copy_with(env, env=without_batch(env.env, instance))
+
+
+def over_batch(env: Environment, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    """Map `fn(stack of one instance, *args)` over the outermost batch axis."""
+    return outermost_batch(env).map(
+        lambda instance, *parts: fn(without_batch(env, instance), *parts), *args
+    )
+
+
+def per_instance(
+    wrapper: WrapperHooks, fn: Callable[..., PyTree], *args: PyTree, shared: PyTree = ()
+) -> PyTree:
+    """Call `fn(wrapper, *shared, *args)` for each instance and agent; it returns a tuple.
+
+    The `shared` values have no batch axis.
+    """
+    if wrapper.env.batch_shape:
+        return over_batch(
+            wrapper, lambda one, *parts: per_instance(one, fn, *parts, shared=shared), *args
+        )
+    return per_agent(wrapper, fn, *shared, *args)
+
+
+def per_agent(
+    wrapper: WrapperHooks,
+    fn: Callable[..., PyTree],
+    *args: PyTree,
+    spaces: tuple[str, ...] = SPACES,
+) -> PyTree:
+    """Call `fn(wrapper, *args)` for each agent, if the wrapper asks for that."""
+    if not (wrapper.env.agents and wrapper.per_agent):
+        return fn(wrapper, *args)
+    return over_agents(
+        wrapper.env,
+        lambda view, *parts: fn(copy_with(wrapper, env=view), *parts),
+        *args,
+        spaces=spaces,
+    )
+
+
+def lift_space(wrapper: WrapperHooks, name: str, get: Callable[[WrapperHooks], Space]) -> Space:
+    """The space of a whole stack, where `get(wrapper)` gives that of one instance and agent."""
+    if not wrapper.batch_shape:
+        return per_agent(wrapper, get, spaces=(name,))
+    batch = outermost_batch(wrapper)
+    space, varies = batch.map_space(lambda one: getattr(without_batch(wrapper, one), name))
+    return BatchedSpace(space, batch.size, per_instance=varies)
+
+
+def check_spaces(wrapper: WrapperHooks) -> None:
+    """Work out a wrapper's spaces for one instance, so that a bad argument is refused now."""
+    while wrapper.batch_shape:
+        wrapper = without_batch(wrapper, outermost_batch(wrapper).instance(0))
+    _ = wrapper.observation_space, wrapper.action_space
+
+
+def take_instance(env: Environment, state: PyTree, index: int) -> tuple[Any, PyTree]:
+    """The stack and the state of one instance of a separable batch."""
+    batch = outermost_batch(env)
+    if not -batch.size <= index < batch.size:
+        raise IndexError(f"Instance {index} is not in a batch of {batch.size}.")
+    one = without_batch(env, batch.instance(index))
+    return one, jax.tree.map(lambda leaf: leaf[index], state)

@@ -1,0 +1,215 @@
+"""Running a stack of wrappers over batches and episode boundaries.
+
+No wrapper sees an Info that mixes two episodes. `advance` goes down the stack with the action and
+comes up with the Info. Then, for the instances that ended, `start` does the same for a new episode.
+Only the outermost call joins the two Infos and keeps `final`, so a wrapper gives the same results
+on either side of auto-reset, and its start hook runs sparsely too.
+
+A layer whose instances share state (a normaliser over a batch, a pool) needs both Infos of the
+whole batch at once. From there outward, `transition` brings up the pair, and hooks run on every
+instance.
+"""
+
+import contextlib
+import functools
+from collections.abc import Callable
+
+import jax
+
+from enfold._base import (
+    Key,
+    PyTree,
+    call_compiled,
+    fix_dtypes,
+    instance_keys,
+    mismatch,
+    select,
+    size_of,
+    zeros_like,
+)
+from enfold._compiler.sparse import apply_where
+from enfold._engine.layer import Crossing, layer_of, own_traits
+from enfold._engine.lifting import is_separable, over_batch
+from enfold.core import (
+    AutoResetState,
+    Environment,
+    Fresh,
+    Info,
+    Result,
+    State,
+    WrapperHooks,
+    wrappers_of,
+)
+from enfold.core.info import across_reset
+from enfold.core.state import edit_state, find_states
+from enfold.struct import copy_with
+
+_SMALL_FINAL = 256  # bytes for each instance
+
+
+def begin(wrapper: WrapperHooks, key: Key, state: State) -> Result:
+    """A wrapper's public `init` and `reset`."""
+    if not wrapper.traits.auto_resets:
+        return _start_layer(wrapper, key, state)
+    if not isinstance(state, Fresh):
+        state, final = _take_final(state)
+        return _with_final(*_start_layer(wrapper, key, state), final)
+    state, info = _start_layer(wrapper, key, state)
+    if not wrapper.batch_shape:
+        return _with_final(state, info, zeros_like(info))
+    # Made in the batch, the zeros are sharded as every later `final` is.
+    return _with_final(state, info, over_batch(wrapper, lambda _, one: zeros_like(one), info))
+
+
+def step(wrapper: WrapperHooks, state: State, action: PyTree) -> Result:
+    """A wrapper's public `step`."""
+    if not wrapper.traits.auto_resets:
+        return _advance_layer(wrapper, state, action)
+    return call_compiled(_step_and_reset, wrapper, state, action)
+
+
+def start(env: Environment, key: Key | None, state: State) -> Result:
+    """Begin an episode: the first if `state` is `Fresh`, an automatic one if `key` is None."""
+    if _has_layer(env):
+        return _start_layer(env, key, state)
+    return _call(env, "init", key) if isinstance(state, Fresh) else _call(env, "reset", key, state)
+
+
+def advance(env: Environment, state: State, action: PyTree) -> Result:
+    """Make a transition, and reset nothing."""
+    if _has_layer(env):
+        return _advance_layer(env, state, action)
+    return _call(env, "step", state, action)
+
+
+def transition(env: Environment, state: State, action: PyTree) -> Crossing:
+    """Step an auto-resetting stack. Gives the state, the step's Info, and the Info to act on next.
+
+    The last of these is the new episode's first Info where one ended, and the step's elsewhere.
+    """
+    if is_separable(env):
+        return over_batch(env, transition, state, action)
+    if env.traits.shares_state:
+        layer = layer_of(env)
+        with scope(env):
+            state, last, first = layer.transition(state, action)
+            return state, layer.normalize(state, last), layer.normalize(state, first)
+    state, last = advance(env, state, action)
+    state, first = reset_where(env, last.done, functools.partial(restart, env), state, last)
+    return state, last, first
+
+
+def restart(env: Environment, state: State, last: Info) -> Result:
+    """Begin the episode after the one that `last` ended."""
+    fresh, first = start(env, None, state)
+    check_boundary(state, fresh, "state")
+    check_boundary(last, first, "info")
+    return fresh, first
+
+
+def reset_where(
+    env: Environment, mask: jax.Array, fn: Callable[..., PyTree], *args: PyTree
+) -> PyTree:
+    """`apply_where`, with the strategy and chunk size of the stack's auto-reset."""
+    if mask.shape:
+        raise ValueError(
+            f"The end flags of one instance have shape {mask.shape}. Give one terminated "
+            "and one truncated flag for the episode, and batch with VmapWrapper."
+        )
+    resetter = next(wrapper for wrapper in wrappers_of(env) if own_traits(wrapper).auto_resets)
+    return apply_where(mask, fn, args, resetter.strategy, resetter.chunk_size)
+
+
+def check_boundary(stepped: PyTree, started: PyTree, root: str) -> None:
+    """Refuse a step and a start whose results cannot take each other's place."""
+    if problem := mismatch(stepped, started, root, ("step", "init or reset")):
+        raise TypeError(
+            f"Cannot auto-reset: {problem}. Make init, reset and step return the same fields, "
+            "shapes and dtypes."
+        )
+
+
+def scope(env: Environment) -> contextlib.AbstractContextManager[None]:
+    """Name the operations of a layer after its class, for profiles."""
+    return jax.named_scope(type(env).__name__)
+
+
+def _step_and_reset(env: Environment, state: State, action: PyTree) -> Result:
+    if is_separable(env):
+        return over_batch(env, _step_and_reset, state, action)
+    state, final = _take_final(state)
+    if env.traits.shares_state:
+        layer = layer_of(env)
+        with scope(env):
+            state, last, first = layer.transition(state, action)
+            info = across_reset(layer.normalize(state, last), layer.normalize(state, first))
+            return _with_final(state, info, _keep_final(env, state, last, final))
+
+    def roll_over(state: State, last: Info, _: Info) -> Crossing:
+        state, first = restart(env, state, last)
+        return state, across_reset(last, first), last
+
+    state, last = advance(env, state, action)
+    check_boundary(last, final, "info")
+    return _with_final(*reset_where(env, last.done, roll_over, state, last, final))
+
+
+def _keep_final(env: Environment, state: State, last: Info, final: Info) -> Info:
+    """The new `final`. Large ones are normalised and copied only where an episode ended."""
+    if size_of(final) <= _SMALL_FINAL * last.done.size:
+        return select(last.done, layer_of(env).normalize(state, last), final)
+
+    def keep(one: Environment, last: Info, final: Info) -> Info:
+        if one.batch_shape:
+            return over_batch(one, keep, last, final)
+
+        def finish(_: Info) -> tuple[Info]:
+            return (last if own_traits(env).adds_batch else layer_of(one).normalize(state, last),)
+
+        return apply_where(last.done, finish, (final,))[0]
+
+    return keep(env, last, final)
+
+
+def _has_layer(env: Environment) -> bool:
+    return isinstance(env, WrapperHooks) and not own_traits(env).overrides_methods
+
+
+def _start_layer(env: Environment, key: Key | None, state: State) -> Result:
+    if key is not None and is_separable(env):
+        return over_batch(env, start, instance_keys(key, env.batch_shape), state)
+    if key is not None and not env.batch_shape:
+        instance_keys(key, ())  # refuses several keys
+    with scope(env):
+        return layer_of(env).start(key, state)
+
+
+def _advance_layer(env: Environment, state: State, action: PyTree) -> Result:
+    if is_separable(env):
+        return over_batch(env, advance, state, action)
+    with scope(env):
+        return layer_of(env).advance(state, action)
+
+
+def _call(env: Environment, method: str, *args: PyTree) -> Result:
+    result = getattr(env, method)(*args)
+    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Info)):
+        raise TypeError(f"{type(env).__name__}.{method} must return (state, Info).")
+    return fix_dtypes(result)
+
+
+def _take_final(state: State) -> tuple[State, Info]:
+    found = find_states(state, AutoResetState)
+    if not found or found[0].final is None:
+        raise TypeError(
+            "This is not the state of an auto-resetting stack. Pass the state that init, reset or "
+            "step returned for this same stack."
+        )
+    return edit_state(state, AutoResetState, lambda node: copy_with(node, final=None)), found[
+        0
+    ].final
+
+
+def _with_final(state: State, info: Info, final: Info) -> Result:
+    state = edit_state(state, AutoResetState, lambda node: copy_with(node, final=final))
+    return state, info.update(final=final)

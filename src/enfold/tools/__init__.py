@@ -1,0 +1,1 @@
+"""Rollouts, evaluation, videos, checkpoints and `check_env`."""

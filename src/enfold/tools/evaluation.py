@@ -1,0 +1,177 @@
+"""The returns of a policy over a fixed number of whole episodes."""
+
+import math
+from typing import Any, NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold._base import (
+    Key,
+    PyTree,
+    as_key,
+    call_compiled,
+    check_count,
+    check_fits,
+    fix_dtypes,
+    is_traced,
+    select,
+    size_of,
+)
+from enfold.core import Environment, Info, State
+from enfold.core.info import EpisodeStatistics
+from enfold.tools.policies import Policy, take_turn
+
+_BATCH_SIZE = 128
+_MAX_STEPS = 10_000
+
+
+class Evaluation(NamedTuple):
+    """One entry for each episode. With several agents, `returns` is laid out like the reward.
+
+    Attributes:
+        returns: The sum of the episode's rewards.
+        lengths: Its number of steps.
+        truncated: Whether a time limit ended it.
+    """
+
+    returns: PyTree
+    lengths: jax.Array
+    truncated: jax.Array
+
+
+def evaluate(
+    env: Environment,
+    policy: Policy,
+    key: Key,
+    num_episodes: int,
+    *,
+    carry: PyTree = None,
+    state: State = None,
+    max_steps: int | None = None,
+    batch_size: int | None = None,
+) -> Evaluation:
+    """Play exactly `num_episodes` whole episodes.
+
+    Each is chosen before it starts and played to its end, so short ones are not favoured. Episode
+    `i` starts from a key of its own; in a batch of B, instance `i % B` plays it. A return is the
+    sum of `info.reward`; in a stack with an `EpisodeStatisticsWrapper` it is what that reports,
+    so a reward normaliser further out does not scale it.
+
+    Args:
+        env: Any environment or stack. `freeze` its normalisers first.
+        policy: `policy(key, info) -> action`, or None for random legal actions.
+        key: Seeds the starts and the policy.
+        num_episodes: How many episodes to play.
+        carry: Makes the policy recurrent: `policy(carry, key, info) -> (carry, action)`. Every
+            episode starts from this carry.
+        state: Start episodes with `env.reset(key, state)`, which keeps an injected level.
+        max_steps: An episode that outlasts this is an error; under `jit` or `vmap`, its return
+            is NaN. By default 10,000, or the environment's own `max_steps` if that is more.
+        batch_size: How many episodes of an unbatched environment run at once; by default 128.
+            It changes no result.
+
+    Returns:
+        An `Evaluation`.
+
+    Example:
+        >>> env = enfold.create("enfold::CartPole-v1", max_steps=3)
+        >>> enfold.evaluate(env, None, jax.random.key(0), 2).returns.tolist()
+        [3.0, 3.0]
+    """
+    check_count("num_episodes", num_episodes)
+    max_steps = _default_bound(env) if max_steps is None else max_steps
+    check_count("max_steps", max_steps)
+    if not env.batch_shape:
+        batch_size = _BATCH_SIZE if batch_size is None else batch_size
+        check_count("batch_size", batch_size)
+        rounds = math.ceil(num_episodes / batch_size)
+        shape: tuple[int, ...] = (math.ceil(num_episodes / rounds),)
+    elif batch_size is None:
+        shape = env.batch_shape
+    else:
+        raise ValueError(f"env is already a batch of shape {env.batch_shape}; drop batch_size.")
+
+    setup = (env, policy, num_episodes, shape[0])
+    result, stuck = call_compiled(_run, setup, as_key(key), carry, state, np.int32(max_steps))
+    if not is_traced(stuck) and stuck:
+        raise ValueError(
+            f"An episode had not ended after {max_steps:,} steps. If episodes are that long, pass "
+            "evaluate a larger max_steps; if they never end, add a TruncationWrapper."
+        )
+    return result
+
+
+def _default_bound(env: Environment) -> int:
+    limit = getattr(env, "max_steps", None)
+    own = 0 if limit is None or is_traced(limit) else int(np.max(limit))
+    return min(max(_MAX_STEPS, own + 1), 2**31 - 1)
+
+
+def _run(setup: Any, key: Key, carry: PyTree, state: State, bound: jax.Array) -> Any:
+    """Play rounds, in each of which every instance plays one episode."""
+    env, policy, num_episodes, width = setup
+    shape = env.batch_shape or (width,)
+    size = math.prod(shape)
+    rounds = math.ceil(num_episodes / size)
+    slots = jnp.arange(size, dtype=jnp.uint32).reshape(shape)
+
+    def play(episodes: jax.Array, limit: jax.Array) -> tuple[Evaluation, jax.Array]:
+        keys = jax.vmap(lambda i: jax.random.split(jax.random.fold_in(key, i)))(episodes.ravel())
+        starts = keys[:, 0].reshape(episodes.shape)
+        first = fix_dtypes(env.init(starts) if state is None else env.reset(starts, state))
+        copies = 2 * (size // episodes.size)  # before and after a step, for each that vmap hides
+        check_fits(
+            copies * (size_of(first) + rounds * size_of(_blank(first[1]))),
+            f"Evaluating {num_episodes:,} episodes, {size:,} at a time,",
+            "Use fewer episodes or a smaller batch.",
+        )
+        wanted = episodes < num_episodes
+        return _play(env, policy, keys[0, 1], (*first, fix_dtypes(carry)), wanted, limit)
+
+    def play_round(loop: Any, _: None) -> Any:
+        offset, stuck = loop
+        run = play if env.batch_shape else jax.vmap(play, (0, None))
+        result, unfinished = run(offset + slots, jnp.where(stuck, 0, bound))
+        return (offset + size, stuck | unfinished.any()), result
+
+    (_, stuck), results = jax.lax.scan(play_round, (jnp.uint32(0), jnp.bool_(False)), length=rounds)
+    flat = jax.tree.map(lambda x: jax.lax.collapse(x, 0, 1 + len(shape))[:num_episodes], results)
+    return flat, stuck
+
+
+def _play(
+    env: Environment, policy: Policy, key: Key, first: Any, wanted: jax.Array, limit: jax.Array
+) -> tuple[Evaluation, jax.Array]:
+    """Step until each wanted instance has ended once. Also gives those that did not."""
+
+    def step(loop: Any) -> Any:
+        time, running, totals, before = loop
+        after, _ = take_turn(env, policy, jax.random.fold_in(key, time), before)
+        info = after[1]
+        now = Evaluation(_returns(info, totals.returns), totals.lengths + 1, info.truncated)
+        return time + 1, running & ~info.done, select(running, now, totals), after
+
+    _, running, totals, _ = jax.lax.while_loop(
+        lambda loop: (loop[0] < limit) & loop[1].any(),
+        step,
+        (jnp.int32(0), wanted, _blank(first[1]), first),
+    )
+    unknown = jax.tree.map(lambda total: jnp.full_like(total, jnp.nan), totals.returns)
+    return totals._replace(returns=select(running, unknown, totals.returns)), running
+
+
+def _returns(info: Info, so_far: PyTree = None) -> PyTree:
+    """The episode's returns, given those before this step."""
+    # In self-play the reward is the last mover's, so each agent's own is added up instead.
+    self_play = info.get("player") is not None and info.get("rewards") is not None
+    if isinstance(info.get("stats"), EpisodeStatistics) and not self_play:
+        return info.stats.reward
+    rewards = info.rewards if self_play else info.reward
+    return rewards if so_far is None else jax.tree.map(jnp.add, so_far, rewards)
+
+
+def _blank(info: Info) -> Evaluation:
+    returns = jax.tree.map(jnp.zeros_like, _returns(info))
+    return Evaluation(returns, jnp.zeros_like(info.done, jnp.int32), jnp.zeros_like(info.done))

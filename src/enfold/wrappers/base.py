@@ -1,0 +1,170 @@
+"""`Wrapper`: the hooks of `core/wrapper.py`, run by the engine."""
+
+import functools
+import inspect
+import operator
+from collections.abc import Callable
+from typing import cast
+
+import numpy as np
+
+from enfold._base import Key, PyTree, instance_keys
+from enfold._engine import stepping
+from enfold._engine.agents import SPACES, for_agent
+from enfold._engine.hook_layer import HookLayer
+from enfold._engine.layer import layer_of, overrides, own_traits
+from enfold._engine.lifting import is_separable, lift_space, over_batch, take_instance
+from enfold._engine.order import check_order
+from enfold.core import Fresh, Result, State, Traits, WrapperHooks
+from enfold.core.environment import overridable
+from enfold.core.wrapper import OwnT
+from enfold.spaces import Space
+
+
+class Wrapper(WrapperHooks[OwnT]):
+    """An environment around another, written for one instance and one agent.
+
+    Override the hooks that you need, and `observation_space` or `action_space` if they change.
+    In all of these `self.env` is one instance, as one agent sees it; enfold lifts them over
+    batches, agents and episode boundaries. `Wrapper[T]` types the state that the hooks pass on.
+
+    Args:
+        env: The environment to wrap.
+
+    Attributes:
+        controls_episodes: Whether the wrapper may end an episode or hide its end. Such a wrapper
+            is refused around an auto-reset or shared state; no other may change the flags.
+        per_agent: Whether hooks run once for each agent, or once on the whole Info.
+        state_type: The class of the wrapper's state, for `find_state`.
+
+    Example:
+        >>> class Double(enfold.Wrapper):
+        ...     def on_step(self, state, action, info):
+        ...         return state, info.update(reward=2 * info.reward)
+        >>> env = Double(enfold.create("enfold::CartPole-v1"))
+        >>> state, info = env.init(jax.random.key(0))
+        >>> float(env.step(state, 1)[1].reward)
+        2.0
+    """
+
+    def init(self, key: Key) -> Result:
+        return stepping.begin(self, key, Fresh())
+
+    def reset(self, key: Key, state: State) -> Result:
+        _refuse_added_state(self, "reset(key, state)", state)
+        if overrides(self, "init") and not overrides(self, "reset"):
+            # Going straight to the inner reset would skip what `init` does to the first Info.
+            if not self.traits.keeps_state:
+                return self.init(key)
+            raise TypeError(
+                f"{type(self).__name__} defines init, so it must define reset(key, state) too: "
+                "the stack keeps state between episodes. Or write it as hooks."
+            )
+        return stepping.begin(self, key, state)
+
+    def step(self, state: State, action: PyTree) -> Result:
+        _refuse_added_state(self, "step(state, action)", state)
+        return stepping.step(self, state, action)
+
+    @property
+    def traits(self) -> Traits:
+        return Traits(*map(operator.or_, own_traits(self), self.env.traits))
+
+    def render(self, state: State, index: int | tuple[int, ...] = 0) -> np.ndarray:
+        """Draw a state.
+
+        Args:
+            state: A state of this stack.
+            index: The instance of a batch to draw, with an entry for each batch axis.
+
+        Returns:
+            A uint8 RGB array of shape (height, width, 3).
+        """
+        first, *rest = (index,) if isinstance(index, int | np.integer) else index
+        if is_separable(self):
+            env, state = take_instance(self, state, first)
+            index = tuple(rest) or 0
+        else:
+            env, state = layer_of(self).inner(state)
+        return env.render(state, index) if env.batch_shape else env.render(state)
+
+    def __post_init__(self) -> None:
+        check_order(self)
+
+    def __init_subclass__(cls, **options: object) -> None:
+        own = dict(cls.__dict__)
+        for name in own.keys() & {"init", "reset", "step"}:
+            setattr(cls, name, _lifted_method(name, own[name]))
+            cls.controls_episodes = True
+        if cls.controls_episodes and "per_agent" not in own:
+            cls.per_agent = False
+        if "render" in own and "index" not in inspect.signature(own["render"]).parameters:
+            cls.render = _lifted_render(own["render"])  # type: ignore[method-assign]
+        if validate := own.get("__post_init__"):
+
+            def check_and_validate(self: Wrapper) -> None:
+                check_order(self)
+                validate(self)
+
+            cls.__post_init__ = check_and_validate  # type: ignore[method-assign]
+        super().__init_subclass__(**options)
+        for name in SPACES:
+            is_field = name in cls.__dataclass_fields__  # type: ignore[attr-defined]
+            if name in own or is_field:
+                setattr(cls, name, _lifted_space(name, own.get(name), is_field))
+
+
+def _refuse_added_state(wrapper: Wrapper, method: str, state: State) -> None:
+    if cast(HookLayer, layer_of(wrapper)).init_added_state(state):
+        raise TypeError(
+            f"{type(wrapper).__name__} adds state in init, so it must define {method} too, and "
+            "pass state.inner_state to self.env. Or write it as hooks: on_start and on_step."
+        )
+
+
+def _lifted_method(name: str, method: Callable[..., Result]) -> Callable[..., Result]:
+    """`init`, `reset` or `step` for a whole stack, from one that is written for one instance."""
+
+    @functools.wraps(method)
+    def for_each_instance(self: Wrapper, first: PyTree, *rest: PyTree) -> Result:
+        if not self.batch_shape:
+            with stepping.scope(self):
+                return method(self, first, *rest)
+        first = first if name == "step" else instance_keys(first, self.batch_shape)
+        return over_batch(self, for_each_instance, first, *rest)
+
+    for_each_instance.is_override = True  # type: ignore[attr-defined]
+    return for_each_instance
+
+
+def _lifted_render(draw: Callable[..., np.ndarray]) -> Callable[..., np.ndarray]:
+    """`render(state, index)` for a whole stack, from a `render(state)` for one instance."""
+
+    def render(self: Wrapper, state: State, index: int | tuple[int, ...] = 0) -> np.ndarray:
+        if not self.batch_shape:
+            return draw(self, state)
+        if not is_separable(self):
+            raise ValueError(
+                f"{type(self).__name__}.render draws one instance, but those beneath it share "
+                "state. Put it inside VmapWrapper, or define render(state, index)."
+            )
+        return Wrapper.render(self, state, index)
+
+    return render
+
+
+def _lifted_space(name: str, declared: object, is_field: bool) -> property:
+    """A space of the whole stack, from a property, constant or field that gives one instance's."""
+    getter = getattr(declared, "fget", None) or getattr(declared, "func", None)
+
+    def get(one: WrapperHooks) -> Space:
+        if getter and not is_field:
+            return getter(one)
+        return for_agent(one.env, one.__dict__[name] if is_field else declared)
+
+    def store(self: Wrapper, space: Space) -> None:
+        vars(self)[name] = space
+
+    lifted = functools.partial(lift_space, name=name, get=get)
+    lifted.__doc__ = getter.__doc__ if getter else None
+    return property(lifted, store) if is_field else overridable(lifted)
