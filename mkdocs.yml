@@ -9,6 +9,8 @@ plugins:
           paths: [src]
           options:
             filters: ["!^_"]
+            # The constructors of frozen pytrees are generated; the tests hold docstrings to them.
+            docstring_options: {warn_unknown_params: false, warn_missing_types: false}
             members_order: source
             show_root_heading: true
             show_source: false

@@ -45,7 +45,7 @@ def describe(name, value):
         yield name + signature(value)
         ours = [base for base in value.__mro__ if base.__module__.startswith("enfold.")]
         # Members of an exported base are listed under that base.
-        exported = [b for b in ours[1:] if b.__name__ in enfold.__all__ + enfold.adapters.__all__]
+        exported = [b for b in ours[1:] if hasattr(enfold, b.__name__)]
         for member in sorted({m for base in ours for m in vars(base) if not m.startswith("_")}):
             if not any(hasattr(base, member) for base in exported):
                 found = getattr(value, member, None)
