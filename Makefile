@@ -22,7 +22,7 @@ CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS))
 NEWEST_TESTS = tests/core tests/test_checkpoint.py tests/test_sharding.py tests/test_struct.py \
 	tests/wrappers/test_jax.py tests/wrappers/test_random_stacks.py
 
-.PHONY: run train test test-newest test-stacks test-suites test-sb3 lint docs bench
+.PHONY: run train test test-newest test-stacks test-suites test-sb3 test-extras sweep lint docs bench
 
 run: .venv/core
 	@.venv/bin/enfold run $(ARGS)
@@ -45,6 +45,12 @@ test-suites: .venv-suites/ready
 
 test-sb3: .venv/with-test .venv/with-torch .venv/with-sb3
 	.venv/bin/python -m pytest -q $(SB3_TESTS)
+
+test-extras: | .venv/bin/uv
+	.venv/bin/python -m tests.extras .venv/bin/uv $(PYTHON312) $(ARGS)
+
+sweep: .venv-suites/ready
+	.venv-suites/bin/python -m tests.adapters.sweep $(ARGS)
 
 lint: .venv/with-test .venv/with-lint
 	.venv/bin/ruff check .

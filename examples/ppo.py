@@ -332,7 +332,7 @@ def main(argv=None):
     env = enfold.create(args.env_id)
     if env.agents:
         raise ValueError(f"{env.id} has several agents. See ippo.py and self_play.py in examples/.")
-    out = args.out or Path("runs", re.sub(r"[^\w.-]+", "-", args.env_id))
+    out = args.out.expanduser() if args.out else Path("runs", re.sub(r"[^\w.-]+", "-", args.env_id))
     checkpoint = out / "checkpoint.safetensors"
     if checkpoint.exists() and not args.resume:
         raise ValueError(f"{out} holds a run. Pass --resume, or another folder as --out.")

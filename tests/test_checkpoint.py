@@ -234,3 +234,9 @@ def test_a_missing_library_gives_the_install_command(path, monkeypatch):
     for call in (save, load):
         with pytest.raises(ImportError, match=r'pip install "\.\[checkpoint\]"'):
             call(path, 0)
+
+
+def test_a_tilde_is_the_home_folder(tmp_path, monkeypatch):
+    monkeypatch.setenv("HOME", str(tmp_path))
+    save("~/run.safetensors", 3)
+    assert load(tmp_path / "run.safetensors", 0) == load("~/run.safetensors", 0) == 3

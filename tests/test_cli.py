@@ -266,3 +266,12 @@ def test_a_closed_pipe_is_one_line(launch):
         "enfold: the output was closed before all was written\n"
     )
     assert process.returncode == 141
+
+
+def test_only_the_false_alarm_about_cached_programs_is_dropped(capfd):
+    with _machine.quiet_cache():
+        os.write(
+            2, b"E0000 cpu_aot_loader.cc:220] Target machine feature +prefer-no-gather SIGILL\n"
+        )
+        os.write(2, b"E0000 cpu_aot_loader.cc:220] Target machine feature +avx512f SIGILL\n")
+    assert [line.split()[-2] for line in capfd.readouterr().err.splitlines()] == ["+avx512f"]

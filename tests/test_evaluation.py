@@ -149,3 +149,16 @@ def test_bad_arguments_are_refused(env, options, error, message, monkeypatch):
     monkeypatch.setattr("enfold._base.memory.memory_limit", lambda *_: 2**30)
     with pytest.raises(error, match=message):
         evaluate(env, **{"policy": None, "key": KEY, "num_episodes": 2, **options})
+
+
+def test_a_long_return_is_exact():
+    env = enfold.MapRewardWrapper(Counter(length=10**6), lambda reward: 0.1 * reward)
+    for stack in (env, enfold.EpisodeStatisticsWrapper(env)):
+        result = enfold.evaluate(stack, lambda key, info: 0, KEY, 1, max_steps=10**6)
+        assert result.returns == 100_000
+
+
+@pytest.mark.parametrize("tool", [enfold.evaluate, enfold.rollout, enfold.record])
+def test_an_id_in_place_of_an_environment_names_create(tool):
+    with pytest.raises(TypeError, match=r"enfold.create\('enfold::CartPole-v1'\)"):
+        tool("enfold::CartPole-v1", None, KEY, 1)

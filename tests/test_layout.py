@@ -10,6 +10,7 @@ from pathlib import Path
 import pytest
 
 import enfold
+from tests import extras
 
 ROWS = [
     "_base",
@@ -89,3 +90,7 @@ print(sorted(loaded - sys.stdlib_module_names - {"jax", "jaxlib", "numpy"}))
         [sys.executable, "-c", code], capture_output=True, text=True, check=True
     )
     assert output.stdout.strip() == "['enfold']"
+
+
+def test_every_extra_has_a_use_that_is_tried_alone():
+    assert extras.extras() == extras.USES.keys()

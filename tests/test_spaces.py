@@ -176,3 +176,30 @@ def test_reprs_are_short():
     assert repr(BatchedSpace(PyTreeSpace({"a": Discrete(2)}), 8)) == (
         "BatchedSpace(PyTreeSpace({'a': Discrete(2)}), 8)"
     )
+
+
+def test_the_forms_that_other_libraries_take():
+    assert Discrete(3, start=1).replace(n=5) == Discrete(5, start=1)
+    assert Discrete(3).replace(start=-1) == Discrete(3, start=-1)
+    assert Continuous(0.0, 1.0, shape=(3,)) == Continuous.from_shape(0.0, 1.0, (3,))
+
+
+def test_a_space_from_vmap_samples_within_each_instances_bounds():
+    def make(n):
+        return PyTreeSpace(
+            {"d": Discrete(1, start=n), "c": Continuous(1.0 * n, n + 0.5, shape=(2,))}
+        )
+
+    space = jax.vmap(make)(jnp.arange(3))
+    sample = space.sample(jax.random.key(0))
+    assert sample["d"].tolist() == [0, 1, 2]
+    assert np.floor(sample["c"]).tolist() == [[0, 0], [1, 1], [2, 2]]
+    assert space.contains(sample)
+
+
+def test_a_space_may_declare_that_a_mask_which_fits_both_forms_is_joint():
+    mask = np.eye(2, 8, dtype=bool)
+    keys = jax.random.split(jax.random.key(0), 50)
+    drawn = jax.vmap(Discrete([2, 8], joint_mask=True).sample, (0, None))(keys, mask)
+    assert np.unique(drawn, axis=0).tolist() == [[0, 0], [1, 1]]
+    assert Discrete([2, 8]).sample(keys[0], mask).tolist() == [0, 1]

@@ -1,9 +1,10 @@
 """One JAX-native environment interface, with wrappers that are right in any order."""
 
 from enfold import _moved, adapters, envs
+from enfold._compiler.boundary import fast_path
 from enfold.core.environment import Environment
 from enfold.core.info import EpisodeStatistics, Info, InfoContainer
-from enfold.core.state import AutoResetState, HookState, WrappedState, find_state
+from enfold.core.state import AutoResetState, HookState, RandomizeState, WrappedState, find_state
 from enfold.registry import MissingSuiteError, create, list_envs, list_suites
 from enfold.spaces import BatchedSpace, Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import Container, FrozenPyTreeNode, field, static_field
@@ -23,13 +24,14 @@ from enfold.wrappers.actions import (
 from enfold.wrappers.agents import CurrentPlayerWrapper, StackAgentsWrapper
 from enfold.wrappers.base import Wrapper
 from enfold.wrappers.batches import PooledInitVmapWrapper, VmapEnvsWrapper, VmapWrapper
+from enfold.wrappers.checks import CheckWrapper
 from enfold.wrappers.episodes import (
     ActionRepeatWrapper,
     AutoResetWrapper,
-    EpisodeStatisticsWrapper,
     TruncationState,
     TruncationWrapper,
 )
+from enfold.wrappers.freezing import freeze
 from enfold.wrappers.mapping import MapInfoWrapper, MapRewardWrapper, MetadataWrapper
 from enfold.wrappers.normalization import (
     NormalizationState,
@@ -38,7 +40,6 @@ from enfold.wrappers.normalization import (
     ObservationNormalizationWrapper,
     RewardNormalizationState,
     RewardNormalizationWrapper,
-    freeze,
 )
 from enfold.wrappers.observations import (
     ClipObservationWrapper,
@@ -48,18 +49,15 @@ from enfold.wrappers.observations import (
     MapObservationWrapper,
     ObserveHistoryWrapper,
 )
-from enfold.wrappers.starts import (
-    InjectionState,
-    RandomizeState,
-    RandomizeWrapper,
-    StateInjectionWrapper,
-)
+from enfold.wrappers.starts import InjectionState, RandomizeWrapper, StateInjectionWrapper
+from enfold.wrappers.statistics import EpisodeStatisticsWrapper
 
 __all__ = [
     "ActionRepeatWrapper",
     "AutoResetState",
     "AutoResetWrapper",
     "BatchedSpace",
+    "CheckWrapper",
     "CheckpointError",
     "ClipActionWrapper",
     "ClipObservationWrapper",
@@ -117,6 +115,7 @@ __all__ = [
     "create",
     "envs",
     "evaluate",
+    "fast_path",
     "field",
     "find_state",
     "freeze",

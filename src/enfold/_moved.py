@@ -14,10 +14,19 @@ _MODULES = {
 }
 
 
+_NAMES = {
+    "enfold.core.wrapper.Wrapper": "enfold.wrappers.base",
+    "enfold.wrappers.episodes.EpisodeStatistics": "enfold.core.info",
+    "enfold.wrappers.episodes.EpisodeStatisticsWrapper": "enfold.wrappers.statistics",
+    "enfold.wrappers.normalization.freeze": "enfold.wrappers.freezing",
+    "enfold.wrappers.starts.RandomizeState": "enfold.core.state",
+}
+
+
 def keep_old_names() -> None:
     """Make the old names importable."""
     for old, new in _MODULES.items():
         sys.modules[old] = importlib.import_module(new)
-    vars(sys.modules["enfold.core.wrapper"])["Wrapper"] = sys.modules[
-        "enfold.wrappers.base"
-    ].Wrapper
+    for old, new in _NAMES.items():
+        module, _, name = old.rpartition(".")
+        setattr(sys.modules[module], name, getattr(sys.modules[new], name))

@@ -9,6 +9,7 @@ import jax
 import numpy as np
 
 from enfold._base import is_traced, same_structure, summarize
+from enfold._base.contents import ByContents
 
 NodeT = TypeVar("NodeT", bound="FrozenPyTreeNode")
 
@@ -30,7 +31,8 @@ def field(*, pytree_node: bool = True, **options: Any) -> Any:
 def static_field(**options: Any) -> Any:
     """Declare a field that is never traced: a size, a name or a function.
 
-    A new value means a new compilation, so values must compare with `==`.
+    A new value means a new compilation, so values must compare with `==`. Arrays compare by
+    their contents.
 
     Args:
         **options: Those of `dataclasses.field`, such as `default`.
@@ -87,16 +89,23 @@ class FrozenPyTreeNode:
 
     def __flatten__(self) -> tuple[list[Any], Any]:
         (names, static), values = _names(self), self.__dict__
-        return [values[n] for n in names], (names, tuple(values[n] for n in static))
+        return [values[n] for n in names], (names, tuple(_comparable(values[n]) for n in static))
 
     @classmethod
     def __unflatten__(cls, aux: Any, children: Any) -> Self:
         node, static = object.__new__(cls), declared_fields(cls).static
-        node.__dict__.update(zip(aux[0] + static, (*children, *aux[1]), strict=True))
+        values = (x.value if type(x) is _HoldsArrays else x for x in aux[1])
+        node.__dict__.update(zip(aux[0] + static, (*children, *values), strict=True))
         return node
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: self.__dict__[name] for names in _names(self) for name in names}
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        # A field that is newer than the pickle gets its default.
+        specs = dataclasses.fields(self)  # type: ignore[arg-type]
+        defaults = {x.name: x.default for x in specs if x.default is not dataclasses.MISSING}
+        self.__dict__.update(defaults | values)
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
@@ -144,6 +153,21 @@ def copy_with(node: NodeT, /, **changes: Any) -> NodeT:
     copy.__dict__.update(node.__getstate__())
     assign(copy, **changes)
     return copy
+
+
+class _HoldsArrays(ByContents):
+    """A static value whose own `==` gives an array, which JAX cannot use."""
+
+
+def _comparable(value: Any) -> Any:
+    try:
+        hash(value)
+    except TypeError:
+        parts = jax.tree.leaves(value)
+        parts += [x for part in parts for x in getattr(part, "__dict__", {}).values()]
+        if any(isinstance(part, np.ndarray | jax.Array) for part in parts):
+            return _HoldsArrays(value)
+    return value
 
 
 def _names(node: FrozenPyTreeNode) -> FieldNames:

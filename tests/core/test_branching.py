@@ -9,7 +9,7 @@ import pytest
 from jax import lax, random
 from jax.sharding import Mesh, PartitionSpec
 
-from enfold._compiler.rewriting import call_rewritten
+from enfold._compiler.boundary import call_rewritten
 from tests.toys import assert_trees_match
 
 TABLE = np.arange(37, dtype=np.int32)[::-1]

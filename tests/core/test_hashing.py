@@ -7,8 +7,8 @@ import pytest
 from jax import lax, random
 from jax.sharding import Mesh, PartitionSpec
 
+from enfold._compiler.boundary import call_rewritten
 from enfold._compiler.hashing import is_unrolled_hash
-from enfold._compiler.rewriting import call_rewritten
 from tests.toys import assert_trees_match
 
 

@@ -16,8 +16,8 @@ from enfold import (
     static_field,
 )
 from enfold._base.keys import base_key, episode_key
+from enfold._compiler.boundary import apply_where
 from enfold._compiler.compaction import compact
-from enfold._compiler.sparse import apply_where
 from enfold._compiler.tuning import Cost, choose_tiers
 from tests.toys import Walk, assert_trees_match, play
 
@@ -208,13 +208,15 @@ def test_the_gradient_of_a_batch_passes_through_whatever_the_function_does(doubl
     assert gradient.tolist() == [2, 1, 2]
 
 
-def test_under_the_select_the_function_may_use_checks_and_a_named_axis():
+@pytest.mark.parametrize("strategy", ["auto", "select"])
+def test_the_function_may_use_checks_references_and_a_named_axis(strategy):
     def numbered(x):
         checkify.check(x > 0, "not positive")
+        x = jax.new_ref(x)[...]
         return (x + jax.lax.axis_index("batch").astype(x.dtype),)
 
     def update(mask, x):
-        return apply_where(mask, numbered, (x,), "select")[0]
+        return apply_where(mask, numbered, (x,), strategy)[0]
 
     run, mask = checkify.checkify(jax.vmap(update, axis_name="batch")), np.array([0, 0, 1], bool)
     error, result = run(mask, jnp.ones(3))
@@ -256,19 +258,17 @@ def test_episodes_of_consecutive_seeds_start_differently(impl):
 
 
 @pytest.mark.parametrize("backend", ["cpu", "gpu"])
-def test_tiers_always_end_with_one_that_serves_the_last_instance(backend, monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: backend)
+def test_tiers_always_end_with_one_that_serves_the_last_instance(backend):
     rng = np.random.default_rng(0)
     for _ in range(200):
         size, cost = int(2 ** rng.uniform(0, 20)), Cost(*10 ** rng.uniform(0, 8, size=3))
-        tiers = choose_tiers(size, cost=cost, strategy="sparse", chunk_size=None)
+        tiers = choose_tiers(size, cost=cost, strategy="sparse", chunk_size=None, platform=backend)
         assert tiers[-1].least == 1
         assert all(1 <= tier.least <= tier.chunk <= size for tier in tiers)
 
 
-def test_on_an_accelerator_only_expensive_resets_branch(monkeypatch):
-    monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    choose = functools.partial(choose_tiers, 4096, chunk_size=None)
+def test_on_an_accelerator_only_expensive_resets_branch():
+    choose = functools.partial(choose_tiers, 4096, chunk_size=None, platform="gpu")
     cheap, expensive = Cost(45_000, 200, 140), Cost(5e7, 5e6, 2e4)
     assert choose(cost=cheap, strategy="auto") == []
     assert choose(cost=cheap, strategy="sparse") != []

@@ -2,6 +2,7 @@
 
 import functools
 import re
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -217,3 +218,125 @@ def test_completion_lists_the_extras_and_the_inner_attributes():
     env = e.EpisodeStatisticsWrapper(e.StateInjectionWrapper(Counter()))
     assert {"step", "length", "set_reset_state"} <= set(dir(env))
     assert {"next_obs", "stats"} <= set(dir(jax.eval_shape(env.init, KEY)[1]))
+
+
+def paying(self, value):
+    return value
+
+
+@pytest.mark.parametrize(
+    ("base", "methods", "message"),
+    [
+        (e.Wrapper, {"on_reward": paying}, "on_reward is never called.*Write on_step"),
+        (e.Wrapper, {"observation": paying}, "Write on_observation"),
+        (e.Wrapper, {"on_reset": paying}, "Write on_start"),
+        (
+            e.Wrapper,
+            {"on_observation": paying, "on_info": paying},
+            "on_observation would be skipped",
+        ),
+        (e.Wrapper, {"on_action": paying, "step": Shifted.step}, "on_action would be skipped"),
+        (Change, {"on_observation": paying}, "on_observation would be skipped"),
+        (e.AutoResetWrapper, {"on_info": paying}, "on_info would be skipped"),
+    ],
+)
+def test_a_method_that_looks_like_a_hook_is_never_ignored(base, methods, message):
+    with pytest.raises(TypeError, match=message):
+        type("Own", (base,), methods)(Counter())
+
+
+def test_a_helper_that_is_called_may_look_like_a_hook_and_a_mixin_may_override():
+    class Doubles(e.Wrapper):
+        def on_reward(self, reward):
+            return 2 * reward
+
+        def on_observation(self, obs):
+            return -obs
+
+        def on_step(self, state, action, info):
+            state, info = super().on_step(state, action, info)
+            return state, info.update(reward=self.on_reward(info.reward))
+
+    class Tips:
+        def step(self, state, action):
+            state, info = self.env.step(state, action)
+            return state, info.update(reward=info.reward + 1)
+
+    infos = run(stack(Counter(), type("Mixed", (Tips, e.Wrapper), {}), Doubles), 1)[2]
+    assert (infos.obs, infos.reward) == (-1, 4)
+
+
+@pytest.mark.parametrize("change", [lambda x: x[None], lambda x: x.astype(int), lambda x: {"x": x}])
+def test_a_hook_that_changes_the_observations_layout_needs_a_space(change):
+    wrapper = type("Own", (e.Wrapper,), {"on_observation": lambda self, obs: change(obs)})
+    with pytest.raises(ValueError, match="Define observation_space"):
+        run(wrapper(Counter()), 1)
+
+
+class SeesStart(e.Wrapper):
+    def on_info(self, info):
+        return info.update(seen=self.env.unwrapped.start, forwarded=self.env.start)
+
+
+class PaysStart(e.Wrapper):
+    def step(self, state, action):
+        state, info = self.env.step(state, action)
+        return state, info.update(reward=self.env.unwrapped.start)
+
+
+@pytest.mark.parametrize("between", [(), (e.AutoResetWrapper, BATCH, e.RewardNormalizationWrapper)])
+def test_a_wrapper_reads_the_parameters_of_the_running_episode(between):
+    def draw(key, env):
+        return env.replace(start=jax.random.uniform(key, maxval=100))
+
+    env = stack(Counter(), (e.RandomizeWrapper, draw), PaysStart, *between, SeesStart)
+    first, _, infos = run(env, 7 if between else 3)
+    starts = infos.next_obs - (1 + np.arange(len(infos.obs)) % 3).reshape(-1, *[1] * bool(between))
+    close(first.seen, first.obs)
+    for read in (infos.seen, infos.forwarded, infos.get("unnormalized_reward", infos.reward)):
+        close(read, starts, 1e-4)
+
+
+def test_a_state_of_another_batch_size_is_refused():
+    state = e.VmapWrapper(Counter(), 1).init(KEY)[0]
+    with pytest.raises(ValueError, match=r"A batch of 4 got a state with an array of shape \(1,\)"):
+        e.VmapWrapper(Counter(), 4).step(state, jnp.zeros(4, int))
+
+
+def test_a_fresh_state_can_be_donated():
+    env = e.StateInjectionWrapper(e.create("enfold::CartPole-v1"))
+    env = stack(
+        env, Change, e.EpisodeStatisticsWrapper, e.AutoResetWrapper, e.RewardNormalizationWrapper
+    )
+    state, first = env.init(KEY)
+    assert jax.jit(env.step, donate_argnums=0)(state, 0)[1].stats.length == 1
+    assert first.stats.length == 0
+
+
+class Record(NamedTuple):
+    obs: jax.Array
+    reward: jax.Array
+    terminated: jax.Array
+    truncated: jax.Array
+    level: jax.Array
+
+    def update(self, **changes):
+        return self._replace(**changes)
+
+
+class OwnRecord(Counter):
+    def init(self, key):
+        return 0, Record(0.0, 0.0, False, False, 7)
+
+    def reset(self, key, state):
+        return self.init(key)
+
+    def step(self, state, action):
+        return state + 1, Record(state + 1.0, 1.0, state >= 2, False, 7)
+
+
+def test_an_own_record_serves_as_an_info_and_a_reset_that_keeps_nothing_fits_a_pool():
+    infos = run(e.PooledInitVmapWrapper(OwnRecord(), 2, 2), 4)[2]
+    close(infos.obs[:, 0], [1, 2, 0, 1])
+    assert (infos.level == 7).all()
+    assert e.evaluate(OwnRecord(), None, KEY, 1).returns == 3

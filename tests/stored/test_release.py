@@ -10,6 +10,7 @@ import numpy as np
 import pytest
 
 import enfold
+from enfold._base.trees import named_leaves
 from tests.stored import FOLDER, cases, unpickle
 from tests.toys import assert_trees_match
 
@@ -22,7 +23,10 @@ def test_a_pickled_stack_and_a_saved_state_go_on_as_they_did(name):
     assert_trees_match(cases.go_on(env, run).steps, expected, tolerance=1e-3)
     like = jax.eval_shape(env.init, jax.random.key(0))
     saved = enfold.load(FOLDER / f"{name}.safetensors", like)
-    assert_trees_match(saved, (run.state, run.info), tolerance=0)
+    loaded, pickled = named_leaves(saved), named_leaves((run.state, run.info))
+    assert_trees_match({name: loaded.pop(name) for name in pickled}, pickled, tolerance=0)
+    assert not any(map(np.any, loaded.values()))  # the leaves that are newer than the file
+    assert_trees_match(cases.go_on(env, saved).steps, expected, tolerance=1e-3)
 
 
 def test_results_spaces_and_errors_keep_their_classes():

@@ -45,10 +45,10 @@ def test_statistics_are_per_agent():
     )
     state = run(env, 3)[1]
     returns = e.find_state(state, e.RewardNormalizationState).statistics
-    close([returns["wolf"].mean, returns["hare"].mean], [20, 1 / 3])
+    close([returns["wolf"].mean, returns["hare"].mean], [20, 1])
     seen = e.find_state(state, e.ObservationNormalizationState).statistics
     close(seen["wolf"]["scent"].count, [8, 8])
-    close(seen["hare"].count, [24])
+    close(seen["hare"].count, [12])  # The hare is out from step 2.
 
 
 def test_a_setting_may_differ_by_agent():

@@ -6,7 +6,7 @@ import pytest
 import enfold as e
 from enfold import ObservationNormalizationWrapper as Normalize
 from tests.toys import Counter, Echo, assert_trees_match, play
-from tests.wrappers.helpers import KEY, Script, close, run, script, stack
+from tests.wrappers.helpers import KEY, Hunt, Script, close, run, script, stack
 
 
 def moments(state):
@@ -191,3 +191,36 @@ def test_a_users_normaliser_is_shared_frozen_and_ordered_like_the_others():
     close(run(e.freeze(CentreRewards(Counter()), state), 2)[2].reward, [-3, -3])
     with pytest.raises(ValueError, match=r"CentreRewards\(AutoResetWrapper\(VmapWrapper"):
         e.AutoResetWrapper(CentreRewards(e.VmapWrapper(Script(), 2)))
+
+
+def test_an_agent_that_is_out_does_not_count():
+    env = e.VmapWrapper(e.AutoResetWrapper(Hunt()), 2)
+    state = run(e.RewardNormalizationWrapper(e.ObservationNormalizationWrapper(env)), 3)[1]
+    seen = state.inner_state.statistics
+    # The hare is in at the start, on step 1 and at the next start.
+    assert (seen["wolf"]["scent"].count[0], seen["hare"].count[0]) == (2 * 5, 2 * 3)
+    assert (state.statistics["wolf"].count, state.statistics["hare"].count) == (2 * 3, 2 * 1)
+
+
+@pytest.mark.parametrize("shared", [True, False])
+def test_a_state_of_several_seeds_is_not_frozen(shared):
+    one = e.ObservationNormalizationWrapper(Counter())
+    env = (
+        e.ObservationNormalizationWrapper(e.VmapWrapper(Counter(), 4))
+        if shared
+        else e.VmapWrapper(one, 4)
+    )
+    state = jax.vmap(env.init)(jax.random.split(KEY, 3))[0]
+    with pytest.raises(ValueError, match="several seeds"):
+        e.freeze(one, state)
+    assert jax.vmap(lambda state: e.freeze(one, state).frozen.count)(state).tolist() == [4] * 3
+
+
+def test_leaves_of_one_shape_share_a_trace():
+    def size(leaves):
+        env = Echo(e.PyTreeSpace([e.Continuous(0.0, 1.0)] * leaves))
+        env = e.ObservationNormalizationWrapper(e.VmapWrapper(env, 2))
+        state = jax.eval_shape(env.init, KEY)[0]
+        return jax.jit(env.step).lower(state, env.action_space.template).as_text().count("\n")
+
+    assert size(12) - size(2) < 10 * 6

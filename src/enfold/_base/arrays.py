@@ -38,6 +38,9 @@ def select(mask: Any, chosen: PyTree, other: PyTree) -> PyTree:
     def pick(a: Any, b: Any) -> Any:
         if a is b:
             return a
+        if is_key(a):  # as bits, which JAX's check for reused keys does not count as a use
+            data = pick(jax.random.key_data(a), jax.random.key_data(b))
+            return jax.random.wrap_key_data(data, impl=jax.random.key_impl(a))
         if 0 < jnp.ndim(mask) < jnp.ndim(a) - 1 and jnp.shape(a) == jnp.shape(b):
             # On a CPU, a short last axis is slow.
             rows = (*jnp.shape(mask), math.prod(a.shape[jnp.ndim(mask) :]))
@@ -61,5 +64,11 @@ def two_sum(a: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
 
 def accumulate(total: PyTree, lost: PyTree, term: PyTree) -> tuple[PyTree, PyTree]:
     """Add to a long sum. Gives the new total, and what that has rounded away."""
-    pairs = jax.tree.map(lambda a, error, b: two_sum(a, b + error), total, lost, term)
+
+    def add(a: jax.Array, error: jax.Array, b: jax.Array) -> tuple[jax.Array, jax.Array]:
+        new = a + (b + error)
+        finite = (jnp.where(jnp.isfinite(new), x, 0) for x in (a, b + error))
+        return new, two_sum(*finite)[1]
+
+    pairs = jax.tree.map(add, total, lost, term)
     return jax.tree.transpose(jax.tree.structure(total), None, pairs)

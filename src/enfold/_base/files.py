@@ -13,7 +13,7 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
 
     Missing folders are made. A link is followed, and an existing file keeps its permissions.
     """
-    target = Path(path).resolve()
+    target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise FileExistsError(f"{path} exists and is not a regular file. Give the name of a file.")
     target.parent.mkdir(parents=True, exist_ok=True)

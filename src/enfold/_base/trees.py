@@ -56,7 +56,11 @@ def summarize(value: Any) -> str:
         parts = (f"{k}={summarize(v)}" for k, v in zip(value._fields, value, strict=True))
         return f"{type(value).__name__}({', '.join(parts)})"
     if isinstance(value, jax.Array | np.ndarray | np.generic):
-        if value.size <= 4 and _is_readable(value):
+        if (
+            value.size <= 4
+            and is_readable(value)
+            and not jax.dtypes.issubdtype(value.dtype, jax.dtypes.prng_key)
+        ):
             return np.array2string(
                 np.asarray(value),
                 separator=", ",
@@ -66,8 +70,9 @@ def summarize(value: Any) -> str:
     return str(getattr(value, "__name__", None) or repr(value))
 
 
-def _is_readable(array: Any) -> bool:
-    if is_traced(array) or jax.dtypes.issubdtype(array.dtype, jax.dtypes.prng_key):
+def is_readable(array: Any) -> bool:
+    """Whether this process can read an array's values now."""
+    if is_traced(array):
         return False
     return not isinstance(array, jax.Array) or (
         array.is_fully_addressable and not array.is_deleted()

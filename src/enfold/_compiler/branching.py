@@ -13,7 +13,7 @@ import jax
 from jax import lax
 from jax.extend.core import jaxpr_as_fun
 
-from enfold._compiler.derivatives import with_derivative_of
+from enfold._compiler.substitute import cpu_only, substitute
 
 
 def lean_branch(eqn: Any) -> Callable[..., Any] | None:
@@ -35,4 +35,4 @@ def lean_branch(eqn: Any) -> Callable[..., Any] | None:
         return results, [True] * len(results)
 
     # JAX's own rule keeps a NaN in a branch that is not taken out of the gradient.
-    return functools.partial(with_derivative_of, branch, run)
+    return functools.partial(substitute, cpu_only("branch", branch, run))

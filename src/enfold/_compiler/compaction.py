@@ -27,8 +27,8 @@ def compact(mask: jax.Array) -> tuple[jax.Array, Callable[[jax.Array, int], jax.
         ranks = skip + jnp.arange(count, dtype=jnp.int32)
         method = "compare_all" if words.size <= 64 else "scan_unrolled"
         word = jnp.searchsorted(ends, ranks, side="right", method=method).astype(jnp.int32)
-        wanted = ranks - (ends - counts).at[word].get(mode="clip")
-        packed = words.at[word].get(mode="clip")
+        word = jnp.minimum(word, words.size - 1)
+        wanted, packed = ranks - (ends - counts)[word], words[word]
         bit = jnp.zeros(count, jnp.uint32)
         for half in (16, 8, 4, 2, 1):
             below = lax.population_count(packed << (_BITS - (bit + half))).astype(jnp.int32)

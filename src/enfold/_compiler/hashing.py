@@ -16,6 +16,7 @@ import numpy as np
 from jax import lax
 
 from enfold._base import Key, Shape
+from enfold._compiler.substitute import cpu_only, substitute
 
 Words: TypeAlias = tuple[jax.Array, ...]
 
@@ -38,12 +39,17 @@ def unrolled_hash(eqn: Any) -> Callable[..., Any] | None:
     shape, width = options.pop("shape", ()), options.pop("bit_width", 32)
     if options or width != 32 or not 0 < math.prod(shape) < 2**32:
         return None
-    return functools.partial(_unrolled_hash, name, shape)
+    versions = cpu_only(
+        "hash",
+        lambda *args: [eqn.primitive.bind(*args, **eqn.params)],
+        lambda *args: [_unrolled_hash(name, shape, *args)],
+    )
+    return functools.partial(substitute, versions)
 
 
 def is_unrolled_hash(eqn: Any) -> bool:
     """Whether an equation is the call of an `unrolled_hash`."""
-    return bool(eqn.params.get("name") == "_unrolled_hash")
+    return getattr(eqn.params.get("versions"), "name", None) == "hash"
 
 
 @jax.jit(static_argnums=(0, 1))
@@ -73,9 +79,17 @@ def _threefry(key0: jax.Array, key1: jax.Array, counter: jax.Array) -> Words:
     a, b = key0, key1 + counter
     for turn in range(1, _ROUNDS + 1):
         bits = _ROTATIONS[(turn - 1) % len(_ROTATIONS)]
-        a += b
+        a = a + b
         b = ((b << np.uint32(bits)) | (b >> np.uint32(32 - bits))) ^ a
         if turn % 4 == 0:
             n = turn // 4
             a, b = a + keys[n % 3], b + keys[(n + 1) % 3] + np.uint32(n)
     return a, b
+
+
+def expected_draws(key: Any) -> list[np.ndarray]:
+    """By this cipher, on the host: three words, three split keys, and the key with 2 folded in."""
+    words: Any = np.broadcast_arrays(key[0], key[1], np.arange(3, dtype=np.uint32))
+    a, b = _threefry(*words)
+    keys = np.stack([a, b], axis=-1)
+    return [np.asarray(a ^ b), keys, keys[2]]

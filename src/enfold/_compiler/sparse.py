@@ -1,7 +1,7 @@
 """Applying a function only where a mask holds, even under `vmap`.
 
 Under `vmap`, `lax.cond` becomes a select, which runs the function for every instance.
-`apply_where` has a batching rule of its own: it finds the masked instances, and in a loop gathers
+This has a batching rule of its own: it finds the masked instances, and in a loop gathers
 a chunk of them, maps the function over the chunk, and scatters the results back. Each further
 `vmap` adds an axis to the same rule. Derivatives come from the plain select.
 """
@@ -14,15 +14,16 @@ from typing import Any, NamedTuple, TypeAlias
 import jax
 import jax.numpy as jnp
 from jax import lax
-from jax.extend.core import Literal
+from jax.extend.core import Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from enfold._base import PyTree, Shape, select
+from enfold._compiler.boundary import Strategy
 from enfold._compiler.compaction import compact
-from enfold._compiler.derivatives import with_derivative_of
 from enfold._compiler.reading import arguments_read
 from enfold._compiler.rewriting import rewrite
-from enfold._compiler.tuning import Strategy, Tier, choose_tiers, estimate_cost
+from enfold._compiler.substitute import Versions, substitute
+from enfold._compiler.tuning import Tier, choose_tiers, estimate_cost
 
 Arrays: TypeAlias = list[jax.Array]
 
@@ -37,20 +38,25 @@ class _Plan(NamedTuple):
     tiers: Callable[[int], list[Tier]]  # for a batch size
 
 
-def apply_where(
+def apply_sparsely(
     mask: jax.Array,
     fn: Callable[..., PyTree],
     args: tuple[PyTree, ...],
-    strategy: Strategy = "auto",
-    chunk_size: int | None = None,
+    strategy: Strategy,
+    chunk_size: int | None,
+    platform: str,
+    rewrites: bool,
 ) -> Any:
-    """Return `fn(*args)` if the scalar `mask` holds, else `args`; both have the same structure."""
+    """`apply_where`, for the expected `platform`, and with or without rewriting `fn`."""
     structure: Any
     leaves, structure = jax.tree.flatten(args)
     # Tracing once makes arguments of all that `fn` closes over, tracers included, and shows which
     # leaves it leaves alone or merely copies.
     traced = jax.make_jaxpr(lambda *xs: jax.tree.leaves(fn(*structure.unflatten(xs))))(*leaves)
     jaxpr = traced.jaxpr
+    if not all(type(effect).__name__ == "DebugEffect" for effect in jaxpr.effects):
+        # Checks, references and named axes belong to the trace around this one.
+        return select(mask, structure.unflatten(jaxpr_as_fun(traced)(*leaves)), args)
     sources = dict(zip(jaxpr.invars, leaves, strict=True))
     results, targets = list(leaves), []
     for i, out in enumerate(jaxpr.outvars):
@@ -68,7 +74,8 @@ def apply_where(
         invars=[*jaxpr.invars, *jaxpr.constvars],
         outvars=[jaxpr.outvars[i] for i in targets],
     )
-    jaxpr = rewrite(dce_jaxpr(jaxpr, [True] * len(targets), instantiate=True)[0])
+    jaxpr = dce_jaxpr(jaxpr, [True] * len(targets), instantiate=True)[0]
+    jaxpr = rewrite(jaxpr) if rewrites else jaxpr
 
     @jax.jit
     def update(*xs: jax.Array) -> Arrays:
@@ -76,16 +83,18 @@ def apply_where(
 
     is_read = arguments_read(jaxpr)
     cost = estimate_cost(jaxpr, [leaves[i].size for i in targets])
-    plan = _Plan(
-        update,
-        targets,
-        [i for i in targets if is_read[i]],
-        functools.partial(choose_tiers, cost=cost, strategy=strategy, chunk_size=chunk_size),
-    )
+    plan = _Plan(update, targets, [i for i in targets if is_read[i]], lambda size: [])
     values = [*leaves, *map(jnp.asarray, traced.consts)]
-    run = functools.partial(_select, plan)
+
+    def for_platform(platform: str) -> Callable[..., Arrays]:
+        tiers = functools.partial(
+            choose_tiers, cost=cost, strategy=strategy, chunk_size=chunk_size, platform=platform
+        )
+        return _batchable(plan._replace(tiers=tiers), (), [()] * count)
+
+    run, count = functools.partial(_select, plan), len(values)
     if strategy != "select":
-        run = functools.partial(with_derivative_of, run, _batchable(plan, (), [()] * len(values)))
+        run = functools.partial(substitute, Versions("reset", run, for_platform, platform))
     updated = run(mask, *values)
     return structure.unflatten(_put(results, targets, updated))
 
@@ -131,7 +140,7 @@ class _Batch:
         self.axes = _put(axes, plan.targets, [(True,) * len(shape)] * len(plan.targets))
 
     def update_where(self, mask: jax.Array) -> Arrays:
-        tiers = self.plan.tiers(self.size)
+        tiers = self.plan.tiers(self.size) if self.size else []
         if not tiers:
             return self._everywhere(mask, self.values)
         total, find_rows = compact(mask.reshape(self.size))

@@ -6,14 +6,12 @@ choices carry over to any environment. The unit is the time to write one element
 """
 
 import math
-from typing import Any, Literal, NamedTuple, TypeAlias
+from typing import Any, NamedTuple
 
 import jax
 
+from enfold._compiler.boundary import Strategy
 from enfold._compiler.hashing import HASHES, is_unrolled_hash
-
-Strategy: TypeAlias = Literal["auto", "sparse", "select"]
-STRATEGIES = ("auto", "sparse", "select")
 
 _LAUNCH = 125  # for one operation, given that several fuse into a kernel
 _LOOP_TRIPS = 16  # for a while loop, whose count is unknown
@@ -76,12 +74,12 @@ def _cost_of(jaxpr: Any) -> Cost:
 
 
 def choose_tiers(
-    size: int, *, cost: Cost, strategy: Strategy, chunk_size: int | None
+    size: int, *, cost: Cost, strategy: Strategy, chunk_size: int | None, platform: str
 ) -> list[Tier]:
     """The tiers for a batch, largest first; none for the plain select."""
     if chunk_size is not None:
         return [Tier(chunk_size)]
-    if jax.default_backend() != "cpu":
+    if platform != "cpu":
         return _for_accelerator(size, cost, strategy)
     each, ends = cost.each + cost.moving, size / _TYPICAL_LENGTH
     break_even = cost.overhead / each  # the chunk whose work equals its overhead

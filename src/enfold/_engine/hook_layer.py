@@ -37,28 +37,28 @@ class HookLayer(Generic[WrapperT]):
         )
 
     def start(self, key: Any, state: State) -> Result:
-        inner, own, statistics = self._unpack(state)
+        inner, own, statistics = self.unpack(state)
         inner, info = stepping.start(self.env, key, inner)
         if isinstance(state, Fresh):
             own = hooks.init_state(self.wrapper, key, info)
-        own, info = hooks.on_start(self.wrapper, own, info)
-        state = self._pack(inner, own, self.count(statistics, own, info, True, first=True))
+        own, info = hooks.on_start(self.wrapper, inner, own, info)
+        state = self.pack(inner, own, self.count(statistics, own, info, True, first=True))
         return state, self.normalize(state, info)
 
     def advance(self, state: State, action: PyTree) -> Result:
-        inner, own, statistics = self._unpack(state)
-        own, inner_action = hooks.on_action(self.wrapper, own, action)
+        inner, own, statistics = self.unpack(state)
+        own, inner_action = hooks.on_action(self.wrapper, inner, own, action)
         inner, info = stepping.advance(self.env, inner, inner_action)
-        own, info = hooks.on_step(self.wrapper, own, action, info)
-        state = self._pack(inner, own, self.count(statistics, own, info, True, first=False))
+        own, info = hooks.on_step(self.wrapper, inner, own, action, info)
+        state = self.pack(inner, own, self.count(statistics, own, info, True, first=False))
         return state, self.normalize(state, info)
 
     def transition(self, state: State, action: PyTree) -> Crossing:
-        wrapper, (inner, own, statistics) = self.wrapper, self._unpack(state)
-        own, inner_action = hooks.on_action(wrapper, own, action)
-        inner, inner_last, inner_first = stepping.transition(self.env, inner, inner_action)
-        own, last = hooks.on_step(wrapper, own, action, inner_last)
-        fresh, first = hooks.on_start(wrapper, own, inner_first)
+        wrapper, (before, own, statistics) = self.wrapper, self.unpack(state)
+        own, inner_action = hooks.on_action(wrapper, before, own, action)
+        inner, inner_last, inner_first = stepping.transition(self.env, before, inner_action)
+        own, last = hooks.on_step(wrapper, before, own, action, inner_last)
+        fresh, first = hooks.on_start(wrapper, inner, own, inner_first)
         stepping.check_boundary(last, first, "info")
         if defines(wrapper, "on_start", "on_step"):
             # Where no episode ended, undo the start hook, in the fields that either hook touched.
@@ -73,7 +73,7 @@ class HookLayer(Generic[WrapperT]):
         stepping.check_boundary(own, fresh, f"{type(wrapper).__name__}'s state")
         statistics = self.count(statistics, own, last, True, first=False)
         statistics = self.count(statistics, fresh, first, last.done, first=True)
-        return self._pack(inner, select(last.done, fresh, own), statistics), last, first
+        return self.pack(inner, select(last.done, fresh, own), statistics), last, first
 
     def count(
         self, statistics: PyTree, own: PyTree, info: Info, mask: ArrayLike, first: bool
@@ -104,7 +104,7 @@ class HookLayer(Generic[WrapperT]):
     def _has_state(self) -> bool:
         return self.always_has_state or defines(self.wrapper, "init_state", "on_start")
 
-    def _unpack(self, state: State) -> tuple[State, PyTree, PyTree]:
+    def unpack(self, state: State) -> tuple[State, PyTree, PyTree]:
         """The inner state, the wrapper's own, and its statistics."""
         if isinstance(state, Fresh):
             return state, state, state
@@ -117,7 +117,8 @@ class HookLayer(Generic[WrapperT]):
             )
         return state.inner_state, state.own, state.statistics
 
-    def _pack(self, inner: State, own: PyTree, statistics: PyTree) -> State:
+    def pack(self, inner: State, own: PyTree, statistics: PyTree) -> State:
+        """The inverse of `unpack`. A wrapper without state passes the inner one through."""
         if self._has_state:
             return self.wrapper.state_type(inner, own, statistics)
         if jax.tree.leaves(own):

@@ -1,10 +1,16 @@
-"""Calling one wrapper's hooks for each instance and agent, and checking what they return."""
+"""Calling one wrapper's hooks for each instance and agent, and checking what they return.
+
+`inner` is a state of the wrapped environment, from the episode that the hook is for.
+"""
 
 import jax
+import jax.numpy as jnp
+import numpy as np
 
-from enfold._base import Key, PyTree, fix_dtypes, instance_keys
+from enfold._base import Key, PyTree, fix_dtypes, instance_keys, mismatch
 from enfold._engine.lifting import over_batch, per_agent, per_instance
-from enfold.core import Info, WrapperHooks, conform, wrappers_of
+from enfold._engine.parameters import drawn_parameters
+from enfold.core import Info, State, WrapperHooks, conform, wrappers_of
 from enfold.core.wrapper import defines
 
 # Keys for `init_state` are folded in from here down, far from those that `split` gives.
@@ -28,7 +34,7 @@ def init_state(wrapper: WrapperHooks, key: Key, info: Info) -> PyTree:
     return per_agent(wrapper, run, info)[0]
 
 
-def on_start(wrapper: WrapperHooks, own: PyTree, info: Info) -> tuple[PyTree, Info]:
+def on_start(wrapper: WrapperHooks, inner: State, own: PyTree, info: Info) -> tuple[PyTree, Info]:
     """Run the start hook. It sees only state that outlives episodes."""
 
     def run(one: WrapperHooks, own: PyTree, info: Info) -> tuple[PyTree, Info]:
@@ -37,10 +43,12 @@ def on_start(wrapper: WrapperHooks, own: PyTree, info: Info) -> tuple[PyTree, In
     if not defines(wrapper, "on_start", "on_info", "on_observation"):
         return own, info
     lasting = own if defines(wrapper, "init_state") else None
-    return per_instance(wrapper, run, lasting, info)
+    return per_instance(wrapper, run, lasting, info, drawn=drawn_parameters(wrapper, inner))
 
 
-def on_action(wrapper: WrapperHooks, own: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:
+def on_action(
+    wrapper: WrapperHooks, inner: State, own: PyTree, action: PyTree
+) -> tuple[PyTree, PyTree]:
     """Run the action hook."""
 
     def run(one: WrapperHooks, own: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:
@@ -50,12 +58,14 @@ def on_action(wrapper: WrapperHooks, own: PyTree, action: PyTree) -> tuple[PyTre
         except (TypeError, ValueError) as error:
             raise type(error)(f"{type(one).__name__} gave a wrong inner action: {error}") from None
 
-    return (
-        per_instance(wrapper, run, own, action) if defines(wrapper, "on_action") else (own, action)
-    )
+    if not defines(wrapper, "on_action"):
+        return own, action
+    return per_instance(wrapper, run, own, action, drawn=drawn_parameters(wrapper, inner))
 
 
-def on_step(wrapper: WrapperHooks, own: PyTree, action: PyTree, info: Info) -> tuple[PyTree, Info]:
+def on_step(
+    wrapper: WrapperHooks, inner: State, own: PyTree, action: PyTree, info: Info
+) -> tuple[PyTree, Info]:
     """Run the step hook."""
 
     def run(one: WrapperHooks, own: PyTree, action: PyTree, info: Info) -> tuple[PyTree, Info]:
@@ -63,7 +73,7 @@ def on_step(wrapper: WrapperHooks, own: PyTree, action: PyTree, info: Info) -> t
 
     if not defines(wrapper, "on_step", "on_info", "on_observation"):
         return own, info
-    return per_instance(wrapper, run, own, action, info)
+    return per_instance(wrapper, run, own, action, info, drawn=drawn_parameters(wrapper, inner))
 
 
 def _pair(wrapper: WrapperHooks, hook: str, second: str, result: object) -> tuple[PyTree, PyTree]:
@@ -83,4 +93,30 @@ def _checked(wrapper: WrapperHooks, hook: str, given: Info, result: object) -> t
             f"{name} replaced terminated or truncated. Pass the flags on untouched, or write a "
             "Wrapper with controls_episodes = True and put it inside AutoResetWrapper."
         )
+    if info.obs is not given.obs:
+        _check_observation(wrapper, given.obs, info.obs)
     return fix_dtypes((own, info))
+
+
+def _check_observation(wrapper: WrapperHooks, before: PyTree, after: PyTree) -> None:
+    """Refuse a hook that gives observations a layout that the wrapper's space does not have."""
+
+    def layout(tree: PyTree) -> PyTree:
+        def kind(x: PyTree) -> jax.ShapeDtypeStruct:
+            is_float = jnp.issubdtype(jnp.result_type(x), jnp.floating)
+            return jax.ShapeDtypeStruct(np.shape(x), np.float32 if is_float else np.int32)
+
+        return jax.tree.map(kind, tree)
+
+    sources = "its hook", "its observation_space"
+    if type(wrapper).__module__.startswith("enfold.") or not mismatch(
+        layout(before), layout(after), "obs", sources
+    ):
+        return
+    if problem := mismatch(
+        layout(after), layout(wrapper.observation_space.template), "obs", sources
+    ):
+        raise ValueError(
+            f"In {type(wrapper).__name__}, {problem}. Define observation_space on the wrapper, "
+            "with the shapes and kinds that the hook gives."
+        )

@@ -8,10 +8,12 @@ from collections.abc import Callable
 from typing import Any, cast
 
 import jax
+import numpy as np
 
 from enfold._base import PyTree
 from enfold._engine.agents import SPACES, over_agents
 from enfold._engine.layer import BatchLayer, layer_of, own_traits
+from enfold._engine.parameters import Drawn, during_episode
 from enfold.core import Environment, WrapperHooks, wrappers_of
 from enfold.spaces import BatchedSpace, Space
 from enfold.struct import copy_with
@@ -41,23 +43,33 @@ def without_batch(env: Any, instance: Environment) -> Any:
 
 def over_batch(env: Environment, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
     """Map `fn(stack of one instance, *args)` over the outermost batch axis."""
-    return outermost_batch(env).map(
-        lambda instance, *parts: fn(without_batch(env, instance), *parts), *args
-    )
+    batch = outermost_batch(env)
+    if odd := [x for x in map(np.shape, jax.tree.leaves(args)) if x[:1] != (batch.size,)]:
+        raise ValueError(
+            f"A batch of {batch.size} got a state with an array of shape {odd[0]}. Pass the state "
+            "that init, reset or step returned for this same stack and batch size."
+        )
+    return batch.map(lambda instance, *parts: fn(without_batch(env, instance), *parts), *args)
 
 
 def per_instance(
-    wrapper: WrapperHooks, fn: Callable[..., PyTree], *args: PyTree, shared: PyTree = ()
+    wrapper: WrapperHooks,
+    fn: Callable[..., PyTree],
+    *args: PyTree,
+    shared: PyTree = (),
+    drawn: Drawn | None = None,
 ) -> PyTree:
     """Call `fn(wrapper, *shared, *args)` for each instance and agent; it returns a tuple.
 
-    The `shared` values have no batch axis.
+    The `shared` values have no batch axis. The wrapper that `fn` gets has the `drawn` parameters.
     """
-    if wrapper.env.batch_shape:
-        return over_batch(
-            wrapper, lambda one, *parts: per_instance(one, fn, *parts, shared=shared), *args
-        )
-    return per_agent(wrapper, fn, *shared, *args)
+    if not wrapper.env.batch_shape:
+        return per_agent(during_episode(wrapper, drawn or []), fn, *shared, *args)
+
+    def run(one: WrapperHooks, drawn: Drawn, *parts: PyTree) -> PyTree:
+        return per_instance(one, fn, *parts, shared=shared, drawn=drawn)
+
+    return over_batch(wrapper, run, drawn, *args)
 
 
 def per_agent(

@@ -1,18 +1,16 @@
 """Refusing a stack that cannot be right, with the order to write."""
 
-from enfold._base import summarize
-from enfold._engine.layer import own_traits
-from enfold.core import Environment, WrapperHooks, wrappers_of
+import jax
+
+from enfold._compiler.reading import depends_on_later_arguments
+from enfold._engine.layer import overrides, own_traits
+from enfold.core import Environment, WrapperHooks, check_environment, wrappers_of
 
 
 def check_order(wrapper: WrapperHooks) -> None:
     """Refuse a wrapper around one that its traits rule out."""
     name = type(wrapper).__name__
-    if not isinstance(wrapper.env, Environment):
-        raise TypeError(
-            f"{name} takes an enfold Environment first, got {summarize(wrapper.env)}. Make one "
-            "with enfold.create, or put a suite's own environment in its adapter."
-        )
+    check_environment(wrapper.env, name)
     blockers = [inner for inner in wrappers_of(wrapper.env) if _clash(wrapper, inner)]
     if not blockers:
         return
@@ -40,7 +38,7 @@ def _clash(wrapper: WrapperHooks, wrapped: WrapperHooks) -> str | None:
         return f"it {why}, and would see an episode end after the next one has started"
     if outer.controls_episodes and inner.shares_state:
         return f"it {why} for each instance, but the instances there share state"
-    if outer.replaces_state and inner.keeps_state:
+    if outer.replaces_state and inner.keeps_state and reset_reads_state(wrapped):
         start = "a pooled start" if outer.adds_batch else "an injected state"
         return f"{start} would replace what that keeps between episodes"
     if outer.auto_resets and outer.adds_batch and inner.adds_batch:
@@ -61,3 +59,17 @@ def _valid_order(stack: list[WrapperHooks]) -> list[WrapperHooks] | None:
         order.append(wrapper)
         stack = rest
     return order
+
+
+def reset_reads_state(env: Environment) -> bool:
+    """Whether a stack declares state that outlives episodes, or has a `reset` that reads any."""
+    resets = (x for x in wrappers_of(env) if own_traits(x).keeps_state)
+    if not env.traits.keeps_state or not all(overrides(x, "reset") for x in resets):
+        return env.traits.keeps_state
+    key = jax.eval_shape(jax.random.key, 0)
+    try:
+        state = jax.eval_shape(env.init, key)[0]
+        traced = jax.jit(lambda key, state: env.reset(key, state)).trace(key, state)
+    except (TypeError, ValueError):  # It runs only once VmapEnvsWrapper has taken its axes away.
+        return True
+    return depends_on_later_arguments(traced)

@@ -20,14 +20,14 @@ from enfold._base import (
     Key,
     PyTree,
     call_compiled,
-    fix_dtypes,
     instance_keys,
+    is_traced,
     mismatch,
     select,
     size_of,
     zeros_like,
 )
-from enfold._compiler.sparse import apply_where
+from enfold._compiler.boundary import apply_where
 from enfold._engine.layer import Crossing, layer_of, own_traits
 from enfold._engine.lifting import is_separable, over_batch
 from enfold.core import (
@@ -38,9 +38,10 @@ from enfold.core import (
     Result,
     State,
     WrapperHooks,
+    call,
     wrappers_of,
 )
-from enfold.core.info import across_reset
+from enfold.core.info import across_reset, like_stored
 from enfold.core.state import edit_state, find_states
 from enfold.struct import copy_with
 
@@ -49,22 +50,13 @@ _SMALL_FINAL = 256  # bytes for each instance
 
 def begin(wrapper: WrapperHooks, key: Key, state: State) -> Result:
     """A wrapper's public `init` and `reset`."""
-    if not wrapper.traits.auto_resets:
-        return _start_layer(wrapper, key, state)
-    if not isinstance(state, Fresh):
-        state, final = _take_final(state)
-        return _with_final(*_start_layer(wrapper, key, state), final)
-    state, info = _start_layer(wrapper, key, state)
-    if not wrapper.batch_shape:
-        return _with_final(state, info, zeros_like(info))
-    # Made in the batch, the zeros are sharded as every later `final` is.
-    return _with_final(state, info, over_batch(wrapper, lambda _, one: zeros_like(one), info))
+    return _ready_for_donation(*_begin(wrapper, key, state))
 
 
 def step(wrapper: WrapperHooks, state: State, action: PyTree) -> Result:
     """A wrapper's public `step`."""
     if not wrapper.traits.auto_resets:
-        return _advance_layer(wrapper, state, action)
+        return _ready_for_donation(*_advance_layer(wrapper, state, action))
     return call_compiled(_step_and_reset, wrapper, state, action)
 
 
@@ -72,14 +64,14 @@ def start(env: Environment, key: Key | None, state: State) -> Result:
     """Begin an episode: the first if `state` is `Fresh`, an automatic one if `key` is None."""
     if _has_layer(env):
         return _start_layer(env, key, state)
-    return _call(env, "init", key) if isinstance(state, Fresh) else _call(env, "reset", key, state)
+    return call(env, "init", key) if isinstance(state, Fresh) else call(env, "reset", key, state)
 
 
 def advance(env: Environment, state: State, action: PyTree) -> Result:
     """Make a transition, and reset nothing."""
     if _has_layer(env):
         return _advance_layer(env, state, action)
-    return _call(env, "step", state, action)
+    return call(env, "step", state, action)
 
 
 def transition(env: Environment, state: State, action: PyTree) -> Crossing:
@@ -102,6 +94,7 @@ def transition(env: Environment, state: State, action: PyTree) -> Crossing:
 def restart(env: Environment, state: State, last: Info) -> Result:
     """Begin the episode after the one that `last` ended."""
     fresh, first = start(env, None, state)
+    first = like_stored(first, last)
     check_boundary(state, fresh, "state")
     check_boundary(last, first, "info")
     return fresh, first
@@ -134,6 +127,19 @@ def scope(env: Environment) -> contextlib.AbstractContextManager[None]:
     return jax.named_scope(type(env).__name__)
 
 
+def _begin(wrapper: WrapperHooks, key: Key, state: State) -> Result:
+    if not wrapper.traits.auto_resets:
+        return _start_layer(wrapper, key, state)
+    if not isinstance(state, Fresh):
+        state, final = _take_final(state)
+        return _with_final(*_start_layer(wrapper, key, state), final)
+    state, info = _start_layer(wrapper, key, state)
+    if not wrapper.batch_shape:
+        return _with_final(state, info, zeros_like(info))
+    # Made in the batch, the zeros are sharded as every later `final` is.
+    return _with_final(state, info, over_batch(wrapper, lambda _, one: zeros_like(one), info))
+
+
 def _step_and_reset(env: Environment, state: State, action: PyTree) -> Result:
     if is_separable(env):
         return over_batch(env, _step_and_reset, state, action)
@@ -142,6 +148,7 @@ def _step_and_reset(env: Environment, state: State, action: PyTree) -> Result:
         layer = layer_of(env)
         with scope(env):
             state, last, first = layer.transition(state, action)
+            last, first = like_stored(last, final), like_stored(first, final)
             info = across_reset(layer.normalize(state, last), layer.normalize(state, first))
             return _with_final(state, info, _keep_final(env, state, last, final))
 
@@ -150,6 +157,7 @@ def _step_and_reset(env: Environment, state: State, action: PyTree) -> Result:
         return state, across_reset(last, first), last
 
     state, last = advance(env, state, action)
+    last = like_stored(last, final)
     check_boundary(last, final, "info")
     return _with_final(*reset_where(env, last.done, roll_over, state, last, final))
 
@@ -191,13 +199,6 @@ def _advance_layer(env: Environment, state: State, action: PyTree) -> Result:
         return layer_of(env).advance(state, action)
 
 
-def _call(env: Environment, method: str, *args: PyTree) -> Result:
-    result = getattr(env, method)(*args)
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Info)):
-        raise TypeError(f"{type(env).__name__}.{method} must return (state, Info).")
-    return fix_dtypes(result)
-
-
 def _take_final(state: State) -> tuple[State, Info]:
     found = find_states(state, AutoResetState)
     if not found or found[0].final is None:
@@ -212,4 +213,9 @@ def _take_final(state: State) -> tuple[State, Info]:
 
 def _with_final(state: State, info: Info, final: Info) -> Result:
     state = edit_state(state, AutoResetState, lambda node: copy_with(node, final=final))
-    return state, info.update(final=final)
+    return state, like_stored(info, final).update(final=final)
+
+
+def _ready_for_donation(state: State, info: Info) -> Result:
+    """Outside `jit`, leaves may share a buffer with each other, the Info or the environment."""
+    return state if is_traced((state, info)) else jax.device_put(state, may_alias=False), info

@@ -65,7 +65,7 @@ def layers(env: Any) -> Iterator[Any]:
     """A suite's object, and those that it wraps."""
     yield env
     for name in _INNER:
-        if hasattr(vars(env).get(name), "__dict__"):
+        if hasattr(getattr(env, "__dict__", {}).get(name), "__dict__"):
             yield from layers(vars(env)[name])
 
 

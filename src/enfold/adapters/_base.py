@@ -10,8 +10,8 @@ import numpy as np
 
 from enfold._base import Key, PyTree, fix_dtype, is_key, named_leaves, same_structure, zeros_like
 from enfold._base.contents import ByContents
+from enfold._compiler.boundary import call_rewritten
 from enfold._compiler.reading import reads_first_argument
-from enfold._compiler.rewriting import call_rewritten
 from enfold.adapters._spaces import fit_space
 from enfold.core import Environment, Info
 from enfold.core.environment import overridable
@@ -141,12 +141,20 @@ class SuiteAdapter(Environment[AdapterState]):
         return f"{type(self).__name__}({self.id or vars(self)['suite_env']!r})"
 
 
+def _by_contents(suite_env: Any) -> ByContents:
+    kept = suite_env if isinstance(suite_env, ByContents) else ByContents(suite_env)
+    if any(isinstance(part, jax.core.Tracer) for part in kept.opaque):
+        raise TypeError(
+            "The suite's environment object holds a traced value. Build it outside jit and vmap, "
+            "and vary its numbers with env.replace(env_params=...)."
+        )
+    return kept
+
+
 # The field stores a `ByContents`, and reads as the object in it.
 SuiteAdapter.suite_env = property(
     lambda self: self.__dict__["suite_env"].value,
-    lambda self, value: vars(self).update(
-        suite_env=value if isinstance(value, ByContents) else ByContents(value)
-    ),
+    lambda self, value: vars(self).update(suite_env=_by_contents(value)),
 )
 
 

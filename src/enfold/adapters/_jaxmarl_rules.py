@@ -57,9 +57,11 @@ class Rules:
 
     def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         """On a step that the suite calls done, whether it would be so without the clock."""
-        if self.limit() is None or not hasattr(after, "step"):
-            return True
-        return after.step - self.overrun < self.env.max_steps
+        return True
+
+    def world(self, state: Any) -> PyTree:
+        """The global observation, where the agents' come without one; or None."""
+        return self.env.get_world_state(state) if hasattr(self.env, "get_world_state") else None
 
     def alive(self, state: Any, dones: Mapping[str, Any]) -> Sequence[Any]:
         """Who is still in. `dones` is empty at the start."""
@@ -89,8 +91,14 @@ class _Particles(_NoDeaths):
     )
     overrun = 1
 
+    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
+        return after.step - self.overrun < self.env.max_steps
+
 
 class _Facmac(_Particles):
+    def world(self, state: Any) -> PyTree:
+        return None  # Its `get_world_state` gives a view for each agent.
+
     def active(self, state: Any, alive: Sequence[Any]) -> Sequence[Any]:
         return [agent in self.env.adversaries for agent in self.env.agents]  # Prey are scripted.
 

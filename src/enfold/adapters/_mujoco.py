@@ -8,6 +8,7 @@ import numpy as np
 
 from enfold._base import Key, PyTree, check_count
 from enfold.adapters._attributes import AttributeAdapter, bind, layers
+from enfold.adapters._own import is_own, timeouts_by_clock
 from enfold.core import Info
 from enfold.spaces import Continuous, Space
 from enfold.struct import static_field
@@ -56,16 +57,22 @@ class PhysicsAdapter(AttributeAdapter):
     def suite_step(self, key: Key, state: PyTree, action: jax.Array) -> tuple[PyTree, Info]:
         env = bind(self.suite_env, self.env_params)
 
-        def advance(state: PyTree, _: None) -> tuple[PyTree, jax.Array]:
+        def step(_: Key, state: PyTree, action: jax.Array) -> tuple[PyTree, Info]:
             state = env.step(state, action)
-            return state, state.reward
+            cut = (state.done != 0) & (state.info.get("truncation", 0) != 0)
+            return state, Info(
+                state.obs, state.reward, (state.done != 0) & ~cut, cut, suite=dict(state.metrics)
+            )
+
+        def advance(state: PyTree, _: None) -> tuple[PyTree, Info]:
+            if is_own(self.suite_env, "brax") and is_own(self.suite_env, "mujoco_playground"):
+                return timeouts_by_clock(step, key, state, action)
+            return step(key, state, action)
 
         if self.action_repeat == 1:
-            state, reward = advance(state, None)
-        else:
-            state, rewards = jax.lax.scan(advance, state, length=self.action_repeat)
-            reward = rewards.sum(axis=0)
-        return state, Info(state.obs, reward, state.done != 0, suite=dict(state.metrics))
+            return advance(state, None)
+        state, infos = jax.lax.scan(advance, state, length=self.action_repeat)
+        return state, jax.tree.map(lambda x: x[-1], infos).update(reward=infos.reward.sum(axis=0))
 
 
 def draw_scene(env: Any, model: Any, state: PyTree) -> np.ndarray:

@@ -3,7 +3,7 @@
 import contextlib
 import dataclasses
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Any, cast
 
 from enfold._base import is_default, summarize
 
@@ -16,13 +16,25 @@ def resolve_params(default: Any, given: Any, **limit: Any) -> Any:
     limit = {name: value for name, value in limit.items() if not is_default(value)}
     if not isinstance(given, Mapping):
         params = default if given is None else given
-        return params.replace(**limit) if limit else params
-    known = [field.name for field in dataclasses.fields(default)]
+        return with_fields(params, **limit)
+    known = getattr(default, "_fields", None) or list(getattr(default, "__dataclass_fields__", ()))
     if unknown := sorted(given.keys() - set(known)):
         raise TypeError(
-            f"This environment has no parameter {unknown[0]!r}; it has {', '.join(known)}."
+            f"This environment has no parameter {unknown[0]!r}; it has "
+            f"{', '.join(known) or 'none'}."
         )
-    return default.replace(**{**given, **limit})
+    return with_fields(default, **{**given, **limit})
+
+
+def with_fields(params: Any, **changes: Any) -> Any:
+    """A dataclass or a named tuple with some fields changed."""
+    if not changes:
+        return params
+    return (
+        cast(Any, params)._replace(**changes)
+        if isinstance(params, tuple)
+        else dataclasses.replace(params, **changes)
+    )
 
 
 def check_suite_env(suite_env: Any, kind: Any, example: str) -> None:

@@ -13,8 +13,10 @@ from craftax.craftax_env import make_craftax_env_from_name
 from craftax.environment_base.environment_bases import EnvironmentAutoReset, EnvironmentNoAutoReset
 
 from enfold._base import Key, PyTree
+from enfold.adapters._attributes import bind, layers
 from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter
 from enfold.adapters._options import check_suite_env, resolve_params
+from enfold.adapters._own import innermost, is_own, step_without_reset
 from enfold.adapters._spaces import convert_space
 from enfold.core import Info
 from enfold.spaces import Continuous, Space
@@ -42,7 +44,9 @@ class CraftaxAdapter(SuiteAdapter):
 
     def __post_init__(self) -> None:
         example = 'CraftaxAdapter(make_craftax_env_from_name("Craftax-Symbolic-v1", False))'
-        check_suite_env(self.suite_env, EnvironmentAutoReset | EnvironmentNoAutoReset, example)
+        check_suite_env(
+            list(layers(self.suite_env))[-1], EnvironmentAutoReset | EnvironmentNoAutoReset, example
+        )
         assign(self, env_params=resolve_params(self.suite_env.default_params, self.env_params))
 
     @property
@@ -54,7 +58,7 @@ class CraftaxAdapter(SuiteAdapter):
         return convert_space(self.suite_env.action_space(self._params))
 
     def render(self, state: AdapterState) -> np.ndarray:
-        pixels = _renderer(self._game)(state.suite_state)
+        pixels = _renderer(self._game)(innermost(state.suite_state))
         return np.clip(np.asarray(pixels), 0, 255).astype(np.uint8)
 
     @property
@@ -67,20 +71,30 @@ class CraftaxAdapter(SuiteAdapter):
         return self._unlimited if self.max_steps is None else self.env_params
 
     @property
+    def _calls_step(self) -> bool:
+        return is_own(self.suite_env, "craftax")
+
+    @property
     def _unlimited(self) -> PyTree:
         return self.env_params.replace(max_timesteps=NO_LIMIT)
 
     def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
-        obs, state = self.suite_env.reset_env(key, self._params)
+        env = self.suite_env
+        obs, state = (bind(env, {}).reset if self._calls_step else env.reset_env)(key, self._params)
         return state, Info(obs, 0, False)
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        obs, state, reward, done, extras = self.suite_env.step_env(key, state, action, self._params)
-        terminated = self.suite_env.is_terminal(state, self._unlimited)
+        env, args = self.suite_env, (key, state, action, self._params)
+        result = (
+            step_without_reset(env, "reset_env", *args) if self._calls_step else env.step_env(*args)
+        )
+        obs, state, reward, done, extras = result
+        in_time = self.step_count(state) < self._params.max_timesteps
+        terminated = done & (in_time | env.is_terminal(innermost(state), self._unlimited))
         return state, Info(obs, reward, terminated, done, suite=extras)
 
     def step_count(self, state: PyTree) -> jax.Array:
-        return state.timestep
+        return innermost(state).timestep
 
     def observation_bounds(self) -> Space:
         declared: Any = convert_space(self.suite_env.observation_space(self._params))

@@ -1,18 +1,29 @@
 """JaxMARL: particle worlds, SMAX, Hanabi, Overcooked and other tasks for several agents."""
 
+import functools
+import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
 
+import jax
 import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, is_default
-from enfold.adapters._attributes import AttributeAdapter
+from enfold.adapters._attributes import AttributeAdapter, bind, layers
 from enfold.adapters._base import AdapterState, legal_or_any
 from enfold.adapters._jaxmarl_import import jaxmarl
 from enfold.adapters._jaxmarl_render import draw
 from enfold.adapters._jaxmarl_rules import Rules, rules_for
 from enfold.adapters._options import check_suite_env
+from enfold.adapters._own import (
+    FAR_LIMIT,
+    innermost,
+    own_methods,
+    step_without_reset,
+    timeouts_by_clock,
+    timeouts_by_limit,
+)
 from enfold.adapters._spaces import convert_space
 from enfold.core import Info
 from enfold.spaces import PyTreeSpace, Space
@@ -21,7 +32,7 @@ __all__ = ["JaxMarlAdapter", "create", "list_envs"]
 
 
 class JaxMarlAdapter(AttributeAdapter):
-    """A JaxMARL `MultiAgentEnv`, stepped without its auto-reset.
+    """A JaxMARL `MultiAgentEnv`, stepped without its auto-reset. It may be inside wrappers.
 
     The agents keep JaxMARL's names; those that it only numbers become `agent_0`, `agent_1`, ...
     Its `world_state` is `info.global_obs`, and its infos are `info.suite`.
@@ -34,14 +45,19 @@ class JaxMarlAdapter(AttributeAdapter):
     """
 
     def __post_init__(self) -> None:
-        example = 'JaxMarlAdapter(jaxmarl.make("hanabi")), without its wrappers'
-        check_suite_env(self.suite_env, jaxmarl.environments.MultiAgentEnv, example)
+        example = 'JaxMarlAdapter(jaxmarl.make("hanabi"))'
+        check_suite_env(_task(self.suite_env), jaxmarl.environments.MultiAgentEnv, example)
+        if any(hasattr(type(layer), "batch_step") for layer in layers(self.suite_env)):
+            raise ValueError(
+                "JaxMARL's rollout manager steps a batch. Pass the environment without it, and "
+                "use enfold's VmapWrapper."
+            )
         super().__post_init__()
         self._rules.check_limit(self._name, self.max_steps)
 
     @property
     def _rules(self) -> Rules:
-        return rules_for(self.suite_env)
+        return rules_for(_task(self.suite_env))
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -76,25 +92,53 @@ class JaxMarlAdapter(AttributeAdapter):
 
     def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         rules = self._rules.bound(self.env_params, self.max_steps)
-        obs, state = rules.env.reset(key)
-        return state, Info(reward=0, terminated=False, **self._seen(rules, obs, state, {}))
+        obs, state = self._around(rules.env).reset(key)
+        return state, Info(
+            reward=0, terminated=False, **self._seen(rules, obs, innermost(state), {})
+        )
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        rules = self._rules.bound(self.env_params, self.max_steps)
+        step = functools.partial(self._step, self.max_steps)
+        if type(self._rules) is not Rules:
+            return step(key, state, action)
+        if self._rules.limit() is None:
+            return timeouts_by_clock(step, key, state, action)
+        after, info = step(key, state, action)
+        return after, timeouts_by_limit(info, self._step(FAR_LIMIT, key, state, action)[1])
+
+    def _step(self, limit: Any, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        rules = self._rules.bound(self.env_params, limit)
         actions = rules.pack([action[agent] for agent in self.agents])
-        obs, after, rewards, dones, extras = rules.env.step_env(key, state, actions)
+        env, state = self._around(rules.env), jax.tree.map(lambda x: x, state)
+        if env is not rules.env or own_methods(self.suite_env, "jaxmarl", "step"):
+            obs, after, rewards, dones, extras = step_without_reset(
+                env, "reset", key, state, actions
+            )
+        else:
+            obs, after, rewards, dones, extras = env.step_env(key, state, actions)
         done = dones["__all__"]
         return after, Info(
             reward=self._named(jnp.reshape(rewards[a], ()) for a in rules.env.agents),
-            terminated=done & rules.is_termination(state, actions, after),
+            terminated=done & rules.is_termination(innermost(state), actions, innermost(after)),
             truncated=done,
-            **self._seen(rules, obs, after, dones),
+            **self._seen(rules, obs, innermost(after), dones),
             **({"suite": extras} if extras else {}),
         )
+
+    def _around(self, task: Any) -> Any:
+        """`task` inside copies of the wrappers that `suite_env` has."""
+        wrappers = list(
+            itertools.takewhile(lambda x: x is not _task(self.suite_env), layers(self.suite_env))
+        )
+        for wrapper in reversed(wrappers):
+            task, inner = bind(wrapper, {}), task
+            task._env = inner
+        return task
 
     def _seen(self, rules: Rules, obs: Any, state: PyTree, dones: Any) -> dict[str, Any]:
         """What the agents see before they act."""
         views, world = rules.unpack(obs)
+        world = rules.world(state) if world is None else world
         alive = rules.alive(state, dones)
         seen = {
             "obs": self._named(views),
@@ -106,8 +150,15 @@ class JaxMarlAdapter(AttributeAdapter):
         return seen if world is None else {**seen, "global_obs": world}
 
     def render(self, state: AdapterState) -> np.ndarray:
-        picture = draw(self._rules.bound(self.env_params, self.max_steps).env, state.suite_state)
+        env = self._rules.bound(self.env_params, self.max_steps).env
+        picture = draw(env, innermost(state.suite_state))
         return super().render(state) if picture is None else picture
+
+
+def _task(env: Any) -> Any:
+    """The environment inside JaxMARL's wrappers."""
+    kind = jaxmarl.environments.MultiAgentEnv
+    return next((layer for layer in layers(env) if isinstance(layer, kind)), env)
 
 
 def list_envs() -> list[str]:

@@ -14,7 +14,7 @@ import numpy as np
 from jumanji import environments, registration, specs, wrappers
 from jumanji.viewer import MatplotlibViewer
 
-from enfold._base import Key, PyTree, check_count, is_default, is_traced
+from enfold._base import Key, PyTree, Shape, check_count, is_default, is_traced
 from enfold.adapters._base import (
     NO_LIMIT,
     AdapterState,
@@ -24,15 +24,18 @@ from enfold.adapters._base import (
 )
 from enfold.adapters._figures import take_pixels
 from enfold.adapters._options import check_suite_env, needs_download, refuse_hidden_reset
+from enfold.adapters._own import timeouts_by_clock
 from enfold.adapters._spaces import box
 from enfold.core import Info
-from enfold.spaces import PyTreeSpace, Space, as_space, map_space
-from enfold.struct import assign
+from enfold.spaces import Discrete, PyTreeSpace, Space, as_space, map_space
+from enfold.struct import assign, static_field
 
 __all__ = ["JumanjiAdapter", "create", "list_envs"]
 
 # Fields of an observation that hold one row for each agent, where there are several.
 _PER_AGENT = ("action_mask", "agents_view", "searcher_views", "positions")
+
+_JOINT_MASKS = (environments.BinPack, environments.Minesweeper, environments.Tetris)
 
 # Bounds in place of declared ones that the values leave, by class and field.
 _TRUE_BOUNDS: dict[tuple[str, str], tuple[float, float]] = {
@@ -50,10 +53,13 @@ class JumanjiAdapter(SuiteAdapter):
         suite_env: The suite's environment.
         env_params: None: jumanji's settings are arguments of the constructor.
         max_steps: The time limit; by default the environment's `time_limit`, if it has one.
+        joint_mask: Whether the mask has an axis for each choice, and not a row. A class of your
+            own needs this only where the mask's shape fits both.
         id: The name that `create` knows, if there is one.
     """
 
     max_steps: Any = "default"
+    joint_mask: bool | None = static_field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         env = self.suite_env
@@ -80,7 +86,7 @@ class JumanjiAdapter(SuiteAdapter):
 
     @property
     def agents(self) -> tuple[str, ...]:
-        shape = self.suite_env.reward_spec.shape
+        shape = self._spec("reward").shape
         return tuple(f"agent_{i}" for i in range(shape[0])) if shape else ()
 
     @property
@@ -123,10 +129,23 @@ class JumanjiAdapter(SuiteAdapter):
 
     @property
     def _joint_action_space(self) -> Any:
-        space: Any = as_space(_convert(self.suite_env.action_spec))
+        space: Any = as_space(_convert(self._spec("action")))
         if isinstance(self.suite_env.unwrapped, environments.MultiCVRP):
             return space.replace(high=space.high - 1)  # declared with one node too many
-        return space
+        mask: Any = getattr(self._spec("observation"), "_specs", {}).get("action_mask")
+        if not (isinstance(space, Discrete) and _fits_both(space, getattr(mask, "shape", None))):
+            return space
+        env, joint = self.suite_env.unwrapped, self.joint_mask
+        if joint is None and _is_from_scratch(env) and not self.agents:
+            raise ValueError(
+                f"The mask of {type(env).__name__} has shape {mask.shape}, which may be a row for "
+                "each choice or an axis for each. Say which: JumanjiAdapter(env, joint_mask=...)."
+            )
+        return space.replace(joint_mask=isinstance(env, _JOINT_MASKS) if joint is None else joint)
+
+    def _spec(self, role: str) -> Any:
+        with jax.ensure_compile_time_eval():  # A spec that is a plain property is built anew.
+            return getattr(self.suite_env, f"{role}_spec")
 
     def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         state, timestep = self.suite_env.reset(key)
@@ -139,9 +158,16 @@ class JumanjiAdapter(SuiteAdapter):
         if isinstance(env.unwrapped, environments.SearchAndRescue):
             after, timestep = env.step(state, action)
             return after, self._info(timestep, after.targets.found.all())
+        if _is_from_scratch(env.unwrapped) and "time_limit" not in vars(env.unwrapped):
+
+            def step(_: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+                after, timestep = env.step(state, action)
+                return after, self._info(timestep, _is_terminal(timestep))
+
+            return timeouts_by_clock(step, key, state, action)
         # jumanji reports most timeouts as terminations. Without its clock, those left are real.
         after, timestep = _without_clock(env).step(jax.tree.map(lambda x: x, state), action)
-        terminated = timestep.last() & jnp.all(timestep.discount == 0)
+        terminated = _is_terminal(timestep)
         if _has_unknown_clock(env):  # the copy above was for this: a step may write into its input
             after, timestep = env.step(state, action)
         return after, self._info(timestep, terminated)
@@ -179,7 +205,7 @@ class JumanjiAdapter(SuiteAdapter):
         true = {name: bounds for (cls, name), bounds in _TRUE_BOUNDS.items() if cls == kind}
         if hasattr(self.suite_env, "time_limit"):
             true["step_count"] = (0, np.inf if self.max_steps is None else self.max_steps)
-        whole = _convert(self.suite_env.observation_spec, true)
+        whole = _convert(self._spec("observation"), true)
         if not self.agents:
             return as_space(whole)
         return PyTreeSpace(self._by_agent(lambda i: _view(whole, lambda rows: _row(rows, i))))
@@ -202,6 +228,19 @@ def _view(obs: Any, row: Callable[[Any], Any]) -> Any:
     """One agent's part of an observation, or of its space."""
     own = {name: row(getattr(obs, name)) for name in _PER_AGENT if hasattr(obs, name)}
     return obs._replace(**own) if own else obs
+
+
+def _fits_both(space: Discrete, mask_shape: Shape | None) -> bool:
+    return space.shape == (2,) and mask_shape == tuple(space.n) == (2, space.n.max())
+
+
+def _is_terminal(timestep: Any) -> jax.Array:
+    return timestep.last() & jnp.all(timestep.discount == 0)
+
+
+def _is_from_scratch(env: Any) -> bool:
+    """Whether a class is a user's, and builds on none of jumanji's tasks."""
+    return not any(base.__module__.startswith("jumanji.environments") for base in type(env).__mro__)
 
 
 def _has_unknown_clock(env: Any) -> bool:

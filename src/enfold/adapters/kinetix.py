@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from kinetix import environment as suite
 from kinetix.environment.ued.ued import make_reset_fn_sample_kinetix_level
+from kinetix.environment.wrappers import LogWrapper
 from kinetix.render import make_render_pixels
 from kinetix.render.renderer_pixels import PixelsObservation
 from kinetix.render.renderer_symbolic_entity import EntityObservation
@@ -20,6 +21,7 @@ from enfold._base.contents import ByContents
 from enfold.adapters._attributes import bind
 from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter
 from enfold.adapters._options import check_suite_env, resolve_params
+from enfold.adapters._own import refuse_overrides
 from enfold.adapters._spaces import convert_space
 from enfold.core import Info
 from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
@@ -47,8 +49,11 @@ class KinetixAdapter(SuiteAdapter):
     static_params = ("pixels_per_unit", "num_shape_roles")
 
     def __post_init__(self) -> None:
+        if isinstance(self.suite_env, LogWrapper):  # EpisodeStatisticsWrapper does its job.
+            assign(self, suite_env=self.suite_env._env)
         env = self.suite_env
         check_suite_env(env, suite.KinetixEnv, "KinetixAdapter(make_kinetix_env(...))")
+        refuse_overrides(env, "kinetix", step="step_env", reset="reset_env")
         super().__post_init__()
         assign(self, env_params=resolve_params(env.observation_type.env_params, self.env_params))
         if not isinstance(self.env_params, suite.EnvParams):

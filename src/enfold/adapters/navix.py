@@ -12,6 +12,7 @@ from navix.rendering.cache import RenderingCache
 from enfold._base import Key, PyTree, is_traced
 from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, refuse_no_limit
 from enfold.adapters._options import check_suite_env, resolve_params
+from enfold.adapters._own import refuse_overrides
 from enfold.adapters._spaces import box
 from enfold.core import Info
 from enfold.spaces import Space
@@ -19,10 +20,10 @@ from enfold.struct import FrozenPyTreeNode, assign
 
 __all__ = ["NavixAdapter", "NavixParams", "create", "list_envs"]
 
+_CATEGORICAL = (observations.categorical, observations.categorical_first_person)
 _WITHOUT_PIXELS = (
     observations.none,
-    observations.categorical,
-    observations.categorical_first_person,
+    *_CATEGORICAL,
     observations.symbolic,
     observations.symbolic_first_person,
 )
@@ -55,6 +56,7 @@ class NavixAdapter(SuiteAdapter):
     def __post_init__(self) -> None:
         env = self.suite_env
         check_suite_env(env, navix.Environment, 'NavixAdapter(navix.make("Navix-Empty-5x5-v0"))')
+        refuse_overrides(env, "navix", step="_step")
         params = resolve_params(NavixParams(env.max_steps, env.penalty_coeff), self.env_params)
         assign(self, env_params=params)
         penalty = params.penalty_coeff
@@ -105,7 +107,10 @@ class NavixAdapter(SuiteAdapter):
         return state.t
 
     def observation_bounds(self) -> Space:
-        return _convert(self.suite_env.observation_space)
+        declared: Any = _convert(self.suite_env.observation_space)
+        if self.suite_env.observation_fn in _CATEGORICAL:  # A wall is -1.
+            return declared.replace(low=np.minimum(declared.low, -1))
+        return declared
 
 
 def _convert(space: Any) -> Space:

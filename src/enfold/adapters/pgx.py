@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pgx
+from pgx.backgammon import Backgammon, _flip_board
 from pgx.minatar.utils import get_cmap
 
 from enfold._base import Key, PyTree, needs_package
@@ -109,7 +110,13 @@ class PgxAdapter(AttributeAdapter):
         count = len(agents)
         views = [state.observation]
         with jax.enable_x64(False):
-            views += [game._observe(state, (mover + turns) % count) for turns in range(1, count)]
+            # Backgammon keeps its board from the mover's side, and does not turn it to observe.
+            seen = (
+                state.replace(_board=_flip_board(state._board))
+                if isinstance(game, Backgammon)
+                else state
+            )
+            views += [game._observe(seen, (mover + turns) % count) for turns in range(1, count)]
         active = {agent: mover == i for i, agent in enumerate(agents)}
         waiting = np.arange(self._num_actions) == 0
         return Info(

@@ -15,6 +15,7 @@ from xminigrid.types import StepType, TimeStep
 from enfold._base import Key, PyTree
 from enfold.adapters._base import AdapterState, SuiteAdapter, refuse_no_limit
 from enfold.adapters._options import check_suite_env, refuse_hidden_reset, resolve_params
+from enfold.adapters._own import is_own, own_methods, timeouts_by_clock
 from enfold.adapters._spaces import box
 from enfold.core import Info
 from enfold.spaces import Discrete, Space
@@ -60,6 +61,11 @@ class XMiniGridAdapter(SuiteAdapter):
         return timestep.state, Info(timestep.observation, 0, False)
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        if is_own(self.suite_env, "xminigrid"):  # whose timeouts may have discount 0
+            return timeouts_by_clock(self._step, key, state, action)
+        return self._step(key, state, action)
+
+    def _step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         timestep = self.suite_env.step(self.env_params, _timestep(state), action)
         terminated = timestep.last() & (timestep.discount == 0)
         info = Info(timestep.observation, timestep.reward, terminated, timestep.last(), suite={})
@@ -69,7 +75,8 @@ class XMiniGridAdapter(SuiteAdapter):
         return state.step_num
 
     def observation_bounds(self) -> Space | None:
-        if isinstance(self.suite_env, wrappers.Wrapper):
+        env = self.suite_env
+        if isinstance(env, wrappers.Wrapper) or own_methods(env, "xminigrid", "step", "reset"):
             return None
         shape = self.suite_env.observation_shape(self.env_params)
         return box(0, [NUM_TILES - 1, NUM_COLORS - 1], shape, np.uint8)

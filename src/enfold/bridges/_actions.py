@@ -3,6 +3,7 @@
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import PyTree, Shape
@@ -50,7 +51,9 @@ class _ArrayReader:
     def __call__(self, value: Any, name: str) -> Any:
         on_device = type(value) is not np.ndarray and isinstance(value, jax.Array)
         array = value if on_device else np.asarray(value)
-        if array.dtype.kind not in self.kinds and array.dtype != self.dtype:
+        if array.dtype.kind == "V" and jnp.issubdtype(array.dtype, jnp.number):  # as bfloat16 is
+            array = array.astype("f4" if jnp.issubdtype(array.dtype, jnp.floating) else "i4")
+        if array.dtype.kind not in self.kinds:
             wanted = "integers" if self.discrete else "numbers"
             raise TypeError(f"{name} must hold {wanted}, got {value!r}.")
         if array.shape != self.shape:

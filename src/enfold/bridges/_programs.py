@@ -5,6 +5,7 @@ A bridge decides when an episode restarts, so these call the engine's two phases
 """
 
 import functools
+from collections.abc import Callable, Hashable
 from typing import Any, Literal, TypeAlias
 
 import jax
@@ -13,6 +14,7 @@ import numpy as np
 from gymnasium import spaces
 
 from enfold._base import PyTree, check_fits, is_key, mismatch, select, size_of, zeros_like
+from enfold._base.contents import ByContents
 from enfold._base.keys import bits
 from enfold._engine import stepping
 from enfold._engine.lifting import over_batch
@@ -39,17 +41,29 @@ class Programs:
 
     def __init__(self, env: Any, mode: Mode, for_host: bool) -> None:
         self.env, self.mode, self.for_host = env, mode, for_host
+        self.made_from: ByContents | None = ByContents(env)
         self.observation_space = one_instance(env.observation_space)
         self.action_space = one_instance(env.action_space)
         self._observed = convert_leaves(self.observation_space, "observation")
         convert_leaves(self.action_space, "action")
         self.read_action = ActionReader(self.action_space, env.batch_shape)
         self.layouts: dict[str, Layout] = {}
-        self.init = jax.jit(self._init)
-        self.reset = jax.jit(self._reset, donate_argnums=0, keep_unused=True)
-        self.step = jax.jit(self._step, donate_argnums=0, keep_unused=True)
+        self.init = self._jit(self._init)
+        self.reset = self._jit(self._reset, donate_argnums=0, keep_unused=True)
+        self.step = self._jit(self._step, donate_argnums=0, keep_unused=True)
         results = self.init.eval_shape(jax.ShapeDtypeStruct((*env.batch_shape, 2), np.uint32))
         check_fits(2 * size_of(results), f"A batch of {env.batch_shape}", "Use fewer instances.")
+
+    def _jit(self, fn: Callable[..., Any], **options: Any) -> Any:
+        @functools.wraps(fn)
+        def traced(*args: PyTree) -> Any:
+            # Tracing may itself change what the environment holds, as by filling a cache.
+            unchanged = self.made_from == ByContents(self.env)
+            result = fn(*args)
+            self.made_from = ByContents(self.env) if unchanged else None
+            return result
+
+        return jax.jit(traced, **options)
 
     def state(self, flat: Flat) -> State:
         """The stack's state."""
@@ -164,10 +178,15 @@ def _keys(seeds: jax.Array) -> jax.Array:
 
 
 def programs_for(env: Any, mode: Mode, for_host: bool) -> Programs:
-    """Bridges over equal environments share their compiled calls."""
-    return _cached(env, mode, for_host, jax.dtypes.canonicalize_dtype(float))
+    """Bridges over equal environments share their compiled calls, until what those read changes."""
+    # A copy, since the caller may write to a NumPy array before the step is traced.
+    env = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, env)
+    slot = _slot(env, mode, for_host, jax.dtypes.canonicalize_dtype(float))
+    if not slot or slot[0].made_from != ByContents(env):
+        slot[:] = [Programs(env, mode, for_host)]
+    return slot[0]
 
 
 @functools.lru_cache(maxsize=32)
-def _cached(env: Any, mode: Mode, for_host: bool, precision: Any) -> Programs:
-    return Programs(env, mode, for_host)
+def _slot(*key: Hashable) -> list[Programs]:
+    return []

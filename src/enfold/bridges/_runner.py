@@ -14,7 +14,7 @@ from gymnasium.error import ResetNeeded
 from enfold._base import PyTree, check_count, mismatch, summarize
 from enfold.bridges._programs import Mode, programs_for
 from enfold.bridges._spaces import convert_space
-from enfold.core import Environment, State, wrappers_of
+from enfold.core import Environment, State, check_environment, wrappers_of
 from enfold.wrappers.base import Wrapper
 from enfold.wrappers.batches import VmapWrapper
 from enfold.wrappers.episodes import AutoResetWrapper
@@ -87,6 +87,11 @@ class Runner:
         self._flat, self._last = flat, (layout, buffers)
         return layout.unpack(buffers)
 
+    @property
+    def has_started(self) -> bool:
+        """Whether there has been a reset."""
+        return self._flat is not None
+
     def _started(self) -> list[jax.Array]:
         if self._flat is None:
             raise ResetNeeded("No episode has started. Call reset() first.")
@@ -154,15 +159,6 @@ class HasOneInstance(HasRunner):
 
     def close(self) -> None:
         self._runner.env.close()
-
-
-def check_environment(env: Any, bridge: str) -> None:
-    """Refuse what is no enfold environment."""
-    if not isinstance(env, Environment):
-        raise TypeError(
-            f"{bridge} takes an enfold Environment, got {summarize(env)}. "
-            "Make one with enfold.create('suite::name')."
-        )
 
 
 def single_agent_runner(env: Any, bridge: str, *args: Any) -> Runner:

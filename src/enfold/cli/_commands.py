@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from enfold.cli._machine import choose_devices, use_cache
+from enfold.cli._machine import choose_devices, quiet_cache, use_cache
 from enfold.cli._play import RandomPlay
 from enfold.core import Environment
 from enfold.registry import create, list_envs
@@ -36,11 +36,12 @@ def run(
     env_id, envs = DEFAULT_ID if env_id is None else env_id, envs or DEFAULT_ENVS
     use_cache()
     chosen = choose_devices(devices, envs)  # first: a suite may start the backend as it loads
-    env = create(env_id)
-    play = RandomPlay(env, envs, chosen)
-    if video is not None:  # before the run, so that a bad path costs no run
-        _record_video(env, seed, video)
-    compile_seconds = play.compile()
+    with quiet_cache():
+        env = create(env_id)
+        play = RandomPlay(env, envs, chosen)
+        if video is not None:  # before the run, so that a bad path costs no run
+            _record_video(env, seed, video)
+        compile_seconds = play.compile()
     totals, seconds = play.run(seed, steps, _progress(steps))
     report = {
         "id": env_id,
@@ -69,7 +70,8 @@ def list_ids(suite: str | None) -> str:
 def check(env_id: str) -> str:
     """Check that an environment keeps the contract."""
     use_cache()
-    check_env(create(env_id))
+    with quiet_cache():
+        check_env(create(env_id))
     return f"{env_id} keeps the contract."
 
 

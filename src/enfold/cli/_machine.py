@@ -3,12 +3,17 @@
 import contextlib
 import math
 import os
+import re
+import sys
+import tempfile
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
 
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
+_FALSE_ALARM = re.compile(rb"cpu_aot_loader.*Target machine feature \+prefer-")
 _MOST_CPU_DEVICES = 64  # on a machine with fewer cores; each device has threads of its own
 
 
@@ -45,8 +50,28 @@ def use_cache() -> None:
     if jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     with contextlib.suppress(OSError, RuntimeError):  # with no home to write in, do without
-        folder = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "enfold")
+        folder = Path(
+            os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "enfold"
+        ).expanduser()
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))
             jax.config.update("jax_persistent_cache_min_compile_time_secs", 0.1)
+
+
+@contextlib.contextmanager
+def quiet_cache() -> Iterator[None]:
+    """Hold back stderr, and pass on all but XLA's false alarm about cached programs.
+
+    On some processors XLA takes its own tuning hints, such as prefer-no-gather, for instructions
+    that the host lacks, and warns of SIGILL on each program that it loads.
+    """
+    sys.stderr.flush()
+    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as real:
+        os.dup2(held.fileno(), 2)
+        try:
+            yield
+        finally:
+            os.dup2(real.fileno(), 2)
+            held.seek(0)
+            real.writelines(line for line in held if not _FALSE_ALARM.search(line))

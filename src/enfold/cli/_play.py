@@ -11,11 +11,12 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from enfold._base import PyTree, check_fits, select, size_of, zeros_like
 from enfold._base.arrays import accumulate
-from enfold._compiler.rewriting import call_rewritten
+from enfold._compiler.boundary import call_rewritten
 from enfold.core import Environment, Info, State
 from enfold.tools.policies import random_action
 from enfold.wrappers.batches import VmapWrapper
-from enfold.wrappers.episodes import AutoResetWrapper, EpisodeStatisticsWrapper
+from enfold.wrappers.episodes import AutoResetWrapper
+from enfold.wrappers.statistics import EpisodeStatisticsWrapper
 
 _PIECE_SECONDS = 0.2  # between looks at the clock, the progress line and Ctrl-C
 

@@ -8,9 +8,9 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 
 import numpy as np
 
-from enfold._base import Key, PyTree, Shape, as_key, is_key, is_legacy_key, summarize
+from enfold._base import Key, PyTree, Shape, as_key, fix_dtypes, is_key, is_legacy_key, summarize
 from enfold.core.conforming import conform
-from enfold.core.info import Info
+from enfold.core.info import Info, as_info
 from enfold.spaces import Space
 from enfold.struct import FrozenPyTreeNode
 
@@ -44,6 +44,7 @@ class Traits(NamedTuple):
     stacks_agents: bool = False  # on an axis, in place of a dict
     controls_episodes: bool = False  # may end an episode, or choose how one starts
     replaces_state: bool = False  # starts an episode from a state that was made elsewhere
+    draws_parameters: bool = False  # for each episode
     adds_batch: bool = False
     overrides_methods: bool = False  # has an `init`, `reset` or `step` of its own
 
@@ -201,3 +202,25 @@ def _guard_reset(method: Callable[..., Result]) -> Callable[..., Result]:
 
 def _guard_step(method: Callable[..., Result]) -> Callable[..., Result]:
     return lambda self, state, action: method(self, state, conform(action, self.action_space))
+
+
+def check_environment(env: object, taker: str) -> None:
+    """Refuse what is not an enfold environment."""
+    if not isinstance(env, Environment):
+        remedy = (
+            f"Make one with enfold.create({env!r})"
+            if isinstance(env, str)
+            else ("Make one with enfold.create, or put a suite's own environment in its adapter")
+        )
+        raise TypeError(f"{taker} takes an enfold Environment, got {summarize(env)}. {remedy}.")
+
+
+def call(env: Environment, method: str, *args: PyTree) -> Result:
+    """Call `init`, `reset` or `step`. Gives a state and an `Info` that have no weak types."""
+    result = getattr(env, method)(*args)
+    info = as_info(result[1]) if isinstance(result, tuple) and len(result) == 2 else None
+    if info is None:
+        raise TypeError(
+            f"{type(env).__name__}.{method} must return (state, Info), got {summarize(result)}."
+        )
+    return fix_dtypes((result[0], info))

@@ -1,16 +1,19 @@
 """What an environment reports at a start and on a step."""
 
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import jax
 import numpy as np
 from jax.typing import ArrayLike, DTypeLike
 
 from enfold._base import PyTree, default_float, fix_dtype, select
-from enfold.struct import Container, FrozenPyTreeNode, assign, copy_with, field
+from enfold.struct import Container, FrozenPyTreeNode, assign, copy_with, declared_fields, field
 
 # What the agent sees next. On an auto-reset these come from the new episode.
 NEXT_FIELDS = ("obs", "unnormalized_obs", "action_mask", "global_obs", "alive", "active", "player")
+
+# Extras that some stacks have gained since the first release, and that stored Infos may lack.
+NEWER_FIELDS = ("global_obs",)
 
 
 class Info(Container):
@@ -106,3 +109,24 @@ def _canonical(value: ArrayLike, dtype: DTypeLike) -> ArrayLike:
 def across_reset(last: Info, first: Info) -> Info:
     """The Info of a step that auto-reset: `last`, showing what `first` lets the agent see."""
     return copy_with(last, **{name: value for name, value in first.items() if name in NEXT_FIELDS})
+
+
+def as_info(value: Any) -> Info | None:
+    """An Info, or a user's own record with its four fields, as an Info; else None."""
+    if isinstance(value, Info):
+        return value
+    if not all(hasattr(value, name) for name in declared_fields(Info).leaves):
+        return None
+    children = jax.tree.leaves_with_path(value, is_leaf=lambda node: node is not value)
+    named = {path[0].name: x for path, x in children if path and hasattr(path[0], "name")}
+    fields = {name: getattr(value, name) for name in declared_fields(Info).leaves}
+    return Info(
+        **fields,
+        **{name: x for name, x in named.items() if name not in fields and not hasattr(Info, name)},
+    )
+
+
+def like_stored(info: Info, stored: Info) -> Info:
+    """`info` without the newer extras that a stored Info lacks, so that it can follow that."""
+    lacking = [x for x in NEWER_FIELDS if stored.get(x) is None and info.get(x) is not None]
+    return info.without(*lacking) if lacking else info

@@ -59,6 +59,16 @@ class AutoResetState(WrappedState):
     final: Info | None = field(default=None, metadata=STORED_COPY)
 
 
+class RandomizeState(WrappedState):
+    """The state of a `RandomizeWrapper`.
+
+    Attributes:
+        params: The episode's value of each drawn leaf, by its path, such as "gravity".
+    """
+
+    params: dict[str, jax.Array]
+
+
 class Fresh(FrozenPyTreeNode):
     """Stands for the state before `init`, where None could be a real state."""
 

@@ -9,7 +9,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, Shape, as_key, is_traced, summarize
-from enfold.struct import FrozenPyTreeNode, assign, static_field
+from enfold.struct import FrozenPyTreeNode, assign, copy_with, static_field
 
 
 def namespace(*values: Any) -> Any:
@@ -30,7 +30,7 @@ class Space(FrozenPyTreeNode):
         Returns:
             An element of the space.
         """
-        return sample_batch(self, as_key(key), (), mask)
+        return sample_batch(with_stacked_bounds(self), as_key(key), (), mask)
 
     def contains(self, x: PyTree) -> jax.Array:
         """Whether `x` has the right structure and shapes and lies within the bounds.
@@ -100,7 +100,7 @@ class ArraySpace(Space):
         except (TypeError, ValueError):  # a ragged list, or keys
             return jnp.asarray(False)
         is_real = any(jnp.issubdtype(x.dtype, kind) for kind in (jnp.floating, jnp.integer, bool))
-        if x.shape != self.shape or not is_real:
+        if x.shape != np.shape(self.low) or not is_real:
             return jnp.asarray(False)
         with jax.numpy_dtype_promotion("standard"), np.errstate(over="ignore", invalid="ignore"):
             cast = x.astype(self.dtype)
@@ -155,3 +155,13 @@ def describe(space: ArraySpace, *arguments: str, usual_dtype: Any) -> str:
     if space.dtype != usual_dtype:
         parts.append(f"dtype={space.dtype}")
     return f"{type(space).__name__}({', '.join(parts)})"
+
+
+def with_stacked_bounds(space: Space) -> Space:
+    """A space whose arrays have the shapes of their bounds, to which `jax.vmap` adds an axis."""
+
+    def fit(node: Any) -> Any:
+        is_stacked = isinstance(node, ArraySpace) and np.shape(node.low) != node.shape
+        return copy_with(node, shape=np.shape(node.low)) if is_stacked else node
+
+    return jax.tree.map(fit, space, is_leaf=lambda node: isinstance(node, ArraySpace))

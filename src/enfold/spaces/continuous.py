@@ -20,14 +20,20 @@ class Continuous(ArraySpace):
         low: The least value, or an array of those.
         high: The greatest value, or an array of those.
         dtype: A float dtype.
+        shape: The shape of an element, if the bounds are to be broadcast to it.
 
     Example:
         >>> bool(enfold.Continuous.from_shape(-1, 1, (2,)).contains(jnp.array([0.5, 2.0])))
         False
     """
 
-    def __init__(self, low: Any, high: Any, dtype: Any = None) -> None:
-        assign(self, low=low, high=high, dtype=_float_of(low, high) if dtype is None else dtype)
+    def __init__(
+        self, low: Any, high: Any, dtype: Any = None, *, shape: Shape | None = None
+    ) -> None:
+        dtype = _float_of(low, high) if dtype is None else dtype
+        if shape is not None:
+            low, high = spread(low, shape), spread(high, shape)
+        assign(self, low=low, high=high, dtype=dtype)
         self.__post_init__()
 
     @classmethod
@@ -43,8 +49,7 @@ class Continuous(ArraySpace):
         Returns:
             The space.
         """
-        dtype = _float_of(low, high) if dtype is None else dtype
-        return cls(spread(low, shape), spread(high, shape), dtype)
+        return cls(low, high, dtype, shape=shape)
 
     def __post_init__(self) -> None:
         if not jnp.issubdtype(self.dtype, jnp.floating):

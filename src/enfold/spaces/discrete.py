@@ -19,7 +19,7 @@ from enfold.spaces.base import (
     sample_batch,
     spread,
 )
-from enfold.struct import assign
+from enfold.struct import assign, static_field
 
 
 class Discrete(ArraySpace, SetsShapes):
@@ -27,19 +27,33 @@ class Discrete(ArraySpace, SetsShapes):
 
     An action mask for it has either the shape `(*shape, max(n))`, one row for each choice, or,
     for a vector of choices that constrain each other, the shape `tuple(n)`. A mask that fits
-    both is read as rows.
+    both is read as rows, unless the space declares `joint_mask`.
 
     Args:
         n: The number of values, or an array of those.
         start: The least value.
         dtype: An integer or Boolean dtype.
+        shape: The shape of an element, if `n` and `start` are to be broadcast to it.
+        joint_mask: Declares that masks have the shape `tuple(n)`.
 
     Example:
         >>> int(enfold.Discrete(3).sample(jax.random.key(0), jnp.array([False, True, False])))
         1
     """
 
-    def __init__(self, n: Any, start: Any = 0, dtype: Any = np.int32) -> None:
+    joint_mask: bool = static_field(default=False)
+
+    def __init__(
+        self,
+        n: Any,
+        start: Any = 0,
+        dtype: Any = np.int32,
+        *,
+        shape: Shape | None = None,
+        joint_mask: bool = False,
+    ) -> None:
+        if shape is not None:
+            n, start = spread(n, shape), spread(start, shape)
         xp = namespace(n, start)
         n, start = xp.asarray(n), xp.asarray(start)
         if not all(jnp.issubdtype(x.dtype, jnp.integer) for x in (n, start)) or (
@@ -52,7 +66,7 @@ class Discrete(ArraySpace, SetsShapes):
         joint_shape(n, start)
         wide = np.int64 if xp is np else int
         start, n = xp.broadcast_arrays(start.astype(wide), n.astype(wide))
-        assign(self, low=start, high=start + (n - 1), dtype=dtype)
+        assign(self, low=start, high=start + (n - 1), dtype=dtype, joint_mask=joint_mask)
         self.__post_init__()
 
     @classmethod
@@ -68,7 +82,7 @@ class Discrete(ArraySpace, SetsShapes):
         Returns:
             The space.
         """
-        return cls(spread(n, shape), spread(start, shape), dtype)
+        return cls(n, start, dtype, shape=shape)
 
     @classmethod
     def from_bounds(cls, low: Any, high: Any, dtype: Any = np.int32) -> Self:
@@ -83,6 +97,14 @@ class Discrete(ArraySpace, SetsShapes):
             The space.
         """
         return cls(1).replace(low=low, high=high, dtype=dtype)
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a validated copy. The changes may include `n` and `start`."""
+        if changes.keys() & {"n", "start"}:
+            n, start = changes.pop("n", self.n), changes.pop("start", self.start)
+            new = Discrete(n, start, changes.get("dtype", self.dtype))
+            changes = {"low": new.low, "high": new.high, **changes}
+        return super().replace(**changes)
 
     def __post_init__(self) -> None:
         dtype = np.dtype(jax.dtypes.canonicalize_dtype(self.dtype))
@@ -129,7 +151,7 @@ class Discrete(ArraySpace, SetsShapes):
             True for a joint mask. A shape that fits neither form is a `ValueError`.
         """
         n = None if is_traced(self) else self.n
-        has_rows = mask_shape and mask_shape[:-1] == self.shape
+        has_rows = not self.joint_mask and mask_shape and mask_shape[:-1] == self.shape
         if has_rows and (n is None or mask_shape[-1] == n.max()):
             return False
         if self.shape == (len(mask_shape),) and (n is None or mask_shape == tuple(n)):
@@ -142,6 +164,7 @@ class Discrete(ArraySpace, SetsShapes):
     def __repr__(self) -> str:
         shifted = is_traced(self) or np.any(self.low != 0)
         start = [f"start={brief(self.low)}"] if shifted else []
+        start += ["joint_mask=True"] * self.joint_mask
         return describe(self, brief(self.n), *start, usual_dtype=np.int32)
 
 

@@ -18,6 +18,9 @@ from jax.experimental import multihost_utils
 
 from enfold._base import PyTree, is_key, is_traced, needs_package
 from enfold._base.files import replacing
+from enfold.core import HookState, Info
+from enfold.core.info import NEWER_FIELDS, EpisodeStatistics
+from enfold.struct import copy_with
 
 T = TypeVar("T")
 
@@ -82,14 +85,20 @@ def load(path: str | os.PathLike[str], like: T) -> T:
     with needs_package("load", extra="checkpoint"):
         from safetensors import SafetensorError, safe_open
 
-    wanted = _by_name(like)
+    wanted, path = _by_name(like), os.path.expanduser(path)
     with open(path, "rb"):  # for Python's own errors, which name the path
         pass
     try:
         with safe_open(path, framework="numpy") as file:
             entries = _entries(file.metadata() or {})
-            _check_match(entries, wanted)
-            leaves = [_decode(file, name, entries[name], leaf) for name, leaf in wanted.items()]
+            newer = _newer_leaves(like) - entries.keys()
+            _check_match(entries, {name: x for name, x in wanted.items() if name not in newer})
+            leaves = [
+                _placed(np.zeros(x.shape, x.dtype), x)
+                if name in newer
+                else _decode(file, name, entries[name], x)
+                for name, x in wanted.items()
+            ]
     except SafetensorError as error:
         raise CheckpointError(
             f"Cannot load {path}: the file is incomplete, damaged or not a checkpoint ({error}). "
@@ -112,6 +121,26 @@ def _by_name(tree: PyTree) -> dict[str, Any]:
             )
         leaves[name] = leaf
     return leaves
+
+
+def _newer_leaves(like: PyTree) -> set[str]:
+    """The leaves that the first release's states and Infos lacked. They load as zeros."""
+
+    def mark(node: Any) -> Any:
+        if not isinstance(node, Info | HookState):
+            return node
+        is_sum = isinstance(node, HookState) and isinstance(node.own, EpisodeStatistics)
+        newer = NEWER_FIELDS if isinstance(node, Info) else ("statistics",) * is_sum
+        fields = {
+            name: jax.tree.map(lambda _: ..., value) if name in newer else marked(value)
+            for name, value in node.__getstate__().items()
+        }
+        return copy_with(node, **fields)
+
+    def marked(tree: PyTree) -> PyTree:
+        return jax.tree.map(mark, tree, is_leaf=lambda node: isinstance(node, Info | HookState))
+
+    return {name for name, leaf in _by_name(marked(like)).items() if leaf is ...}
 
 
 def _checksum(data: Any) -> str:
@@ -214,6 +243,10 @@ def _decode(file: Any, name: str, entry: dict[str, Any], like: Any) -> Any:
         # Weak types decide later promotions, and only an update in place keeps one.
         weak = jnp.full(array.shape, np.zeros((), array.dtype).item())
         array = weak.at[...].set(array) if weak.dtype == array.dtype else array
+    return _placed(array, like)
+
+
+def _placed(array: Any, like: Any) -> jax.Array:
     # An array that was free to move between devices stays so.
     sharding = getattr(like, "sharding", None) if getattr(like, "committed", True) else None
     if sharding is not None and not sharding.is_fully_addressable:

@@ -19,7 +19,8 @@ from enfold._base import (
     select,
     size_of,
 )
-from enfold.core import Environment, Info, State
+from enfold._base.arrays import accumulate
+from enfold.core import Environment, Info, State, call, check_environment
 from enfold.core.info import EpisodeStatistics
 from enfold.tools.policies import Policy, take_turn
 
@@ -80,6 +81,7 @@ def evaluate(
         >>> enfold.evaluate(env, None, jax.random.key(0), 2).returns.tolist()
         [3.0, 3.0]
     """
+    check_environment(env, "evaluate")
     check_count("num_episodes", num_episodes)
     max_steps = _default_bound(env) if max_steps is None else max_steps
     check_count("max_steps", max_steps)
@@ -120,7 +122,7 @@ def _run(setup: Any, key: Key, carry: PyTree, state: State, bound: jax.Array) ->
     def play(episodes: jax.Array, limit: jax.Array) -> tuple[Evaluation, jax.Array]:
         keys = jax.vmap(lambda i: jax.random.split(jax.random.fold_in(key, i)))(episodes.ravel())
         starts = keys[:, 0].reshape(episodes.shape)
-        first = fix_dtypes(env.init(starts) if state is None else env.reset(starts, state))
+        first = call(env, "init", starts) if state is None else call(env, "reset", starts, state)
         copies = 2 * (size // episodes.size)  # before and after a step, for each that vmap hides
         check_fits(
             copies * (size_of(first) + rounds * size_of(_blank(first[1]))),
@@ -147,31 +149,33 @@ def _play(
     """Step until each wanted instance has ended once. Also gives those that did not."""
 
     def step(loop: Any) -> Any:
-        time, running, totals, before = loop
+        time, running, totals, lost, before = loop
         after, _ = take_turn(env, policy, jax.random.fold_in(key, time), before)
         info = after[1]
-        now = Evaluation(_returns(info, totals.returns), totals.lengths + 1, info.truncated)
-        return time + 1, running & ~info.done, select(running, now, totals), after
+        returns, lost = _returns(info, totals.returns, lost)
+        now = Evaluation(returns, totals.lengths + 1, info.truncated)
+        return time + 1, running & ~info.done, select(running, now, totals), lost, after
 
-    _, running, totals, _ = jax.lax.while_loop(
+    blank = _blank(first[1])
+    _, running, totals, *_ = jax.lax.while_loop(
         lambda loop: (loop[0] < limit) & loop[1].any(),
         step,
-        (jnp.int32(0), wanted, _blank(first[1]), first),
+        (jnp.int32(0), wanted, blank, blank.returns, first),
     )
     unknown = jax.tree.map(lambda total: jnp.full_like(total, jnp.nan), totals.returns)
     return totals._replace(returns=select(running, unknown, totals.returns)), running
 
 
-def _returns(info: Info, so_far: PyTree = None) -> PyTree:
-    """The episode's returns, given those before this step."""
+def _returns(info: Info, so_far: PyTree = None, lost: PyTree = None) -> tuple[PyTree, PyTree]:
+    """The episode's returns and what they have rounded away, given both before this step."""
     # In self-play the reward is the last mover's, so each agent's own is added up instead.
     self_play = info.get("player") is not None and info.get("rewards") is not None
     if isinstance(info.get("stats"), EpisodeStatistics) and not self_play:
-        return info.stats.reward
+        return info.stats.reward, lost
     rewards = info.rewards if self_play else info.reward
-    return rewards if so_far is None else jax.tree.map(jnp.add, so_far, rewards)
+    return (rewards, lost) if so_far is None else accumulate(so_far, lost, rewards)
 
 
 def _blank(info: Info) -> Evaluation:
-    returns = jax.tree.map(jnp.zeros_like, _returns(info))
+    returns = jax.tree.map(jnp.zeros_like, _returns(info)[0])
     return Evaluation(returns, jnp.zeros_like(info.done, jnp.int32), jnp.zeros_like(info.done))

@@ -9,7 +9,8 @@ from collections.abc import Callable
 from typing import Any, TypeAlias
 
 from enfold._base import Key, PyTree, fix_dtypes, mismatch, summarize
-from enfold.core import Environment, Info
+from enfold.core import Environment, Info, call
+from enfold.core.info import like_stored
 
 Policy: TypeAlias = Callable[..., Any] | None
 
@@ -40,7 +41,8 @@ def take_turn(env: Environment, policy: Policy, key: Key, before: Any) -> tuple[
     """Act and step, as a loop's body: from `(state, info, carry)` to the next, and the action."""
     state, info, carry = before
     carry, action = act(env, policy, carry, key, info)
-    after = fix_dtypes((*env.step(state, action), carry))
+    state, result = call(env, "step", state, action)
+    after = state, like_stored(result, info), fix_dtypes(carry)
     for name, old, new in zip(("state", "info", "carry"), before, after, strict=True):
         if problem := mismatch(old, new, name, ("the start", "a step")):
             raise TypeError(f"Cannot loop: {problem}. Give both the same fields and types.")

@@ -23,7 +23,7 @@ from enfold._base import (
     summarize,
 )
 from enfold._base.files import replacing
-from enfold.core import Environment, State
+from enfold.core import Environment, State, call, check_environment
 from enfold.tools.policies import Policy, take_turn
 
 _FPS = 30
@@ -60,6 +60,7 @@ def record(
     Returns:
         The number of frames.
     """
+    check_environment(env, "record")
     check_count("max_steps", max_steps)
     fps = env.metadata.get("render_fps", _FPS) if fps is None else fps
     if not (isinstance(fps, int | float | np.number) and 0.01 <= fps <= 1000):
@@ -144,7 +145,7 @@ def _frames(
 
 def _start(env: Environment, key: Key, state: State, carry: PyTree) -> Any:
     start_key, key = jax.random.split(key)
-    first = env.init(start_key) if state is None else env.reset(start_key, state)
+    first = call(env, "init", start_key) if state is None else call(env, "reset", start_key, state)
     return fix_dtypes((key, *first, carry))
 
 

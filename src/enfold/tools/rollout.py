@@ -15,9 +15,9 @@ from enfold._base import (
     check_fits,
     fix_dtypes,
     size_of,
-    summarize,
 )
-from enfold.core import Environment, Info, State
+from enfold.core import Environment, Info, State, call, check_environment
+from enfold.core.info import as_info
 from enfold.tools.policies import Policy, take_turn
 
 
@@ -100,26 +100,24 @@ def rollout(
         (5, 4)
     """
     check_count("num_steps", num_steps)
-    if not isinstance(env, Environment):
-        raise TypeError(
-            f"rollout takes an Environment first, got {summarize(env)}. Make one with create."
-        )
+    check_environment(env, "rollout")
     if isinstance(start, Rollout):
         carry = start.carry if carry is None else carry
         start = start.state, start.info
-    if start is not None and not (
-        isinstance(start, tuple) and len(start) == 2 and isinstance(start[1], Info)
-    ):
-        raise TypeError(
-            "start must be an earlier Rollout, or (state, info): the policy needs the Info too."
-        )
+    if start is not None:
+        info = as_info(start[1]) if isinstance(start, tuple) and len(start) == 2 else None
+        if info is None:
+            raise TypeError(
+                "start must be an earlier Rollout, or (state, info): the policy needs the Info too."
+            )
+        start = start[0], info
     return call_compiled(_run, (env, policy, keep, int(num_steps)), as_key(key), start, carry)
 
 
 def _run(setup: tuple[Any, ...], key: Key, start: Any, carry: PyTree) -> Rollout:
     env, policy, keep, num_steps = setup
     init_key, policy_key = jax.random.split(key)
-    before = fix_dtypes((*(env.init(init_key) if start is None else start), carry))
+    before = fix_dtypes((*(call(env, "init", init_key) if start is None else start), carry))
 
     def step(loop: Any, _: None) -> tuple[Any, PyTree]:
         before, time = loop

@@ -48,7 +48,8 @@ def flatten_action(space: Space, joint: bool = False) -> SpaceRule:
         return structure.unflatten([x.reshape(leaf.shape).astype(leaf.dtype) for x, leaf in parts])
 
     if not joint:
-        return flat, split
+        declared = len(leaves) == 1 and getattr(leaves[0], "joint_mask", False)
+        return flat.replace(joint_mask=True) if declared else flat, split
     if not is_traced(flat) and (total := math.prod(_known_sizes(flat))) >= 2**31:
         raise ValueError(
             f"{space} has {float(min(total, 10**300)):.3g} joint actions, more than "

@@ -65,9 +65,8 @@ class Moments(FrozenPyTreeNode):
         # Sums are of deviations from the mean or, at first, from a value. That loses no digits
         # to a large offset, and leaves a constant feature exactly at its mean.
         pivot = jax.lax.cond(jnp.any(self.count == 0), from_a_value, lambda: self.mean)
-        away = jnp.where(
-            valid, values - jnp.broadcast_to(jax.lax.stop_gradient(pivot), values.shape), 0
-        )
+        centre = jnp.broadcast_to(jax.lax.stop_gradient(pivot), values.shape)
+        away = jnp.where(valid, values, centre) - centre
         terms = valid.astype(away.dtype), away, away**2
         count, total, squares = (term.sum(axes).reshape(shape) for term in terms)
         divisor = jnp.maximum(count, 1)

@@ -11,13 +11,15 @@ import numpy as np
 from enfold._base import Key, PyTree, instance_keys
 from enfold._engine import stepping
 from enfold._engine.agents import SPACES, for_agent
+from enfold._engine.definitions import check_definitions
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of, overrides, own_traits
 from enfold._engine.lifting import is_separable, lift_space, over_batch, take_instance
-from enfold._engine.order import check_order
-from enfold.core import Fresh, Result, State, Traits, WrapperHooks
+from enfold._engine.order import check_order, reset_reads_state
+from enfold._engine.parameters import drawn_parameters, during_episode
+from enfold.core import Environment, Fresh, Result, State, Traits, WrapperHooks
 from enfold.core.environment import overridable
-from enfold.core.wrapper import OwnT
+from enfold.core.wrapper import OwnT, defines
 from enfold.spaces import Space
 
 
@@ -54,7 +56,7 @@ class Wrapper(WrapperHooks[OwnT]):
         _refuse_added_state(self, "reset(key, state)", state)
         if overrides(self, "init") and not overrides(self, "reset"):
             # Going straight to the inner reset would skip what `init` does to the first Info.
-            if not self.traits.keeps_state:
+            if not (defines(self, "init_state") or reset_reads_state(self.env)):
                 return self.init(key)
             raise TypeError(
                 f"{type(self).__name__} defines init, so it must define reset(key, state) too: "
@@ -89,13 +91,15 @@ class Wrapper(WrapperHooks[OwnT]):
         return env.render(state, index) if env.batch_shape else env.render(state)
 
     def __post_init__(self) -> None:
-        check_order(self)
+        _check(self)
 
     def __init_subclass__(cls, **options: object) -> None:
         own = dict(cls.__dict__)
-        for name in own.keys() & {"init", "reset", "step"}:
-            setattr(cls, name, _lifted_method(name, own[name]))
-            cls.controls_episodes = True
+        for name in ("init", "reset", "step"):
+            owner = next(base for base in cls.__mro__ if name in vars(base))
+            if owner is cls or not issubclass(owner, Environment):  # or a mixin
+                setattr(cls, name, _lifted_method(name, vars(owner)[name]))
+                cls.controls_episodes = True
         if cls.controls_episodes and "per_agent" not in own:
             cls.per_agent = False
         if "render" in own and "index" not in inspect.signature(own["render"]).parameters:
@@ -103,7 +107,7 @@ class Wrapper(WrapperHooks[OwnT]):
         if validate := own.get("__post_init__"):
 
             def check_and_validate(self: Wrapper) -> None:
-                check_order(self)
+                _check(self)
                 validate(self)
 
             cls.__post_init__ = check_and_validate  # type: ignore[method-assign]
@@ -112,6 +116,14 @@ class Wrapper(WrapperHooks[OwnT]):
             is_field = name in cls.__dataclass_fields__  # type: ignore[attr-defined]
             if name in own or is_field:
                 setattr(cls, name, _lifted_space(name, own.get(name), is_field))
+
+
+def _check(wrapper: Wrapper) -> None:
+    check_order(wrapper)
+    check_definitions(
+        wrapper,
+        type(layer_of(wrapper)).advance is HookLayer.advance and not own_traits(wrapper).adds_batch,
+    )
 
 
 def _refuse_added_state(wrapper: Wrapper, method: str, state: State) -> None:
@@ -128,8 +140,9 @@ def _lifted_method(name: str, method: Callable[..., Result]) -> Callable[..., Re
     @functools.wraps(method)
     def for_each_instance(self: Wrapper, first: PyTree, *rest: PyTree) -> Result:
         if not self.batch_shape:
+            drawn = drawn_parameters(self, first) if name == "step" else []
             with stepping.scope(self):
-                return method(self, first, *rest)
+                return method(during_episode(self, drawn), first, *rest)
         first = first if name == "step" else instance_keys(first, self.batch_shape)
         return over_batch(self, for_each_instance, first, *rest)
 

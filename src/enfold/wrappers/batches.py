@@ -14,6 +14,7 @@ from enfold._compiler.compaction import compact
 from enfold._engine import stepping
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import Crossing, layer_of
+from enfold._engine.order import reset_reads_state
 from enfold.core import AutoResetState, Environment, Result, State, Traits
 from enfold.spaces import Space
 from enfold.struct import assign, copy_with, static_field
@@ -230,7 +231,7 @@ class PooledInitVmapWrapper(_BatchWrapper):
     def __post_init__(self) -> None:
         super().__post_init__()
         check_count("pool_size", self.pool_size)
-        if self.env.traits.keeps_state:
+        if reset_reads_state(self.env):
             raise ValueError(
                 f"{self.env!r} keeps state from one episode to the next, which a pooled start "
                 "would replace. Write VmapWrapper(AutoResetWrapper(env), ...)."
@@ -252,8 +253,8 @@ class _PoolLayer(_BatchLayer[PooledInitVmapWrapper]):
         state, last = stepping.advance(self._exact, state, action)
         size = min(self.wrapper.pool_size, self.size)
         # The first instances that ended reset as they would without a pool, and fill the pool.
-        rows = compact(last.done)[1](jnp.int32(0), size)
-        first_ended = jax.tree.map(lambda leaf: leaf.at[rows].get(mode="clip"), (state, last))
+        rows = jnp.minimum(compact(last.done)[1](jnp.int32(0), size), self.size - 1)
+        first_ended = jax.tree.map(lambda leaf: leaf[rows], (state, last))
         pool = jax.vmap(functools.partial(stepping.restart, self._exact.env))(*first_ended)
         turn = (jnp.cumsum(last.done, dtype=jnp.int32) - 1) % size
         inner, first = jax.tree.map(lambda leaf: leaf[turn], (pool[0].inner_state, pool[1]))

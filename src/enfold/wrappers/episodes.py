@@ -1,4 +1,4 @@
-"""Wrappers that end, restart and count episodes."""
+"""Wrappers that end and restart episodes."""
 
 from typing import ClassVar
 
@@ -7,12 +7,11 @@ import jax.numpy as jnp
 
 from enfold._base import Key, PyTree, call_compiled, check_count, select, zeros_like
 from enfold._base.keys import base_key, episode_key
-from enfold._compiler.tuning import STRATEGIES, Strategy
+from enfold._compiler.boundary import STRATEGIES, Strategy
 from enfold._engine import stepping
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of
 from enfold.core import AutoResetState, Fresh, HookState, Info, Result, State, Traits
-from enfold.core.info import EpisodeStatistics
 from enfold.struct import copy_with, static_field
 from enfold.wrappers.base import Wrapper
 
@@ -104,28 +103,6 @@ class TruncationWrapper(Wrapper[jax.Array]):
                 "a limit each, build the wrappers with jax.vmap and use VmapEnvsWrapper."
             )
         return steps, info.update(truncated=truncated, elapsed_steps=steps)
-
-
-class EpisodeStatisticsWrapper(Wrapper[EpisodeStatistics]):
-    """Report the running episode's `info.stats`, which are its totals on the step that ends it.
-
-    Args:
-        env: The environment to wrap.
-    """
-
-    per_agent: ClassVar[bool] = False
-
-    def on_start(self, state: None, info: Info) -> tuple[EpisodeStatistics, Info]:
-        stats = EpisodeStatistics(jax.tree.map(jnp.zeros_like, info.reward), jnp.int32(0))
-        return stats, info.update(stats=stats)
-
-    def on_step(
-        self, state: EpisodeStatistics, action: PyTree, info: Info
-    ) -> tuple[EpisodeStatistics, Info]:
-        stats = EpisodeStatistics(
-            jax.tree.map(jnp.add, state.reward, info.reward), state.length + 1
-        )
-        return stats, info.update(stats=stats)
 
 
 class ActionRepeatWrapper(Wrapper):

@@ -1,4 +1,4 @@
-"""Wrappers that normalise with running statistics, and freezing those for evaluation."""
+"""Wrappers that normalise with running statistics."""
 
 from collections.abc import Callable
 from typing import Any, ClassVar
@@ -8,15 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from enfold._base import PyTree, Shape, is_traced, mismatch, summarize
-from enfold._engine.agents import for_agent
+from enfold._base import PyTree, Shape, is_traced, mismatch, select, summarize
+from enfold._engine.agents import AgentView, for_agent
 from enfold._engine.hook_layer import HookLayer
-from enfold._engine.layer import layer_of, own_traits
-from enfold._engine.lifting import check_spaces, outermost_batch, per_instance
-from enfold.core import Environment, Fresh, HookState, Info, State, Traits, wrappers_of
-from enfold.core.state import find_states
+from enfold._engine.layer import layer_of
+from enfold._engine.lifting import check_spaces, per_instance
+from enfold.core import Fresh, HookState, Info, State, Traits
 from enfold.spaces import Continuous, Space, flatten_space, map_space
-from enfold.struct import assign, copy_with, field, static_field
+from enfold.struct import assign, field, static_field
 from enfold.transforms.moments import Moments
 from enfold.wrappers.base import Wrapper
 
@@ -33,7 +32,8 @@ class RewardNormalizationState(NormalizationState):
     """`own` is each instance's discounted return, and `statistics` has its `Moments`."""
 
 
-def _is_moments(node: Any) -> bool:
+def is_moments(node: Any) -> bool:
+    """Whether a node of a tree of statistics is one of its `Moments`."""
     return isinstance(node, Moments)
 
 
@@ -104,12 +104,20 @@ class _NormalizationLayer(HookLayer[NormalizationWrapper]):
             statistics = self._first_statistics(info)
         if self.wrapper.frozen is not None:
             return statistics
-        [values] = per_instance(
-            self.wrapper, lambda one, *xs: (one.measure(*xs, first),), own, info
-        )
+
+        def measure(one: NormalizationWrapper, own: PyTree, info: Info) -> tuple[PyTree, PyTree]:
+            values = one.measure(own, info, first)
+            alive = info.get("alive") if isinstance(one.env, AgentView) else None
+            return values, None if alive is None else jax.tree.map(lambda _: alive, values)
+
+        values, alive = per_instance(self.wrapper, measure, own, info)
         if values is None:
             return statistics
-        return jax.tree.map(lambda m, x: m.update(x, mask), statistics, values, is_leaf=_is_moments)
+        alive = jax.tree.map(lambda _: None, values) if alive is None else alive
+        mask = jnp.asarray(mask)
+        return jax.tree.map(
+            lambda *xs: _count(*xs, mask), statistics, values, alive, is_leaf=is_moments
+        )
 
     def normalize(self, state: State, info: Info) -> Info:
         return per_instance(
@@ -121,25 +129,37 @@ class _NormalizationLayer(HookLayer[NormalizationWrapper]):
         empty = jax.tree.map(lambda leaf: leaf[(0,) * len(self.wrapper.batch_shape)], each)
         if self.wrapper.frozen is None:
             return empty
-        self._check_fit(empty, self.wrapper.frozen)
+        check_fit(self.wrapper, empty, self.wrapper.frozen)
         return self.wrapper.frozen
 
-    def _check_fit(self, empty: PyTree, trained: PyTree) -> None:
-        if problem := mismatch(empty, trained, "statistics", ("this stack", "training")):
-            raise ValueError(
-                f"The frozen statistics do not fit {type(self.wrapper).__name__}: {problem}. "
-                "Put the same wrappers beneath it as in training."
-            )
 
-    def pooled(self, trained: PyTree) -> PyTree:
-        """Trained statistics without the batch axes that per-instance ones have."""
-        learner = copy_with(self.wrapper, frozen=None)
-        empty = jax.eval_shape(lambda: learner.init(jax.random.key(0))[0].statistics)
-        pairs = zip(*(find_states(tree, Moments) for tree in (trained, empty)), strict=False)
-        if (extra := min((m.mean.ndim - like.mean.ndim for m, like in pairs), default=0)) > 0:
-            trained = jax.tree.map(lambda m: m.pooled(extra), trained, is_leaf=_is_moments)
-        self._check_fit(empty, trained)
-        return trained
+def check_fit(wrapper: NormalizationWrapper, empty: PyTree, trained: PyTree) -> None:
+    """Refuse trained statistics that are not shaped like the `empty` ones."""
+    if problem := mismatch(empty, trained, "statistics", ("this stack", "training")):
+        raise ValueError(
+            f"The frozen statistics do not fit {type(wrapper).__name__}: {problem}. "
+            "Put the same wrappers beneath it as in training."
+        )
+
+
+# Under `jit`, leaves of one shape share a trace.
+@jax.jit
+def _count(
+    moments: Moments, values: jax.Array, alive: jax.Array | None, mask: jax.Array
+) -> Moments:
+    return moments.update(values, mask if alive is None else select(mask, alive, False))
+
+
+@jax.jit
+def _standardize(x: jax.Array, moments: Moments, clip: Any) -> jax.Array:
+    # As vectors: on a CPU, a short last axis such as an image's channels is slow.
+    mean, scale = (jnp.broadcast_to(m, x.shape).ravel() for m in (moments.mean, moments.scale))
+    return _clip(((x.ravel().astype(mean.dtype) - mean) * scale).astype(x.dtype), clip).reshape(
+        x.shape
+    )
+
+
+_empty = jax.jit(Moments.empty, static_argnums=(0, 1))
 
 
 def _check_clip(clip: Any) -> None:
@@ -164,7 +184,8 @@ class ObservationNormalizationWrapper(NormalizationWrapper):
     """Standardise float observations, clip them, and keep the raw ones as `info.unnormalized_obs`.
 
     Every observation counts once, an episode's first and last included, and counts before it is
-    normalised. Values that are not finite do not count. Integer and Boolean leaves pass through.
+    normalised. Values that are not finite, and those of an agent that is not `alive`, do not count.
+    Integer and Boolean leaves pass through.
 
     Args:
         env: The environment to wrap.
@@ -202,7 +223,7 @@ class ObservationNormalizationWrapper(NormalizationWrapper):
     def init_statistics(self, info: Info) -> PyTree:
         return _map_counted(
             self,
-            lambda x, shape: Moments.empty(shape, np.promote_types(x.dtype, np.float32)),
+            lambda x, shape: _empty(shape, np.promote_types(x.dtype, np.float32)),
             info.obs,
         )
 
@@ -211,14 +232,7 @@ class ObservationNormalizationWrapper(NormalizationWrapper):
 
     def normalize(self, statistics: PyTree, info: Info) -> Info:
         def leaf(x: jax.Array, moments: Moments | None) -> jax.Array:
-            if moments is None:
-                return x
-            # As vectors: on a CPU, a short last axis such as an image's channels is slow.
-            mean, scale = (
-                jnp.broadcast_to(m, x.shape).ravel() for m in (moments.mean, moments.scale)
-            )
-            standard = (x.ravel().astype(mean.dtype) - mean) * scale
-            return _clip(standard.astype(x.dtype), self.clip).reshape(x.shape)
+            return x if moments is None else _standardize(x, moments, self.clip)
 
         raw = info.get("unnormalized_obs", info.obs)
         return info.update(obs=jax.tree.map(leaf, info.obs, statistics), unnormalized_obs=raw)
@@ -275,54 +289,6 @@ class RewardNormalizationWrapper(NormalizationWrapper):
             reward=_clip(info.reward * statistics.scale, self.clip),
             unnormalized_reward=info.get("unnormalized_reward", info.reward),
         )
-
-
-def freeze(env: Environment, trained_state: State) -> Environment:
-    """Return `env` with normalisers that use the trained statistics and never update.
-
-    `env` may have another batch size than in training, or none. Its normalisers are matched to
-    the trained ones by kind, then by order. Statistics that were kept per instance are pooled.
-
-    Args:
-        env: A stack with the same normalisers as in training.
-        trained_state: A state of the training stack.
-
-    Returns:
-        The frozen stack.
-
-    Example:
-        >>> env = enfold.ObservationNormalizationWrapper(enfold.create("enfold::Pendulum-v1"))
-        >>> trained = enfold.rollout(env, None, jax.random.key(0), 9).state
-        >>> enfold.freeze(env, trained).frozen.count.tolist()
-        [10.0, 10.0, 10.0]
-    """
-    stack = [layer for layer in wrappers_of(env) if isinstance(layer, NormalizationWrapper)]
-    if not stack:
-        raise ValueError(f"{env!r} has no normaliser to freeze. Use it as it is.")
-    trained: dict[type, list[HookState]] = {}
-    for kind in {layer.state_type for layer in stack}:
-        trained[kind] = [node for node in find_states(trained_state, kind) if type(node) is kind]
-        wanted = sum(layer.state_type is kind for layer in stack)
-        if len(trained[kind]) != wanted:
-            raise ValueError(
-                f"The environment needs {wanted} of {kind.__name__}, but the trained state has "
-                f"{len(trained[kind])}. Pass a state of a stack with the same normalisers."
-            )
-
-    def rebuild(layer: Any, one: Any, spread: Callable[[PyTree], PyTree]) -> Environment:
-        """`one` is `layer` as one instance has it, and `spread` gives a value to all instances."""
-        if not isinstance(layer, Wrapper):
-            return layer
-        if own_traits(one).adds_batch:
-            batch = outermost_batch(one)
-            inner = rebuild(layer.env, batch.instance(0), lambda x: spread(batch.spread(x)))
-            return copy_with(layer, env=inner)
-        if isinstance(layer, NormalizationWrapper):
-            statistics = trained[layer.state_type].pop(0).statistics
-            layer = copy_with(layer, frozen=spread(_NormalizationLayer(one).pooled(statistics)))
-        return copy_with(layer, env=rebuild(layer.env, one.env, spread))
-
-    return rebuild(env, env, lambda value: value)
 
 
 def _shapes(wrapper: ObservationNormalizationWrapper) -> list[Shape | None]:

@@ -21,9 +21,10 @@ from enfold._base import (
 from enfold._engine import stepping
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of
+from enfold._engine.parameters import parameters_of, with_parameters
 from enfold.core import Environment, Fresh, Info, Result, State, Traits, WrappedState, wrappers_of
 from enfold.core.info import NEXT_FIELDS
-from enfold.core.state import STORED_COPY, edit_state, find_state
+from enfold.core.state import STORED_COPY, RandomizeState, edit_state, find_state
 from enfold.core.wrapper import acts_on_stack
 from enfold.struct import copy_with, field, static_field
 from enfold.wrappers.arguments import check_function
@@ -107,7 +108,10 @@ class _InjectionLayer(HookLayer[StateInjectionWrapper]):
         reseed_key, next_key = jax.random.split(jax.random.fold_in(key, 0x7000_0000))
         if fresh:
             return InjectionState(inner, inner, info, jnp.bool_(False), next_key), info
-        injected = _reseed(reseed_key, state.reset_state), state.reset_info
+        injected = (
+            _reseed(reseed_key, state.reset_state),
+            info.update(**dict(state.reset_info.items())),
+        )
         inner, info = select(state.injected, injected, (inner, info))
         return copy_with(state, inner_state=inner, key=next_key), info
 
@@ -151,20 +155,6 @@ def _reseed(key: Key, state: State) -> State:
     return jax.tree.unflatten(jax.tree.structure(state), leaves)
 
 
-class RandomizeState(WrappedState):
-    """The state of a `RandomizeWrapper`.
-
-    Attributes:
-        params: The episode's value of each drawn leaf, by its path, such as "gravity".
-    """
-
-    params: dict[str, jax.Array]
-
-
-def _parameters(env: Environment) -> dict[str, Any]:
-    return {path.removeprefix("."): leaf for path, leaf in named_leaves(env).items()}
-
-
 class RandomizeWrapper(Wrapper):
     """Play each episode of each instance in `sample(key, env)`, drawn from the original `env`.
 
@@ -186,6 +176,8 @@ class RandomizeWrapper(Wrapper):
 
 @layer_of.register(RandomizeWrapper)
 class _RandomizeLayer(HookLayer[RandomizeWrapper]):
+    declares = Traits(draws_parameters=True)
+
     def start(self, key: Any, state: State) -> Result:
         depth = sum(isinstance(layer, RandomizeWrapper) for layer in wrappers_of(self.wrapper))
         drawn = self.wrapper.sample(jax.random.fold_in(key, 0x6000_0000 + depth), self.env)
@@ -194,7 +186,7 @@ class _RandomizeLayer(HookLayer[RandomizeWrapper]):
                 f"sample must return the environment with other numeric parameters, got {drawn!r} "
                 f"for {self.env!r}. Use env.replace(...), and leave static fields as they are."
             )
-        before, after = _parameters(self.env), _parameters(drawn)
+        before, after = parameters_of(self.env), parameters_of(drawn)
         fresh = isinstance(state, Fresh)
         names = (
             [name for name in after if after[name] is not before[name]] if fresh else state.params
@@ -209,5 +201,4 @@ class _RandomizeLayer(HookLayer[RandomizeWrapper]):
         return copy_with(state, inner_state=inner), info
 
     def inner(self, state: State) -> tuple[Environment, State]:
-        leaves = {**_parameters(self.env), **state.params}
-        return jax.tree.unflatten(jax.tree.structure(self.env), leaves.values()), state.inner_state
+        return with_parameters(self.env, state.params), state.inner_state

@@ -1,6 +1,6 @@
 """Rescaling the actions of any Gymnasium environment."""
 
-from typing import Any
+from typing import Any, cast
 
 import gymnasium
 import numpy as np
@@ -43,6 +43,16 @@ class RescaleAction(gymnasium.ActionWrapper, gymnasium.utils.RecordConstructorAr
                 f"{max_action}. Give whole numbers within its range."
             )
         self.action_space = Box(np.array(outer.low), np.array(outer.high), dtype=outer.low.dtype)
+
+    @property
+    def min_action(self) -> np.ndarray:
+        """The least action, in the action's shape."""
+        return cast(Box, self.action_space).low
+
+    @property
+    def max_action(self) -> np.ndarray:
+        """The greatest action, in the action's shape."""
+        return cast(Box, self.action_space).high
 
     def action(self, action: Any) -> np.ndarray:
         space: Any = self.action_space

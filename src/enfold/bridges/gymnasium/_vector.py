@@ -8,11 +8,11 @@ import jax
 import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
-from gymnasium.vector.utils import batch_space
 
 from enfold.bridges._runner import HasRunner, count_instances, single_agent_runner
+from enfold.bridges._spaces import batch_of
 from enfold.bridges._trees import rows_of
-from enfold.bridges.gymnasium._env import warn_unused
+from enfold.bridges.gymnasium._env import seed_for, warn_unused
 from enfold.core import Environment
 
 
@@ -68,8 +68,8 @@ class EnfoldVectorEnv(HasRunner, VectorEnv):
         self.metadata = {**self._runner.metadata, "autoreset_mode": mode, "jax": not self._for_host}
         self.single_observation_space = self._runner.space("observation")
         self.single_action_space = self._runner.space("action")
-        self.observation_space = batch_space(self.single_observation_space, num_envs)
-        self.action_space = batch_space(self.single_action_space, num_envs)
+        self.observation_space = batch_of(self.single_observation_space, num_envs)
+        self.action_space = batch_of(self.single_action_space, num_envs)
         self._all = np.ones(num_envs, bool)
         self._waiting = np.zeros(num_envs, bool)  # for the caller's reset, with auto-reset off
 
@@ -79,12 +79,14 @@ class EnfoldVectorEnv(HasRunner, VectorEnv):
         seed: int | Sequence[int | None] | None = None,
         options: dict[str, Any] | None = None,
     ) -> tuple[Any, dict[str, Any]]:
-        options = dict(options or {})
+        given, options = seed, dict(options or {})
         mask = self._read_mask(options.pop("reset_mask", self._all))
         warn_unused(options)
+        seed = seed_for(self, seed) if mask.all() else seed
         result = self._runner.reset(self._read_seeds(seed), self.np_random, mask)
-        if isinstance(seed, numbers.Integral):
-            super().reset(seed=int(seed))
+        if isinstance(given, numbers.Integral):
+            super().reset(seed=int(given))
+        self._generator = self.np_random
         self._waiting &= ~mask
         return result["obs"], _with_masks(result["info"], mask)
 

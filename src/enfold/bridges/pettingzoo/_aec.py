@@ -2,12 +2,17 @@
 
 from typing import Any
 
+import jax
 from gymnasium.error import ResetNeeded
 from pettingzoo import AECEnv
 
+from enfold._base import Key, PyTree
+from enfold._compiler.reading import halves_are_equal
+from enfold._engine import stepping
+from enfold.bridges._programs import Programs
 from enfold.bridges._trees import plain
 from enfold.bridges.pettingzoo._game import Game
-from enfold.core import Environment
+from enfold.core import Environment, Fresh, State
 
 
 def to_aec(env: Environment, *, render_mode: str | None = None) -> AECEnv:
@@ -30,6 +35,12 @@ class EnfoldAECEnv(Game, AECEnv):
     """What `to_aec` returns."""
 
     agent_selection: str
+
+    def __init__(self, env: Environment, render_mode: str | None, bridge: str) -> None:
+        super().__init__(env, render_mode, bridge)
+        # PettingZoo's conversion expects every agent that is in the game to act in every round.
+        if self.metadata["is_parallelizable"]:
+            self.metadata["is_parallelizable"] = _all_alive_are_active(self._runner.programs)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         self.infos = self._begin(seed)
@@ -74,3 +85,16 @@ class EnfoldAECEnv(Game, AECEnv):
         self._chosen: dict[str, Any] = {}
         if self._round:
             self.agent_selection = self._round[0]
+
+
+def _all_alive_are_active(programs: Programs) -> bool:
+    def flags(key: Key, state: State, action: PyTree) -> PyTree:
+        infos = stepping.start(env, key, Fresh())[1], stepping.advance(env, state, action)[1]
+        return [[info.get(name) for info in infos] for name in ("alive", "active")]
+
+    env, key = programs.env, jax.eval_shape(jax.random.key, 0)
+    if programs.info_shapes.get("active") is None:
+        return True
+    return halves_are_equal(
+        jax.jit(flags).trace(key, programs.state_shapes, env.action_space.template)
+    )

@@ -11,10 +11,10 @@ from gymnasium.error import ResetNeeded
 
 from enfold._base import PyTree
 from enfold.bridges._actions import ActionReader
-from enfold.bridges._runner import HasOneInstance, Runner, check_environment
+from enfold.bridges._runner import HasOneInstance, Runner
 from enfold.bridges._spaces import convert_space, join, unbounded
 from enfold.bridges._trees import plain
-from enfold.core import Environment
+from enfold.core import Environment, check_environment
 from enfold.core.agents import is_per_agent
 from enfold.spaces import flatten_space
 
@@ -69,7 +69,7 @@ class Game(HasOneInstance):
                 space = spaces.Dict({"observation": space, "action_mask": mask})
             self.observation_spaces[agent] = space
         if (world := shapes.get("global_obs")) is not None:
-            self.state_space = join(jax.tree.map(unbounded, plain(world, tuples=False)))
+            self.state_space = join(plain(jax.tree.map(unbounded, world), tuples=False))
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self.observation_spaces[agent]

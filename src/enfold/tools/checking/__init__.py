@@ -2,8 +2,8 @@
 
 import jax
 
-from enfold._base import Key, as_key, check_count, summarize
-from enfold.core import Environment
+from enfold._base import Key, as_key, check_count
+from enfold.core import Environment, check_environment
 from enfold.tools.checking._errors import ContractError
 from enfold.tools.checking._play import check_play
 from enfold.tools.checking._types import check_fields, check_types
@@ -31,11 +31,7 @@ def check_env(
     Example:
         >>> enfold.check_env(enfold.create("enfold::CartPole-v1"), num_steps=50)
     """
-    if not isinstance(env, Environment):
-        raise TypeError(
-            f"check_env takes an enfold Environment, got {summarize(env)}. "
-            "Make one with enfold.create, or instantiate a subclass of Environment."
-        )
+    check_environment(env, "check_env")
     check_count("num_steps", num_steps)
     key = jax.random.key(0) if key is None else as_key(key)
     check_fields(env)

@@ -9,7 +9,7 @@ import numpy as np
 
 from enfold._base import Key, PyTree, named_leaves
 from enfold._base.keys import bits
-from enfold.core import Environment, Info, State
+from enfold.core import Environment, Info, State, call
 from enfold.spaces import BatchedSpace, Discrete, Space, flatten_space
 from enfold.struct import copy_with
 from enfold.tools.checking._errors import ContractError, blaming
@@ -33,9 +33,11 @@ def check_play(env: Environment, key: Key, num_steps: int, find_resets: bool) ->
 
         return _Program(name, judged, env, key)
 
-    init = program("init", lambda env, key: env.init(key))
-    reset = program("reset", lambda env, key, state: env.reset(key, state))
-    step = program("step", lambda env, key, state, mask: env.step(state, actions.sample(key, mask)))
+    init = program("init", lambda env, key: call(env, "init", key))
+    reset = program("reset", lambda env, key, state: call(env, "reset", key, state))
+    step = program(
+        "step", lambda env, key, state, mask: call(env, "step", state, actions.sample(key, mask))
+    )
 
     def look(info: Info, inside: dict[str, Any], before: Info | None, when: str) -> Info:
         info = jax.device_get(jax.tree.map(bits, info))

@@ -11,6 +11,7 @@ import numpy as np
 from enfold._base import Key, PyTree, is_traced, mismatch, named_leaves, summarize
 from enfold.core import Environment, Info, State
 from enfold.core.agents import is_per_agent
+from enfold.core.info import as_info
 from enfold.spaces import Space
 from enfold.struct import FrozenPyTreeNode, declared_fields
 from enfold.tools.checking._errors import ContractError, blaming
@@ -81,8 +82,10 @@ def _call(env: Environment, method: str, **args: PyTree) -> tuple[State, Info]:
                         f"{path}.{name} caches a tracer, which would leak into the next trace. "
                         "Use a plain property in place of a cached one."
                     )
-    if not (isinstance(result, tuple) and len(result) == 2 and isinstance(result[1], Info)):
+    info = as_info(result[1]) if isinstance(result, tuple) and len(result) == 2 else None
+    if info is None:
         raise ContractError(f"{method} must return (state, Info), got {summarize(result)}.")
+    result = result[0], info
     for root, tree in zip(("state", "info"), result, strict=True):
         _check_numeric(tree, root, f"Return only arrays from {method}, in pytrees.")
         for name, leaf in named_leaves(tree, root).items():

@@ -1,0 +1,154 @@
+"""The two ways into the fast path, and all that decides whether it is taken.
+
+The modules behind it use JAX's internals. They are imported and tried out on first use, and if that
+fails, enfold warns once and runs the plain path, whose results are the same.
+"""
+
+import functools
+import os
+import warnings
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any, Literal, TypeAlias
+
+import jax
+import numpy as np
+
+from enfold._base import Key, PyTree, is_key, select
+
+Strategy: TypeAlias = Literal["auto", "sparse", "select"]
+STRATEGIES = ("auto", "sparse", "select")
+
+_DEBUGGING = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs", "jax_debug_key_reuse")
+_PLAIN_AT_START = os.environ.get("ENFOLD_FAST_PATH", "1").lower() in ("0", "false", "off", "no")
+
+# As a JAX context, the switch is part of the key of every jit cache, the user's own included.
+_switch: Any = getattr(jax, "make_user_context", lambda _: None)(not _PLAIN_AT_START)
+
+
+class fast_path:
+    """Turn enfold's changes to your code on or off: from now on, or in a `with` block.
+
+    Off, every instance is reset and the results are selected, and random numbers and branches are
+    JAX's own operations. Results are the same. `ENFOLD_FAST_PATH=0` starts a program with it off.
+
+    Args:
+        enabled: Whether to reset sparsely and to swap operations for faster ones.
+
+    Example:
+        >>> env = enfold.AutoResetWrapper(enfold.create("enfold::CartPole-v1"))
+        >>> with enfold.fast_path(False):
+        ...     run = enfold.rollout(env, None, jax.random.key(0), 3)
+    """
+
+    def __init__(self, enabled: bool) -> None:
+        if not isinstance(enabled, bool):
+            raise TypeError(f"fast_path takes True or False, got {enabled!r}.")
+        self._before = _set_switch(enabled)
+
+    def __enter__(self) -> None:
+        pass
+
+    def __exit__(self, *error: object) -> None:
+        _set_switch(self._before)
+
+
+def _set_switch(enabled: bool) -> bool:
+    if _switch is None:
+        return False
+    before = _switch.value
+    _switch.set_global(enabled)
+    return before
+
+
+def is_fast() -> bool:
+    """Whether the fast path is on, usable, and not in the way of a debugging tool."""
+    is_on = _switch is not None and _switch.value
+    return is_on and not any(map(jax.config.values.get, _DEBUGGING)) and _works()
+
+
+def platform_in_use() -> str:
+    """That of the default device. Where a program ends up elsewhere, its lowering says so."""
+    device = jax.config.values["jax_default_device"] or jax.default_backend()
+    return getattr(device, "platform", device)
+
+
+def rewrites() -> bool:
+    """Whether operations are swapped. JAX's older layout of random numbers gives other bits."""
+    is_usual = jax.config.values.get("jax_threefry_partitionable", True)
+    return is_fast() and platform_in_use() == "cpu" and is_usual and _hash_matches()
+
+
+def call_rewritten(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    """Call `fn(*args)`, which must be traceable and return arrays, with faster operations."""
+    if not rewrites():
+        return fn(*args)
+    from enfold._compiler.rewriting import rewritten_call
+
+    return rewritten_call(fn, *args)
+
+
+def apply_where(
+    mask: jax.Array,
+    fn: Callable[..., PyTree],
+    args: tuple[PyTree, ...],
+    strategy: Strategy = "auto",
+    chunk_size: int | None = None,
+) -> PyTree:
+    """Return `fn(*args)` if the scalar `mask` holds, else `args`; both have the same structure."""
+    # Under vmap, the rbg generators draw all from the first key, so a chunk would change results.
+    kinds = [str(jax.random.key_impl(x)) for x in jax.tree.leaves(args) if is_key(x)]
+    if not is_fast() or any("rbg" in kind for kind in kinds):
+        return select(mask, tuple(fn(*args)), args)
+    from enfold._compiler.sparse import apply_sparsely
+
+    return apply_sparsely(mask, fn, args, strategy, chunk_size, platform_in_use(), rewrites())
+
+
+def _tried_once(loss: str) -> Callable[[Callable[[], None]], Callable[[], bool]]:
+    """Make a trial say whether it passed. A thread of its own is outside the caller's trace."""
+
+    def decorate(trial: Callable[[], None]) -> Callable[[], bool]:
+        def passes() -> bool:
+            with ThreadPoolExecutor(1) as pool:
+                error = pool.submit(trial).exception()
+            if error is not None:
+                warnings.warn(
+                    f"enfold {loss} on JAX {jax.__version__} ({error!r}). Results are the same, "
+                    "but slower. Upgrade enfold, or install an earlier JAX.",
+                    stacklevel=2,
+                )
+            return error is None
+
+        return functools.cache(passes)
+
+    return decorate
+
+
+@_tried_once("cannot use its fast path")
+def _works() -> None:
+    from enfold._compiler.sparse import apply_sparsely
+
+    def redraw(key: Key) -> tuple[Key]:
+        return (jax.lax.cond(jax.random.bits(key) > 0, lambda: key, lambda: jax.random.clone(key)),)
+
+    def update(mask: jax.Array, key: Key) -> PyTree:
+        return apply_sparsely(mask, redraw, (key,), "auto", None, "cpu", rewrites=True)
+
+    keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0, impl="threefry2x32")))
+    jax.jit(jax.vmap(update)).trace(np.ones(2, bool), keys).lower(lowering_platforms=("cpu",))
+
+
+@_tried_once("leaves random numbers to JAX")
+def _hash_matches() -> None:
+    from enfold._compiler.hashing import expected_draws
+
+    def draws(data: jax.Array) -> list[jax.Array]:
+        key = jax.random.wrap_key_data(data, impl="threefry2x32")
+        keys = jax.random.split(key, 3), jax.random.fold_in(key, 2)
+        return [jax.random.bits(key, (3,), np.uint32), *map(jax.random.key_data, keys)]
+
+    data = np.array([0x243F6A88, 0x85A308D3], np.uint32)
+    with jax.default_device("cpu"):
+        if not all(map(np.array_equal, jax.jit(draws)(data), expected_draws(data))):
+            raise ValueError("its Threefry differs from JAX's")

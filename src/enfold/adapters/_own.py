@@ -1,0 +1,104 @@
+"""Users' own classes, which need not keep the conventions of a suite's built-in ones."""
+
+import inspect
+import re
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+import jax
+import jax.numpy as jnp
+
+from enfold._base import Key, PyTree, is_key
+from enfold._compiler.clocks import with_clock_behind
+from enfold.adapters._attributes import bind, layers
+from enfold.core import Info
+
+Step: TypeAlias = Callable[[Key, PyTree, PyTree], tuple[PyTree, Info]]
+
+# A limit that no episode reaches, and that a user's arithmetic does not overflow.
+FAR_LIMIT = 2**30
+
+_CLOCK = re.compile(
+    r"_?((n|num|cur|current|elapsed|ep|episode)_?)?(t|time|(time_?)?steps?|ticks?|clock|elapsed)"
+    r"(_?(count|counter|num|idx|index))?"
+)
+
+
+def is_own(env: Any, package: str) -> bool:
+    """Whether an object, or one that it wraps, is of a class from outside the suite's package."""
+    return any(type(layer).__module__.partition(".")[0] != package for layer in layers(env))
+
+
+def own_methods(env: Any, package: str, *names: str) -> list[str]:
+    """Those of the named methods that a class from outside the suite's package defines."""
+    own = [base for base in type(env).__mro__ if base.__module__.partition(".")[0] != package]
+    return [name for name in names if any(name in vars(base) for base in own)]
+
+
+def refuse_overrides(env: Any, package: str, **instead: str) -> None:
+    """Refuse an override that the adapter would skip. `instead` names the method that it calls."""
+    for name in own_methods(env, package, *instead):
+        raise TypeError(
+            f"{type(env).__name__} overrides {name}, which also resets, so enfold does not call "
+            f"it. Move the change into {instead[name]}, or into an enfold Wrapper."
+        )
+
+
+def step_without_reset(env: Any, reset: str, *args: PyTree) -> Any:
+    """Call the `step` of a chain of wrappers that auto-resets in gymnax's way, and undo the reset.
+
+    Such a `step` calls `step_env`, then the method named `reset`, and selects between the two.
+    Here that method hands back what `step_env` gave, so all else that `step` does still counts.
+    """
+    env = bind(env, {})
+    chain = list(layers(env))
+    inner = next((x for x in chain if hasattr(type(x), "step_env")), chain[-1])
+    stepped: list[Any] = []
+
+    def step_env(*args: Any, **kwargs: Any) -> Any:
+        stepped.append(type(inner).step_env(inner, *args, **kwargs))
+        return stepped[-1]
+
+    def replay(*args: Any, **kwargs: Any) -> Any:
+        if not stepped:
+            raise TypeError(
+                f"{type(inner).__name__}.step resets by itself, and enfold cannot take that out. "
+                "Put the transition alone in step_env(key, state, action, ...)."
+            )
+        return stepped[-1][:2]
+
+    vars(inner).update({"step_env": step_env, reset if hasattr(inner, reset) else "reset": replay})
+    return env.step(*args)
+
+
+def timeouts_by_limit(info: Info, unlimited: Info) -> Info:
+    """Count as truncated an end that the same step with no time limit does not have."""
+    terminated = info.terminated & unlimited.terminated
+    return info.update(terminated=terminated, truncated=info.done & ~terminated)
+
+
+def timeouts_by_clock(step: Step, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+    """Step a class that declares no limit. An end that a step counter alone causes is truncated."""
+
+    def is_clock(path: Any, leaf: Any) -> bool:
+        name = jax.tree_util.keystr(path[-1:], simple=True)
+        return bool(_CLOCK.fullmatch(name)) and not is_key(leaf) and jnp.size(leaf) == 1
+
+    clocks = False, jax.tree.map_with_path(is_clock, state), jax.tree.map(lambda _: False, action)
+    both = any(jax.tree.leaves(clocks)) and with_clock_behind(step, (key, state, action), clocks)
+    if not both:
+        return step(key, state, action)
+    (state, info), (_, behind) = both
+    return state, timeouts_by_limit(info, behind)
+
+
+def is_gymnax_like(env: Any) -> bool:
+    """Whether an object has gymnax's methods, whatever it subclasses."""
+    steps = any(all(hasattr(env, name + end) for name in ("reset", "step")) for end in ("", "_env"))
+    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
+    return steps and not isinstance(env, type) and all(map(inspect.ismethod, spaces))
+
+
+def innermost(state: PyTree) -> PyTree:
+    """A suite's state without those of its wrappers, which by custom keep it as `env_state`."""
+    return innermost(state.env_state) if hasattr(state, "env_state") else state

@@ -1,0 +1,258 @@
+"""Users' own classes in each suite's style, which need not follow the built-in ones."""
+
+import dataclasses
+from typing import NamedTuple
+
+import gymnax
+import jax
+import jax.numpy as jnp
+import jaxmarl
+import jumanji
+import navix
+import numpy as np
+import pytest
+from brax import envs as brax_envs
+from gymnax.environments import environment, spaces
+from gymnax.environments.classic_control import CartPole
+from gymnax.wrappers import FlattenObservationWrapper, LogWrapper
+from gymnax.wrappers.compat import LegacyStepAPIWrapper
+from jaxmarl.environments import MultiAgentEnv
+from jaxmarl.environments import spaces as marl_spaces
+from jaxmarl.wrappers.baselines import MPELogWrapper
+from jumanji import specs, types
+
+import enfold
+from enfold.adapters.brax import BraxAdapter
+from enfold.adapters.gymnax import GymnaxAdapter
+from enfold.adapters.jaxmarl import JaxMarlAdapter
+from enfold.adapters.jumanji import JumanjiAdapter
+from enfold.adapters.navix import NavixAdapter
+from tests.adapters import contract
+
+KEY = jax.random.key(0)
+
+
+class State(NamedTuple):
+    time: int
+    place: int
+
+
+class Limit(NamedTuple):
+    max_steps_in_episode: int = 4
+
+
+class NoLimit(NamedTuple):
+    horizon: int = 4
+
+
+def walk(state, goal, limit):
+    """One stride. The walk ends at the goal, which moves with time, or when time is up."""
+    state = State(state.time + 1, state.place + 1)
+    return state, (state.place == goal + state.time % 2) | (state.time >= limit)
+
+
+class Plain:
+    """An environment in the style of gymnax before 1.0, which subclasses nothing."""
+
+    def __init__(self, goal, params):
+        self.goal, self.params = goal, params
+
+    @property
+    def default_params(self):
+        return self.params
+
+    def reset_env(self, key, params):
+        return jnp.zeros(()), State(0, 0)
+
+    def step_env(self, key, state, action, params):
+        state, done = walk(state, self.goal, params[0])
+        return jnp.float32(state.place), state, 1.0, done, {}
+
+    def action_space(self, params):
+        return spaces.Discrete(2)
+
+    def observation_space(self, params):
+        return spaces.Box(0, 9, ())
+
+
+class Old(Plain, environment.Environment):
+    pass
+
+
+class WithOwnReset(Plain):
+    def reset(self, key, params):
+        return self.reset_env(key, params)
+
+    def step(self, key, state, action, params):
+        obs, state, reward, done, info = self.step_env(key, state, action, params)
+        fresh = self.reset_env(key, params)
+        return *jax.lax.cond(done, lambda: fresh, lambda: (obs, state)), reward, done, info
+
+
+class Team(MultiAgentEnv):
+    def __init__(self, goal, limit):
+        super().__init__(1)
+        self.goal = goal
+        setattr(self, limit, 4)
+        self.observation_spaces = {"agent_0": marl_spaces.Box(0, 9, ())}
+        self.action_spaces = {"agent_0": marl_spaces.Discrete(2)}
+
+    def reset(self, key):
+        return {"agent_0": jnp.zeros(())}, State(0, 0)
+
+    def step_env(self, key, state, actions):
+        state, done = walk(state, self.goal, getattr(self, "max_steps", 4))
+        obs, dones = {"agent_0": jnp.float32(state.place)}, {"agent_0": done, "__all__": done}
+        return obs, state, {"agent_0": 1.0}, dones, {}
+
+
+@dataclasses.dataclass
+class Puzzle(jumanji.Environment):
+    goal: int
+
+    observation_spec = property(lambda self: specs.BoundedArray((), float, 0, 9))
+    action_spec = property(lambda self: specs.DiscreteArray(2))
+
+    def reset(self, key):
+        return State(0, 0), types.restart(jnp.zeros(()))
+
+    def step(self, state, action):
+        state, done = walk(state, self.goal, 4)
+        return state, jax.lax.cond(
+            done, types.termination, types.transition, 1.0, 1.0 * state.place
+        )
+
+
+@dataclasses.dataclass
+class Body(brax_envs.Env):
+    goal: int
+
+    observation_size, action_size, backend = 1, 1, "none"
+
+    def reset(self, key):
+        return brax_envs.State(State(0, 0), *jnp.zeros(3))
+
+    def step(self, state, action):
+        inner, done = walk(state.pipeline_state, self.goal, 4)
+        return brax_envs.State(inner, 1.0 * inner.place, jnp.ones(()), jnp.where(done, 1.0, 0.0))
+
+
+OWN = {
+    "gymnax": lambda goal: GymnaxAdapter(Old(goal, Limit())),
+    "gymnax, another name for the limit": lambda goal: GymnaxAdapter(Old(goal, NoLimit())),
+    "gymnax, no base": lambda goal: GymnaxAdapter(Plain(goal, Limit())),
+    "gymnax, five values": lambda goal: GymnaxAdapter(WithOwnReset(goal, Limit())),
+    "gymnax, wrapped": lambda goal: GymnaxAdapter(LegacyStepAPIWrapper(Old(goal, Limit()))),
+    "jaxmarl": lambda goal: JaxMarlAdapter(Team(goal, "max_steps")),
+    "jaxmarl, another name for the limit": lambda goal: JaxMarlAdapter(Team(goal, "horizon")),
+    "jumanji": lambda goal: JumanjiAdapter(Puzzle(goal)),
+    "brax": lambda goal: BraxAdapter(Body(goal)),
+}
+
+
+@pytest.mark.parametrize("name", OWN)
+@pytest.mark.parametrize(
+    ("goal", "length", "flag"), [(9, 4, "truncated"), (2, 2, "terminated"), (4, 4, "terminated")]
+)
+def test_a_timeout_is_truncated_and_a_goal_terminated(name, goal, length, flag):
+    infos = contract.play(OWN[name](goal), 4)[3]
+    assert contract.episode_length(infos) == length
+    last = contract.at(infos, length - 1)
+    assert (last.terminated, last.truncated) == (flag == "terminated", flag == "truncated")
+    assert jax.tree.leaves(last.obs) == [length]
+
+
+def test_a_gymnax_state_needs_no_time():
+    class Timeless(Old):
+        def reset_env(self, key, params):
+            return jnp.zeros(()), {"x": 0}
+
+        def step_env(self, key, state, action, params):
+            return jnp.zeros(()), state, 1.0, False, {}
+
+    assert contract.play(GymnaxAdapter(Timeless(0, Limit())), 4)[3].truncated.tolist() == [
+        0,
+        0,
+        0,
+        1,
+    ]
+
+
+class Generous(CartPole):
+    def step(self, key, state, action, params=None):
+        obs, state, reward, *rest = super().step(key, state, action, params)
+        return obs, state, 10 * reward, *rest
+
+
+def test_an_override_of_step_and_gymnaxs_wrappers_count_and_their_reset_does_not():
+    plain = contract.play(enfold.create("gymnax::CartPole-v1", max_steps=5), 6)[3]
+    env = GymnaxAdapter(
+        LogWrapper(FlattenObservationWrapper(Generous())), {"max_steps_in_episode": 5}
+    )
+    infos = contract.play(env, 6)[3]
+    contract.assert_close(
+        (infos.obs, infos.reward, infos.truncated), (plain.obs, 10 * plain.reward, plain.truncated)
+    )
+    assert infos.suite["returned_episode_returns"][4] == 50
+
+
+def test_a_reset_that_cannot_be_taken_out_is_refused():
+    class Tangled(WithOwnReset):
+        def step(self, key, state, action, params):
+            return *self.reset_env(key, params), 0.0, False, {}
+
+    with pytest.raises(TypeError, match=r"resets by itself.*step_env"):
+        GymnaxAdapter(Tangled(0, Limit())).init(KEY)
+
+    room = navix.make("Navix-Empty-5x5-v0")
+
+    class Own(type(room)):
+        def step(self, timestep, action):
+            return super().step(timestep, action)
+
+    with pytest.raises(TypeError, match=r"overrides step.*into _step"):
+        NavixAdapter(Own(**vars(room)))
+
+
+def test_jaxmarls_wrappers_count_and_their_reset_does_not():
+    plain = contract.play(enfold.create("jaxmarl::MPE_simple_v3"), 26)[3]
+    infos = contract.play(JaxMarlAdapter(MPELogWrapper(jaxmarl.make("MPE_simple_v3"))), 26)[3]
+    contract.assert_close((infos.obs, infos.truncated), (plain.obs, plain.truncated))
+    assert infos.suite["returned_episode"][-1].all()
+
+
+def test_every_id_keeps_its_documented_members():
+    limits = [
+        enfold.create(f"gymnax::{name}").max_steps
+        for name in gymnax.registered_envs
+        if "MNIST" not in name
+    ]
+    assert set(map(type, limits)) == {int}
+    env = enfold.create("jaxmarl::jaxnav")
+    assert jax.eval_shape(env.init, KEY)[1].global_obs.shape[0] == len(env.agents)
+
+
+def test_a_mask_that_fits_two_readings_is_declared():
+    from jumanji.environments.logic.minesweeper.generator import UniformSamplingGenerator
+
+    env = enfold.create("jumanji::Minesweeper-v0", {"generator": UniformSamplingGenerator(2, 8, 2)})
+    mask = np.eye(2, 8, 3, dtype=bool)
+    for space in (env.action_space, enfold.FlattenActionWrapper(env).action_space):
+        rows, columns = jax.vmap(space.sample, (0, None))(jax.random.split(KEY, 50), mask).T
+        assert mask[rows, columns].all()
+
+
+def test_navixs_walls_are_inside_the_space():
+    env = enfold.create(
+        "navix::Navix-Empty-5x5-v0", {"observation_fn": navix.observations.categorical}
+    )
+    assert jax.jit(enfold.ClipObservationWrapper(env).init)(KEY)[1].obs.min() == -1
+
+
+def test_backgammons_waiting_player_sees_their_own_side():
+    env = enfold.create("pgx::backgammon")
+    step, (state, info) = jax.jit(env.step), jax.jit(env.init)(KEY)
+    for move in (12, 15):
+        state, info = step(state, dict.fromkeys(env.agents, move))
+    assert not info.active["player_0"]
+    assert info.obs["player_0"][:5].tolist() == [0, 1, 0, 0, 1]
