@@ -16,6 +16,7 @@ plugins:
             show_source: false
 nav:
   - Quick start: index.md
+  - Use your trainer: trainers.md
   - Concepts: concepts.md
   - Wrappers: wrappers.md
   - Environments: environments.md
@@ -27,6 +28,7 @@ nav:
   - Experiments: experiments.md
   - Examples: examples.md
   - Bridges: bridges.md
+  - Debugging: debugging.md
   - Command line: cli.md
   - Devices and hosts: scaling.md
   - Performance: performance.md

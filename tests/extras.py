@@ -21,11 +21,11 @@ def trace(env_id):
     jax.eval_shape(env.step, jax.eval_shape(env.init, key)[0], env.action_space.template)
 """
 USES = {
-    "brax": 'play("brax::inverted_pendulum"); trace("brax::swimmer")',
+    "brax": 'play("brax::inverted_pendulum"); trace("brax::swimmer"); import enfold.bridges.brax',
     "craftax": 'play("craftax::Craftax-Classic-Symbolic-v1")',
-    "gymnax": 'play("gymnax::CartPole-v1")',
-    "jaxmarl": 'play("jaxmarl::MPE_simple_v3")',
-    "jumanji": 'play("jumanji::Snake-v1")',
+    "gymnax": 'play("gymnax::CartPole-v1"); import enfold.bridges.gymnax',
+    "jaxmarl": 'play("jaxmarl::MPE_simple_v3"); import enfold.bridges.jaxmarl',
+    "jumanji": 'play("jumanji::Snake-v1"); import enfold.bridges.jumanji',
     "kinetix": 'play("kinetix::s/h0_weak_thrust")',
     "mujoco-playground": 'play("mujoco_playground::PendulumSwingup")\n'
     "import mujoco_playground as m\n"
@@ -39,6 +39,8 @@ USES = {
     'e = to_aec(enfold.create("enfold::TicTacToe-v0")); e.reset(); e.step(0)',
     "sb3": "from enfold.bridges.sb3 import to_vec_env\n"
     "e = to_vec_env(cartpole, 2); e.reset(); e.step([0, 1])",
+    "stoa": "from enfold.bridges.stoa import to_stoa\n"
+    "e = to_stoa(cartpole); e.step(e.reset(key)[0], 0)",
     "checkpoint": 'enfold.save("s", cartpole); assert enfold.load("s", cartpole) == cartpole',
     "video": 'assert enfold.record(cartpole, None, key, "v.mp4", max_steps=2) == 3',
     "examples": f"import sys; sys.path.append({str(ROOT / 'examples')!r})\n"

@@ -11,7 +11,9 @@ PAGES = [
     for page in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))
     if BLOCK.search(page.read_text(encoding="utf-8"))
 ]
-NEED_SUITES = [page for page in PAGES if page.name.startswith("suites")]
+NEED_SUITES = [
+    page for page in PAGES if page.name.startswith(("suites", "trainers", "host", "README"))
+]
 NEED_SB3 = [ROOT / "docs" / "bridges.md"]
 NEED_NOTHING = [page for page in PAGES if page not in NEED_SUITES + NEED_SB3]
 

@@ -22,6 +22,9 @@ LISTINGS = {
         "enfold.bridges.pettingzoo",
     ],
     "public_adapters": [f"enfold.adapters.{suite}" for suite in _ADAPTERS],
+    "public_trainers": [
+        f"enfold.bridges.{x}" for x in ("brax", "gymnax", "jaxmarl", "jumanji", "stoa")
+    ],
     "public_sb3": ["enfold.bridges.sb3"],
 }
 

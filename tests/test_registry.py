@@ -1,5 +1,8 @@
 import sys
+import types
 
+import jax
+import jax.numpy as jnp
 import pytest
 
 import enfold
@@ -105,3 +108,22 @@ def test_listing_all_leaves_out_the_suites_that_are_missing(plugin, no_adapters)
     assert enfold.list_envs() == [*enfold.list_envs("enfold"), "toy::Counter-v0"]
     with pytest.raises(enfold.MissingSuiteError, match="provides an_absent_simulator"):
         enfold.list_envs("lame")
+
+
+def test_adapt_takes_an_object_with_gymnaxs_methods_and_imports_no_suite():
+    class Coin:
+        def reset(self, key, params):
+            return jnp.float32(0), ()
+
+        def step(self, key, state, action, params):
+            return jnp.float32(1), state, params["prize"] * action, True, {}
+
+        def action_space(self, params):
+            return types.SimpleNamespace(n=2)
+
+        def observation_space(self, params):
+            return types.SimpleNamespace(low=0, high=1, shape=(), dtype=float)
+
+    before, env = set(sys.modules), enfold.adapt(Coin(), {"prize": 3.0})
+    assert env.step(env.init(jax.random.key(0))[0], 1)[1].reward == 3
+    assert "gymnax" not in set(sys.modules) - before

@@ -2,6 +2,7 @@
 
 from enfold import _moved, adapters, envs
 from enfold._compiler.boundary import fast_path
+from enfold.adapters._choosing import adapt
 from enfold.core.environment import Environment
 from enfold.core.info import EpisodeStatistics, Info, InfoContainer
 from enfold.core.state import AutoResetState, HookState, RandomizeState, WrappedState, find_state
@@ -110,6 +111,7 @@ __all__ = [
     "VmapWrapper",
     "WrappedState",
     "Wrapper",
+    "adapt",
     "adapters",
     "check_env",
     "create",

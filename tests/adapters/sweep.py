@@ -82,7 +82,9 @@ def compare(env, suite, played, seed, is_chaotic):
             np.array(jax.tree.leaves(info.reward)), np.array(jax.tree.leaves(reward)), tolerance
         )
         assert info.done == done or (info.truncated and t + 1 == env.max_steps)
-        if is_chaotic and same_structure(state, ours.suite_state):
+        if (is_chaotic or type(env).__name__ == "GymnaxAdapter") and same_structure(
+            state, ours.suite_state
+        ):
             state = ours.suite_state
 
 

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import enfold
-from enfold.adapters.gymnax import GymnaxAdapter
+from enfold.adapters._gymnax_like import GymnaxAdapter
 from tests.adapters import contract
 
 KEY = jax.random.key(0)

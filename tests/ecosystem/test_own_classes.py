@@ -22,12 +22,8 @@ from jaxmarl.wrappers.baselines import MPELogWrapper
 from jumanji import specs, types
 
 import enfold
-from enfold.adapters.brax import BraxAdapter
-from enfold.adapters.gymnax import GymnaxAdapter
-from enfold.adapters.jaxmarl import JaxMarlAdapter
-from enfold.adapters.jumanji import JumanjiAdapter
-from enfold.adapters.navix import NavixAdapter
 from tests.adapters import contract
+from tests.stored import cases
 
 KEY = jax.random.key(0)
 
@@ -138,15 +134,15 @@ class Body(brax_envs.Env):
 
 
 OWN = {
-    "gymnax": lambda goal: GymnaxAdapter(Old(goal, Limit())),
-    "gymnax, another name for the limit": lambda goal: GymnaxAdapter(Old(goal, NoLimit())),
-    "gymnax, no base": lambda goal: GymnaxAdapter(Plain(goal, Limit())),
-    "gymnax, five values": lambda goal: GymnaxAdapter(WithOwnReset(goal, Limit())),
-    "gymnax, wrapped": lambda goal: GymnaxAdapter(LegacyStepAPIWrapper(Old(goal, Limit()))),
-    "jaxmarl": lambda goal: JaxMarlAdapter(Team(goal, "max_steps")),
-    "jaxmarl, another name for the limit": lambda goal: JaxMarlAdapter(Team(goal, "horizon")),
-    "jumanji": lambda goal: JumanjiAdapter(Puzzle(goal)),
-    "brax": lambda goal: BraxAdapter(Body(goal)),
+    "gymnax": lambda goal: enfold.adapt(Old(goal, Limit())),
+    "gymnax, another name for the limit": lambda goal: enfold.adapt(Old(goal, NoLimit())),
+    "gymnax, no base": lambda goal: enfold.adapt(Plain(goal, Limit())),
+    "gymnax, five values": lambda goal: enfold.adapt(WithOwnReset(goal, Limit())),
+    "gymnax, wrapped": lambda goal: enfold.adapt(LegacyStepAPIWrapper(Old(goal, Limit()))),
+    "jaxmarl": lambda goal: enfold.adapt(Team(goal, "max_steps")),
+    "jaxmarl, another name for the limit": lambda goal: enfold.adapt(Team(goal, "horizon")),
+    "jumanji": lambda goal: enfold.adapt(Puzzle(goal)),
+    "brax": lambda goal: enfold.adapt(Body(goal)),
 }
 
 
@@ -170,7 +166,7 @@ def test_a_gymnax_state_needs_no_time():
         def step_env(self, key, state, action, params):
             return jnp.zeros(()), state, 1.0, False, {}
 
-    assert contract.play(GymnaxAdapter(Timeless(0, Limit())), 4)[3].truncated.tolist() == [
+    assert contract.play(enfold.adapt(Timeless(0, Limit())), 4)[3].truncated.tolist() == [
         0,
         0,
         0,
@@ -186,7 +182,7 @@ class Generous(CartPole):
 
 def test_an_override_of_step_and_gymnaxs_wrappers_count_and_their_reset_does_not():
     plain = contract.play(enfold.create("gymnax::CartPole-v1", max_steps=5), 6)[3]
-    env = GymnaxAdapter(
+    env = enfold.adapt(
         LogWrapper(FlattenObservationWrapper(Generous())), {"max_steps_in_episode": 5}
     )
     infos = contract.play(env, 6)[3]
@@ -202,7 +198,7 @@ def test_a_reset_that_cannot_be_taken_out_is_refused():
             return *self.reset_env(key, params), 0.0, False, {}
 
     with pytest.raises(TypeError, match=r"resets by itself.*step_env"):
-        GymnaxAdapter(Tangled(0, Limit())).init(KEY)
+        enfold.adapt(Tangled(0, Limit())).init(KEY)
 
     room = navix.make("Navix-Empty-5x5-v0")
 
@@ -211,12 +207,12 @@ def test_a_reset_that_cannot_be_taken_out_is_refused():
             return super().step(timestep, action)
 
     with pytest.raises(TypeError, match=r"overrides step.*into _step"):
-        NavixAdapter(Own(**vars(room)))
+        enfold.adapt(Own(**vars(room)))
 
 
 def test_jaxmarls_wrappers_count_and_their_reset_does_not():
     plain = contract.play(enfold.create("jaxmarl::MPE_simple_v3"), 26)[3]
-    infos = contract.play(JaxMarlAdapter(MPELogWrapper(jaxmarl.make("MPE_simple_v3"))), 26)[3]
+    infos = contract.play(enfold.adapt(MPELogWrapper(jaxmarl.make("MPE_simple_v3"))), 26)[3]
     contract.assert_close((infos.obs, infos.truncated), (plain.obs, plain.truncated))
     assert infos.suite["returned_episode"][-1].all()
 
@@ -256,3 +252,23 @@ def test_backgammons_waiting_player_sees_their_own_side():
         state, info = step(state, dict.fromkeys(env.agents, move))
     assert not info.active["player_0"]
     assert info.obs["player_0"][:5].tolist() == [0, 1, 0, 0, 1]
+
+
+def test_adapt_picks_each_suites_adapter():
+    for env_id in cases.SUITES.values():
+        made = enfold.create(env_id)
+        assert type(enfold.adapt(made.suite_env)) is type(made)
+    assert enfold.adapt(gymnax.make("CartPole-v1")).max_steps == 500
+    assert enfold.adapt(made) is made
+    with pytest.raises(TypeError, match=r"does not know 3.*brax's Env.*gymnax's reset"):
+        enfold.adapt(3)
+
+
+def test_a_wrapper_of_ones_own_that_resets_is_refused():
+    class Restarts(jumanji.wrappers.Wrapper):
+        def step(self, state, action):
+            result = self._env.step(state, action)
+            return jax.lax.cond(result[1].last(), lambda: self._env.reset(KEY), lambda: result)
+
+    with pytest.raises(TypeError, match="resets it inside step"):
+        enfold.adapt(Restarts(Puzzle(2))).init(KEY)

@@ -14,7 +14,9 @@ def resolve_params(default: Any, given: Any, **limit: Any) -> Any:
     `limit` has what `create` got as `max_steps`, under the suite's name for it.
     """
     limit = {name: value for name, value in limit.items() if not is_default(value)}
-    if not isinstance(given, Mapping):
+    if isinstance(default, Mapping) and isinstance(given, Mapping):
+        return {**default, **given}
+    if default is None or not isinstance(given, Mapping):
         params = default if given is None else given
         return with_fields(params, **limit)
     known = getattr(default, "_fields", None) or list(getattr(default, "__dataclass_fields__", ()))

@@ -1,9 +1,8 @@
 """Users' own classes, which need not keep the conventions of a suite's built-in ones."""
 
-import inspect
 import re
 from collections.abc import Callable
-from typing import Any, TypeAlias
+from typing import Any, NoReturn, TypeAlias
 
 import jax
 import jax.numpy as jnp
@@ -92,13 +91,22 @@ def timeouts_by_clock(step: Step, key: Key, state: PyTree, action: PyTree) -> tu
     return state, timeouts_by_limit(info, behind)
 
 
-def is_gymnax_like(env: Any) -> bool:
-    """Whether an object has gymnax's methods, whatever it subclasses."""
-    steps = any(all(hasattr(env, name + end) for name in ("reset", "step")) for end in ("", "_env"))
-    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
-    return steps and not isinstance(env, type) and all(map(inspect.ismethod, spaces))
-
-
 def innermost(state: PyTree) -> PyTree:
     """A suite's state without those of its wrappers, which by custom keep it as `env_state`."""
     return innermost(state.env_state) if hasattr(state, "env_state") else state
+
+
+def without_hidden_reset(env: Any, package: str) -> Any:
+    """An object to step. Where a user's wrapper is around it, one that refuses to be reset."""
+    if len(list(layers(env))) == 1 or not is_own(env, package):
+        return env
+
+    def refuse(*args: Any, **kwargs: Any) -> NoReturn:
+        raise TypeError(
+            "A wrapper around the environment resets it inside step, which hides the last "
+            "observation. Pass the environment without that wrapper, and use AutoResetWrapper."
+        )
+
+    env = bind(env, {})
+    vars(list(layers(env))[-1])["reset"] = refuse
+    return env

@@ -48,9 +48,9 @@ def convert_space(space: Any) -> Space:
     if hasattr(space, "low"):
         shape = tuple(np.atleast_1d(space.shape).astype(int).tolist())
         return box(space.low, space.high, shape, space.dtype)
-    for name in ("n", "num_categories"):
+    for name in ("nvec", "n", "num_categories"):
         if hasattr(space, name):
-            return Discrete(getattr(space, name))
+            return Discrete(getattr(space, name), getattr(space, "start", 0))
     raise TypeError(
         f"Cannot convert the space {type(space).__name__}. Declare the environment's spaces with "
         "the suite's Box, Discrete, Dict and Tuple."

@@ -24,7 +24,7 @@ from enfold.adapters._base import (
 )
 from enfold.adapters._figures import take_pixels
 from enfold.adapters._options import check_suite_env, needs_download, refuse_hidden_reset
-from enfold.adapters._own import timeouts_by_clock
+from enfold.adapters._own import timeouts_by_clock, without_hidden_reset
 from enfold.adapters._spaces import box
 from enfold.core import Info
 from enfold.spaces import Discrete, PyTreeSpace, Space, as_space, map_space
@@ -152,7 +152,7 @@ class JumanjiAdapter(SuiteAdapter):
         return state, self._info(timestep, False)
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        env = self.suite_env
+        env = without_hidden_reset(self.suite_env, "jumanji")
         if self.agents:
             action = jnp.stack([action[agent] for agent in self.agents])
         if isinstance(env.unwrapped, environments.SearchAndRescue):

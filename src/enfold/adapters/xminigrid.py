@@ -15,7 +15,7 @@ from xminigrid.types import StepType, TimeStep
 from enfold._base import Key, PyTree
 from enfold.adapters._base import AdapterState, SuiteAdapter, refuse_no_limit
 from enfold.adapters._options import check_suite_env, refuse_hidden_reset, resolve_params
-from enfold.adapters._own import is_own, own_methods, timeouts_by_clock
+from enfold.adapters._own import is_own, own_methods, timeouts_by_clock, without_hidden_reset
 from enfold.adapters._spaces import box
 from enfold.core import Info
 from enfold.spaces import Discrete, Space
@@ -66,7 +66,9 @@ class XMiniGridAdapter(SuiteAdapter):
         return self._step(key, state, action)
 
     def _step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        timestep = self.suite_env.step(self.env_params, _timestep(state), action)
+        timestep = without_hidden_reset(self.suite_env, "xminigrid").step(
+            self.env_params, _timestep(state), action
+        )
         terminated = timestep.last() & (timestep.discount == 0)
         info = Info(timestep.observation, timestep.reward, terminated, timestep.last(), suite={})
         return timestep.state, info

@@ -1,1 +1,1 @@
-"""Other libraries' interfaces: `gymnasium`, `pettingzoo` and `sb3`. Each is an extra."""
+"""Other libraries' interfaces, one module and one extra for each."""

@@ -1,17 +1,20 @@
 """Wrappers that end and restart episodes."""
 
-from typing import ClassVar
+import math
+from collections.abc import Callable
+from typing import ClassVar, cast
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
-from enfold._base import Key, PyTree, call_compiled, check_count, select, zeros_like
+from enfold._base import Key, PyTree, call_compiled, check_count, is_traced, select, zeros_like
 from enfold._base.keys import base_key, episode_key
 from enfold._compiler.boundary import STRATEGIES, Strategy
 from enfold._engine import stepping
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of
-from enfold.core import AutoResetState, Fresh, HookState, Info, Result, State, Traits
+from enfold.core import AutoResetState, Environment, Fresh, HookState, Info, Result, State, Traits
 from enfold.struct import copy_with, static_field
 from enfold.wrappers.base import Wrapper
 
@@ -144,3 +147,26 @@ def _repeat(wrapper: ActionRepeatWrapper, state: State, action: PyTree) -> Resul
 
     shapes = jax.eval_shape(lambda: stepping.advance(wrapper.env, state, action))[1]
     return jax.lax.scan(once, (state, zeros_like(shapes)), length=wrapper.repeats)[0]
+
+
+def time_limit(env: Environment) -> int | None:
+    """The most steps that an episode of a stack can last, if it says so."""
+    if not isinstance(env, Wrapper):
+        limit = getattr(env, "max_steps", None)
+        return None if limit is None or is_traced(limit) else int(np.max(limit))
+    inner = time_limit(env.env)
+    if isinstance(env, TruncationWrapper) and not is_traced(env.max_steps):
+        return min(int(np.max(env.max_steps)), inner or 2**31)
+    return (
+        math.ceil(inner / env.repeats) if inner and isinstance(env, ActionRepeatWrapper) else inner
+    )
+
+
+def beneath_auto_reset(env: Environment, wrap: Callable[[Environment], Environment]) -> Environment:
+    """A stack that auto-resets, with `wrap` applied just inside the auto-reset."""
+    if not env.traits.auto_resets:
+        return AutoResetWrapper(wrap(env))
+    inner = cast(Wrapper, env).env
+    return copy_with(
+        env, env=beneath_auto_reset(inner, wrap) if inner.traits.auto_resets else wrap(inner)
+    )

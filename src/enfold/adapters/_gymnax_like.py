@@ -1,0 +1,179 @@
+"""Environments with gymnax's methods. A user's class may have them without gymnax itself."""
+
+import functools
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold._base import Key, PyTree, is_traced, needs_package
+from enfold.adapters._attributes import bind, layers
+from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, refuse_no_limit
+from enfold.adapters._options import check_suite_env, resolve_params, with_fields
+from enfold.adapters._own import (
+    FAR_LIMIT,
+    innermost,
+    is_own,
+    own_methods,
+    step_without_reset,
+    timeouts_by_clock,
+    timeouts_by_limit,
+)
+from enfold.adapters._spaces import convert_space
+from enfold.core import Info
+from enfold.spaces import Continuous, Space
+from enfold.struct import assign
+
+_LIMIT = "max_steps_in_episode"
+_REPORTED = ("terminated", "truncated", "final_observation")  # by Info, and so no extras
+
+# These leave the bounds that they declare.
+_TRUE_BOUNDS = {
+    "BernoulliBandit-misc": (-np.inf, np.inf),
+    "GaussianBandit-misc": (-np.inf, np.inf),
+    "MemoryChain-bsuite": (-1.0, np.inf),
+    "MetaMaze-misc": (-np.inf, np.inf),
+    "MNISTBandit-bsuite": (-1.0, 1.0),
+}
+_DRAWN_BY_GYMNASIUM = ("Acrobot", "CartPole", "MountainCar", "Pendulum")
+_DRAWN_BY_VISUALIZER = ("-MinAtar", "Pong-misc")
+
+
+class GymnaxAdapter(SuiteAdapter):
+    """A gymnax environment: `GymnaxAdapter(*gymnax.make("CartPole-v1"))`.
+
+    It may be a class of your own, with six values from `step` or the old five, and it may be
+    inside gymnax's wrappers. Gradients flow through the transitions of every environment that
+    supports them.
+
+    Args:
+        suite_env: The suite's environment.
+        env_params: The suite's parameters, or a dict of changes to the default ones.
+        id: The name that `create` knows, if there is one.
+    """
+
+    def __post_init__(self) -> None:
+        env = self.suite_env
+        check_suite_env(
+            env, object if is_gymnax_like(env) else (), 'GymnaxAdapter(*gymnax.make("CartPole-v1"))'
+        )
+        has_switch = hasattr(type(env), "with_transition_gradients")
+        if (
+            has_switch
+            and env.supports_transition_gradients
+            and not env.transition_gradients_enabled
+        ):
+            assign(self, suite_env=env.with_transition_gradients())
+        params = resolve_params(getattr(env, "default_params", None), self.env_params)
+        limit = getattr(params, _LIMIT, None)
+        if isinstance(limit, float) and limit.is_integer():
+            params = with_fields(params, **{_LIMIT: int(limit)})
+        assign(self, env_params=params)
+        if self.max_steps is None and self._name == "DiscountingChain-bsuite":
+            refuse_no_limit(self._name, "scales the observation")
+
+    @property
+    def max_steps(self) -> Any:
+        return getattr(self.env_params, _LIMIT, None)
+
+    @property
+    def action_space(self) -> Space:
+        with jax.ensure_compile_time_eval():
+            return convert_space(self.suite_env.action_space(self._params))
+
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        env = self.suite_env
+        draws = self._name.startswith(_DRAWN_BY_GYMNASIUM) or self._name.endswith(
+            _DRAWN_BY_VISUALIZER
+        )
+        return {} if draws or hasattr(env, "render") else {"render_modes": []}
+
+    def render(self, state: AdapterState) -> np.ndarray:
+        if self.metadata.get("render_modes") == []:
+            raise NotImplementedError(f"gymnax has no renderer for {self._name}.")
+        import matplotlib.pyplot as plt
+        from gymnasium.error import DependencyNotInstalled
+        from gymnax.visualize import Visualizer, vis_gym
+
+        from enfold.adapters._figures import take_pixels
+
+        env, inner = self.suite_env, innermost(state.suite_state)
+        if self._name.startswith(_DRAWN_BY_GYMNASIUM):
+            with needs_package(f"Rendering {self._name}", "pygame-ce"):
+                try:
+                    return vis_gym.render_gym_frame(self._name, inner, self._params)
+                except DependencyNotInstalled as error:
+                    raise ModuleNotFoundError(name="pygame") from error
+        with plt.ioff():
+            if self._name.endswith(_DRAWN_BY_VISUALIZER):
+                visualizer = Visualizer(env, self._params, [inner])
+                visualizer.init()
+                return take_pixels(visualizer.fig)
+            return take_pixels(env.render(inner, self._params)[0])
+
+    @property
+    def _name(self) -> str:
+        return getattr(self.suite_env, "name", type(self.suite_env).__name__)
+
+    @property
+    def _params(self) -> PyTree:
+        if self.max_steps is None and hasattr(self.env_params, _LIMIT):
+            return with_fields(self.env_params, **{_LIMIT: NO_LIMIT})
+        return self.env_params
+
+    @property
+    def _calls_step(self) -> bool:
+        """Whether a wrapper or an override has a part in the step, beside `step_env`."""
+        env = self.suite_env
+        return len(list(layers(env))) > 1 or bool(own_methods(env, "gymnax", "step", "reset"))
+
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        env = self.suite_env
+        obs, state = (bind(env, {}).reset if self._calls_step else env.reset_env)(key, self._params)
+        return state, Info(obs, 0, False)
+
+    def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        step = functools.partial(self._step, self._params)
+        if not (self._calls_step or is_own(self.suite_env, "gymnax")):
+            return step(key, state, action)
+        # Before gymnax 1.0, a step's one flag covered the time limit too.
+        if self.max_steps is None and hasattr(self.env_params, _LIMIT):
+            return step(key, state, action)
+        if not is_traced(self.max_steps):  # There is none, or it may set a shape.
+            return timeouts_by_clock(step, key, state, action)
+        after, info = step(key, state, action)
+        far = with_fields(self.env_params, **{_LIMIT: FAR_LIMIT})
+        return after, timeouts_by_limit(info, self._step(far, key, state, action)[1])
+
+    def _step(self, params: PyTree, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        env, state = self.suite_env, jax.tree.map(lambda x: x, state)
+        if self._calls_step:
+            result = step_without_reset(env, "reset_env", key, state, action, params)
+        else:
+            result = env.step_env(key, state, action, params)
+        obs, state, reward, terminated, *truncated, extras = result
+        if not truncated:  # The adapter applies the limit itself, with or without a `state.time`.
+            has_own = own_methods(env, "gymnax", "is_truncated")
+            truncated = [env.is_truncated(state, params) if has_own else False]
+        if self._calls_step:
+            extras = {name: x for name, x in extras.items() if name not in _REPORTED}
+        return state, Info(obs, jnp.reshape(reward, ()), terminated, truncated[0], suite=extras)
+
+    def step_count(self, state: PyTree) -> jax.Array | None:
+        return getattr(state, "time", None)
+
+    def observation_bounds(self) -> Space:
+        if self._name in _TRUE_BOUNDS:
+            return Continuous(*_TRUE_BOUNDS[self._name])
+        return convert_space(self.suite_env.observation_space(self._params))
+
+
+def is_gymnax_like(env: Any) -> bool:
+    """Whether an object has gymnax's methods, whatever it subclasses."""
+    steps = any(all(hasattr(env, name + end) for name in ("reset", "step")) for end in ("", "_env"))
+    spaces = (getattr(env, name, None) for name in ("observation_space", "action_space"))
+    return steps and not isinstance(env, type) and all(map(inspect.ismethod, spaces))
