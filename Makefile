@@ -17,12 +17,12 @@ unexport PYTHONDONTWRITEBYTECODE
 
 SUITE_TESTS = tests/adapters tests/ecosystem tests/examples tests/stored
 SB3_TESTS = tests/bridges/test_sb3.py tests/bridges/test_manual.py
-CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS))
+CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym)
 # What a new JAX is most likely to break.
 NEWEST_TESTS = tests/core tests/test_checkpoint.py tests/test_sharding.py tests/test_struct.py \
 	tests/wrappers/test_jax.py tests/wrappers/test_random_stacks.py
 
-.PHONY: run train test test-newest test-stacks test-suites test-sb3 test-extras sweep lint docs bench
+.PHONY: run train test test-newest test-stacks test-suites test-sb3 test-popgym test-extras sweep lint docs bench
 
 run: .venv/core
 	@.venv/bin/enfold run $(ARGS)
@@ -45,6 +45,10 @@ test-suites: .venv-suites/ready
 
 test-sb3: .venv/with-test .venv/with-torch .venv/with-sb3
 	.venv/bin/python -m pytest -q $(SB3_TESTS)
+
+# Its dependency overwrites gymnax, so it has an environment of its own.
+test-popgym: .venv-popgym/ready
+	.venv-popgym/bin/python -m pytest -q tests/popgym $(ARGS)
 
 test-extras: | .venv/bin/uv
 	.venv/bin/python -m tests.extras .venv/bin/uv $(PYTHON312) $(ARGS)
@@ -88,4 +92,9 @@ bench: .venv-suites/ready
 .venv-suites/ready: pyproject.toml constraints.txt | .venv/bin/uv
 	$(UV) venv -q --clear -p $(PYTHON312) .venv-suites
 	$(INSTALL) -p .venv-suites -c constraints.txt -e ".[bench,test]"
+	touch $@
+
+.venv-popgym/ready: pyproject.toml | .venv/bin/uv
+	$(UV) venv -q --clear -p $(PYTHON312) .venv-popgym
+	$(INSTALL) -p .venv-popgym -e ".[popgym-arcade]" pytest
 	touch $@

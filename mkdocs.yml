@@ -23,6 +23,7 @@ nav:
   - Suites:
       - All suites: suites.md
       - Physics: suites-physics.md
+      - Atari, envpool and Gymnasium: host.md
       - Games: suites-games.md
   - Several agents: agents.md
   - Experiments: experiments.md

@@ -93,14 +93,43 @@ class Gaussian(NamedTuple):
         return (self.log_std + 0.5 * math.log(math.tau * math.e)).sum(-1)
 
 
+class Mixed(NamedTuple):
+    """Independent distributions, for an action that is a dict of `choices` and `reals`."""
+
+    parts: dict
+
+    def sample(self, key):
+        keys = dict(zip(self.parts, jax.random.split(key), strict=True))
+        return {name: part.sample(keys[name]) for name, part in self.parts.items()}
+
+    def mode(self):
+        return {name: part.mode() for name, part in self.parts.items()}
+
+    def log_prob(self, action):
+        return sum(part.log_prob(action[name]) for name, part in self.parts.items())
+
+    def entropy(self):
+        return sum(part.entropy() for part in self.parts.values())
+
+
 class ActorCritic(nn.Module):
-    """Two separate perceptrons, which give a distribution over `space` and a value."""
+    """Two perceptrons, which give a distribution over `space` and a value.
+
+    With `pixels`, both read the features of one convolutional network.
+    """
 
     space: enfold.Space
     hidden: int
+    pixels: bool = False
 
     @nn.compact
     def __call__(self, obs, mask=None):
+        if self.pixels:
+            x = obs.astype(float) / (255 if obs.dtype == np.uint8 else 1)
+            for features, size, stride in ((32, 8, 4), (64, 4, 2), (64, 3, 1)):
+                x = nn.relu(nn.Conv(features, (size, size), stride)(x))
+            obs = nn.relu(nn.Dense(256)(x.reshape(*x.shape[:-3], -1)))
+
         def perceptron(outputs, gain):
             x = obs
             for _ in range(2):
@@ -108,30 +137,106 @@ class ActorCritic(nn.Module):
             init = nn.initializers.normal(gain / self.hidden**0.5)
             return nn.Dense(outputs, kernel_init=init)(x)
 
-        value, size = perceptron(1, 1.0)[..., 0], self.space.shape[-1]
-        if isinstance(self.space, enfold.Continuous):
-            log_std = self.param("log_std", nn.initializers.constant(-0.5), (size,))
-            return Gaussian(perceptron(size, 0.01), log_std), value
-        width = int(self.space.n.max())
-        logits = perceptron(size * width, 0.01).reshape(*value.shape, size, width)
-        legal = np.arange(width) < self.space.n[..., None] if mask is None else mask
-        log_p = nn.log_softmax(jnp.where(legal, logits, -1e9))
-        return Categorical(log_p, self.space.start.astype(np.int32)), value
+        def distribution(space, mask):
+            size = space.shape[-1]
+            if isinstance(space, enfold.Continuous):
+                log_std = self.param("log_std", nn.initializers.constant(-0.5), (size,))
+                return Gaussian(perceptron(size, 0.01), log_std)
+            width = int(space.n.max())
+            logits = perceptron(size * width, 0.01).reshape(*value.shape, size, width)
+            legal = np.arange(width) < space.n[..., None] if mask is None else mask
+            log_p = nn.log_softmax(jnp.where(legal, logits, -1e9))
+            return Categorical(log_p, space.start.astype(np.int32))
+
+        value = perceptron(1, 1.0)[..., 0]
+        if not isinstance(self.space, enfold.PyTreeSpace):
+            return distribution(self.space, mask), value
+        return Mixed(
+            {name: distribution(self.space[name], mask) for name in self.space.tree}
+        ), value
+
+
+def is_image(space):
+    return (
+        isinstance(space, enfold.Continuous | enfold.Discrete)
+        and len(space.shape) == 3
+        and sorted(space.shape)[1] >= 32
+    )
 
 
 def flatten(env):
-    """Make the observation a vector of floats, and the action one of choices or of reals."""
-    env = enfold.ContinuousObservationWrapper(enfold.FlattenObservationWrapper(env))
+    """Make the observation an image or a vector of floats, and the action vectors."""
+    seen = env.observation_space.unbatched
+    if not is_image(seen):
+        env = enfold.ContinuousObservationWrapper(enfold.FlattenObservationWrapper(env))
+    elif seen.shape[0] < seen.shape[2]:  # a stack of frames, which become the channels
+        turned = seen.replace(low=channels_last(seen.low), high=channels_last(seen.high))
+        env = enfold.MapObservationWrapper(env, channels_last, turned)
+    parts = jax.tree.leaves(
+        env.action_space.unbatched, lambda x: isinstance(x, enfold.Continuous | enfold.Discrete)
+    )
+    if len(set(map(type, parts))) > 1:
+        return split_by_kind(enfold.ClipActionWrapper(env), parts)
     env = enfold.FlattenActionWrapper(env)
-    space = env.action_space
+    space = env.action_space.unbatched
     if isinstance(space, enfold.Continuous):
         bounded = np.isfinite([space.low, space.high]).all()
         return enfold.RescaleActionWrapper(env, -1, 1) if bounded else enfold.ClipActionWrapper(env)
-    if isinstance(space, enfold.Discrete) and space.shape != (1,):
+    if space.shape != (1,):
         mask = jax.eval_shape(env.init, jax.random.key(0))[1].get("action_mask")
-        if mask is not None and space.mask_is_joint(mask.shape):  # choices constrain each other
+        if mask is not None and space.mask_is_joint(mask.shape[len(env.batch_shape) :]):
             return enfold.FlattenActionWrapper(enfold.FlattenActionWrapper(env, joint=True))
     return env
+
+
+def channels_last(frames):
+    return frames.transpose(1, 2, 0)
+
+
+def split_by_kind(env, parts):
+    """Take a mixed action as one vector of `choices` and one of `reals`."""
+    structure = jax.tree.structure(env.action_space.unbatched.template)
+    kinds = ["reals" if isinstance(part, enfold.Continuous) else "choices" for part in parts]
+
+    def vector(name, bound):
+        return np.concatenate(
+            [
+                np.ravel(getattr(x, bound))
+                for x, kind in zip(parts, kinds, strict=True)
+                if kind == name
+            ]
+        )
+
+    def join(action):
+        rest, leaves = dict(action), []
+        for part, kind in zip(parts, kinds, strict=True):
+            own, rest[kind] = jnp.split(rest[kind], [math.prod(part.shape)])
+            leaves.append(own.reshape(part.shape))
+        return structure.unflatten(leaves)
+
+    choices = enfold.Discrete.from_bounds(vector("choices", "low"), vector("choices", "high"))
+    reals = enfold.Continuous(vector("reals", "low"), vector("reals", "high"))
+
+    def rows(mask):
+        own = [
+            (x, m)
+            for x, m, kind in zip(parts, structure.flatten_up_to(mask), kinds, strict=True)
+            if kind == "choices"
+        ]
+        width = int(choices.n.max())
+        full = [np.arange(x.n.max()) < x.n[..., None] if m is None else m for x, m in own]
+        return jnp.concatenate(
+            [jnp.pad(m.reshape(-1, m.shape[-1]), ((0, 0), (0, width - m.shape[-1]))) for m in full]
+        )
+
+    env = enfold.MapActionWrapper(
+        env, join, enfold.PyTreeSpace({"choices": choices, "reals": reals}), mask_fn=rows
+    )
+    return (
+        enfold.RescaleActionWrapper(env, -1, 1)
+        if np.isfinite([reals.low, reals.high]).all()
+        else env
+    )
 
 
 class Step(NamedTuple):
@@ -156,20 +261,27 @@ class Run(NamedTuple):
 
 @dataclasses.dataclass(frozen=True)
 class PPO:
-    """The algorithm, for one seed. `task` is one instance of a flattened environment."""
+    """The algorithm, for one seed. `task` is a flattened instance, or a batch on the host."""
 
     task: enfold.Environment
     config: Config = Config()
 
     @property
     def env(self):
-        env = enfold.AutoResetWrapper(enfold.EpisodeStatisticsWrapper(self.task))
-        env = enfold.ObservationNormalizationWrapper(enfold.VmapWrapper(env, self.config.num_envs))
-        return enfold.RewardNormalizationWrapper(env, self.config.gamma)
+        env = enfold.EpisodeStatisticsWrapper(self.task)
+        if not env.batch_shape:
+            env = enfold.VmapWrapper(enfold.AutoResetWrapper(env), self.config.num_envs)
+        return enfold.RewardNormalizationWrapper(
+            enfold.ObservationNormalizationWrapper(env), self.config.gamma
+        )
 
     @property
     def network(self):
-        return ActorCritic(self.task.action_space, self.config.hidden)
+        return ActorCritic(
+            self.task.action_space.unbatched,
+            self.config.hidden,
+            is_image(self.task.observation_space.unbatched),
+        )
 
     @property
     def optimizer(self):
@@ -258,14 +370,39 @@ class PPO:
         return jax.lax.scan(descend, (run.params, run.optimizer_state), minibatches)[0]
 
 
+def for_each_seed(ppo, fn, seeds):
+    """An environment on the host has one state, which vmap cannot copy."""
+    return jax.lax.map(fn, seeds) if ppo.task.batch_shape else jax.vmap(fn)(seeds)
+
+
 @jax.jit(static_argnums=0)
 def init_seeds(ppo):
-    return jax.vmap(ppo.init)(ppo.config.seed + jnp.arange(ppo.config.seeds, dtype=jnp.uint32))
+    return for_each_seed(
+        ppo, ppo.init, ppo.config.seed + jnp.arange(ppo.config.seeds, dtype=jnp.uint32)
+    )
+
+
+def storable(ppo, runs):
+    """A file cannot hold the state of an environment on the host, only the statistics around it."""
+
+    def strip(state):
+        return (
+            state.replace(inner_state=strip(state.inner_state))
+            if isinstance(state, enfold.WrappedState)
+            else None
+        )
+
+    return runs._replace(state=strip(runs.state)) if ppo.task.batch_shape else runs
+
+
+def restart(ppo, run):
+    state, info = ppo.env.reset(run.key, run.state)
+    return run._replace(state=state, info=info)
 
 
 @jax.jit(static_argnums=0)
 def advance_seeds(ppo, runs, updates):
-    return jax.vmap(ppo.advance, (0, None))(runs, updates)
+    return for_each_seed(ppo, lambda run: ppo.advance(run, updates), runs)
 
 
 def train(ppo, checkpoint=None):
@@ -280,9 +417,13 @@ def train(ppo, checkpoint=None):
     advance_seeds.eval_shape(ppo, runs, marks[0])  # a rollout too large for memory is refused here
     curve, done = np.full((len(marks) - 1, 1 + c.seeds), np.nan), 0
     if checkpoint and checkpoint.exists():
-        runs, curve, done, saved = enfold.load(checkpoint, like=(runs, curve, done, settings))
+        runs, curve, done, saved = enfold.load(
+            checkpoint, like=(storable(ppo, runs), curve, done, settings)
+        )
         if saved != settings:
             raise ValueError(f"{checkpoint} is a run of {saved}. Resume it with those options.")
+        if ppo.task.batch_shape:
+            runs = for_each_seed(ppo, lambda run: restart(ppo, run), runs)
     else:
         runs = init_seeds(ppo)
     with tqdm(total=steps[-1], initial=steps[done], unit="step", unit_scale=True) as bar:
@@ -292,7 +433,7 @@ def train(ppo, checkpoint=None):
             pairs = zip(last.stats.reward, last.done, strict=True)
             curve[i] = steps[i + 1], *(r[had].mean() if had.any() else np.nan for r, had in pairs)
             if checkpoint:
-                enfold.save(checkpoint, (runs, curve, i + 1, settings))
+                enfold.save(checkpoint, (storable(ppo, runs), curve, i + 1, settings))
             bar.set_postfix_str(f"return {curve[i, 1:].mean():.4g}", refresh=False)
             bar.update(steps[i + 1] - steps[i])
     return [jax.tree.map(lambda x, i=i: x[i], runs) for i in range(c.seeds)], curve
@@ -316,6 +457,7 @@ def parse(argv):
     add("--out", type=Path, help="the folder for the checkpoint and the curve (runs/ID)")
     add("--resume", action="store_true", help="go on from the checkpoint in that folder")
     add("--video", type=Path, help="record the first seed to this .gif or .mp4 file")
+    add("--episodes", type=int, default=100, help="how many to evaluate (%(default)s)")
     add("--sample", action="store_true", help="evaluate sampled actions, not the likeliest")
     for field in dataclasses.fields(Config):
         flag, text = "--" + field.name.replace("_", "-"), field.metadata["help"]
@@ -327,9 +469,12 @@ def parse(argv):
 
 
 def main(argv=None):
-    """Train, plot, evaluate and record. Returns each seed's mean over 100 episodes."""
+    """Train, plot, evaluate and record. Returns each seed's mean return."""
     args, config = parse(argv)
-    env = enfold.create(args.env_id)
+    on_host = enfold.runs_on_host(args.env_id)
+    if on_host and config.seeds > 1:
+        raise ValueError(f"{args.env_id} runs on the host, one seed at a time. Use --seed in turn.")
+    env = enfold.create(args.env_id, **{"batch_size": config.num_envs} if on_host else {})
     if env.agents:
         raise ValueError(f"{env.id} has several agents. See ippo.py and self_play.py in examples/.")
     out = args.out.expanduser() if args.out else Path("runs", re.sub(r"[^\w.-]+", "-", args.env_id))
@@ -347,9 +492,14 @@ def main(argv=None):
 
     scores, key = [], jax.random.key(2**31 - 1)
     for seed, run in enumerate(runs, config.seed):
-        returns = np.asarray(enfold.evaluate(*ppo.trained(run, not args.sample), key, 100).returns)
+        returns = np.asarray(
+            enfold.evaluate(*ppo.trained(run, not args.sample), key, args.episodes).returns
+        )
         scores.append(returns.mean())
-        print(f"seed {seed}: return {scores[-1]:.4g} (sd {returns.std():.3g}) over 100 episodes")
+        print(
+            f"seed {seed}: return {scores[-1]:.4g} (sd {returns.std():.3g}) over {args.episodes} "
+            "episodes"
+        )
     if args.video:
         enfold.record(*ppo.trained(runs[0], not args.sample), key, args.video)
         print(f"Wrote {args.video}")

@@ -30,11 +30,16 @@ USES = {
     "mujoco-playground": 'play("mujoco_playground::PendulumSwingup")\n'
     "import mujoco_playground as m\n"
     'for name in m.dm_control_suite.ALL_ENVS[::4]: trace(f"mujoco_playground::{name}")',
+    "ale": 'play("ale::pong")',
+    "envpool": 'play("envpool::Pong-v5")',
+    "jaxued": 'play("jaxued::random")',
+    "octax": 'play("octax::brix")',
+    "popgym-arcade": 'play("popgym_arcade::CartPoleEasy")',
     "navix": 'play("navix::Navix-Empty-5x5-v0")',
     "pgx": 'play("pgx::tic_tac_toe")',
     "xminigrid": 'play("xminigrid::MiniGrid-Empty-5x5")',
     "gymnasium": "from enfold.bridges.gymnasium import to_env\n"
-    "e = to_env(cartpole); e.reset(); e.step(0)",
+    'e = to_env(cartpole); e.reset(); e.step(0); play("gymnasium::CartPole-v1")',
     "pettingzoo": "from enfold.bridges.pettingzoo import to_aec\n"
     'e = to_aec(enfold.create("enfold::TicTacToe-v0")); e.reset(); e.step(0)',
     "sb3": "from enfold.bridges.sb3 import to_vec_env\n"

@@ -6,7 +6,7 @@ from enfold.adapters._choosing import adapt
 from enfold.core.environment import Environment
 from enfold.core.info import EpisodeStatistics, Info, InfoContainer
 from enfold.core.state import AutoResetState, HookState, RandomizeState, WrappedState, find_state
-from enfold.registry import MissingSuiteError, create, list_envs, list_suites
+from enfold.registry import MissingSuiteError, create, list_envs, list_suites, runs_on_host
 from enfold.spaces import BatchedSpace, Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import Container, FrozenPyTreeNode, field, static_field
 from enfold.tools.checking import ContractError, check_env
@@ -47,8 +47,10 @@ from enfold.wrappers.observations import (
     ContinuousObservationWrapper,
     FlattenObservationWrapper,
     FrameStackWrapper,
+    GrayscaleWrapper,
     MapObservationWrapper,
     ObserveHistoryWrapper,
+    ResizeWrapper,
 )
 from enfold.wrappers.starts import InjectionState, RandomizeWrapper, StateInjectionWrapper
 from enfold.wrappers.statistics import EpisodeStatisticsWrapper
@@ -76,6 +78,7 @@ __all__ = [
     "FlattenObservationWrapper",
     "FrameStackWrapper",
     "FrozenPyTreeNode",
+    "GrayscaleWrapper",
     "HookState",
     "Info",
     "InfoContainer",
@@ -97,6 +100,7 @@ __all__ = [
     "RandomizeState",
     "RandomizeWrapper",
     "RescaleActionWrapper",
+    "ResizeWrapper",
     "RewardNormalizationState",
     "RewardNormalizationWrapper",
     "Rollout",
@@ -126,6 +130,7 @@ __all__ = [
     "load",
     "record",
     "rollout",
+    "runs_on_host",
     "save",
     "static_field",
 ]

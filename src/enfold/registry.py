@@ -8,22 +8,15 @@ from typing import Any, Literal, Protocol
 
 from enfold._base import check_count, is_default
 from enfold._base.extras import install_extra
+from enfold.adapters._options import FUNCTIONAL
 from enfold.core import Environment
 
 ENTRY_POINT_GROUP = "enfold.suites"
 
 # Each is a module of enfold.adapters and an extra of the same name.
 _ADAPTERS = (
-    "brax",
-    "craftax",
-    "gymnax",
-    "jaxmarl",
-    "jumanji",
-    "kinetix",
-    "mujoco_playground",
-    "navix",
-    "pgx",
-    "xminigrid",
+    *("brax", "craftax", "gymnax", "jaxmarl", "jumanji", "kinetix", "mujoco_playground", "navix"),
+    *("pgx", "xminigrid", "jaxued", "octax", "popgym_arcade", "ale", "envpool", "gymnasium"),
 )
 
 
@@ -58,10 +51,11 @@ def create(
         env_kwargs: Arguments for the suite's own constructor.
         max_steps: The time limit, together with whatever depends on it. By default it is the
             suite's own. None removes it, and is refused where the task depends on it.
-        **kwargs: Arguments for the adapter, such as `env_params`.
+        **kwargs: Arguments for the adapter, such as `env_params`. An environment on the
+            host takes `batch_size`.
 
     Returns:
-        One instance, with its time limit and no auto-reset.
+        One instance, with its time limit and no auto-reset; on the host, a batch that auto-resets.
 
     Example:
         >>> enfold.create("enfold::Maze-v0", env_kwargs={"size": 7})
@@ -89,6 +83,19 @@ def create(
             check_count("max_steps", max_steps, traceable=True)
         kwargs["max_steps"] = max_steps
     return suite.create(name, **kwargs)
+
+
+def runs_on_host(env_id: str) -> bool:
+    """Tell an environment on the host from one in JAX, without building it.
+
+    Args:
+        env_id: An id for `create`.
+
+    Returns:
+        Whether `create` makes a batch on the host, and so takes `batch_size`.
+    """
+    suite, _, name = env_id.partition("::")
+    return suite in ("ale", "envpool") or (suite == "gymnasium" and not name.startswith(FUNCTIONAL))
 
 
 def list_suites() -> list[str]:

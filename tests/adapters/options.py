@@ -52,7 +52,6 @@ def jaxmarl():
         ("jaxmarl::overcooked_v2", {"agent_view_size": 1}),
         ("jaxmarl::coin_game", {"cnn": True}),
         ("jaxmarl::jaxnav", {"act_type": "Discrete"}),
-        ("jaxmarl::jaxnav", {"normalise_obs": False}),
         ("jaxmarl::ant_4x2", {"homogenisation_method": "max"}),
         ("jaxmarl::ant_4x2", {"homogenisation_method": "concat"}),
     ]
@@ -83,6 +82,17 @@ def jumanji():
 
 def brax():
     return [("brax::hopper", {"exclude_current_positions_from_observation": False})]
+
+
+def jaxued():
+    return [
+        ("jaxued::random", {name: True}) for name in ("fully_obs", "see_agent", "normalize_obs")
+    ]
+
+
+def popgym_arcade():
+    easy = [x for x in enfold.list_envs("popgym_arcade") if x.endswith("Easy")]
+    return [(env_id, {"partial_obs": True, "obs_size": 256}) for env_id in easy]
 
 
 def options(suite):

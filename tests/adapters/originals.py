@@ -23,12 +23,7 @@ def gymnax(suite, name, kwargs):
 
 def craftax(suite, name, kwargs):
     env = importlib.import_module("craftax.craftax_env").make_craftax_env_from_name(name, False)
-
-    def step(key, state, action):
-        obs, state, reward, done, _ = env.step(key, state, action)
-        return state, obs, reward, done
-
-    return lambda key: env.reset(key)[::-1], step
+    return _of_five_values(env.reset, env.step)
 
 
 def jumanji(suite, name, kwargs):
@@ -109,7 +104,7 @@ def _of_physics(env, repeat=1):
             return state, state.reward
 
         state, rewards = jax.lax.scan(once, state, length=repeat) if repeat > 1 else once(state, 0)
-        return state, state.obs, rewards.sum(), state.done > 0
+        return state, state.obs, jnp.sum(rewards), state.done > 0
 
     return lambda key: (state := env.reset(key), state.obs), step
 
@@ -156,6 +151,49 @@ def kinetix(suite, name, kwargs):
         return state, obs, reward, done
 
     return lambda key: reset(key, params, draw(key) if name == "random" else level)[::-1], step
+
+
+def octax(suite, name, kwargs):
+    env = importlib.import_module("octax.environments").create_environment(name, **kwargs)[0]
+
+    def step(key, state, action):
+        state, obs, reward, terminated, truncated, _ = env.step(state, action)
+        return state, obs, reward, terminated | truncated
+
+    return lambda key: env.reset(key)[:2], step
+
+
+def _of_five_values(start, move):
+    def step(key, state, action):
+        obs, state, reward, done, _ = move(key, state, action)
+        return state, obs, reward, done
+
+    return lambda key: start(key)[::-1], step
+
+
+def jaxued(suite, name, kwargs):
+    maze = importlib.import_module("jaxued.environments.maze")
+    env, draw = maze.Maze(**kwargs), maze.make_level_generator(13, 13, 25)
+    fixed = name != "random" and maze.Level.from_str(maze.level.prefabs[name]).pad_to_shape(13, 13)
+    return _of_five_values(lambda key: env.reset_to_level(key, fixed or draw(key)), env.step)
+
+
+def popgym_arcade(suite, name, kwargs):
+    env, params = suite.make(name, **kwargs)
+    return _of_five_values(
+        lambda key: env.reset_env(key, params), lambda *args: env.step_env(*args, params)
+    )
+
+
+def gymnasium(suite, name, kwargs):
+    env = suite.make(name, disable_env_checker=True).unwrapped.func_env
+
+    def step(key, state, action):
+        after = env.transition(state, action, key)
+        reward = env.reward(state, action, after, key)
+        return after, env.observation(after, key), reward, env.terminal(after, key).reshape(())
+
+    return lambda key: (state := env.initial(key), env.observation(state, key)), step
 
 
 def original(env_id, kwargs):

@@ -23,12 +23,15 @@ import enfold
 import tests.conftest  # noqa: F401  Compiling is all of the cost.
 from enfold._base.arrays import fix_dtypes
 from enfold._base.trees import same_structure, summarize
+from enfold.registry import runs_on_host
 from tests.adapters import contract
 from tests.adapters.options import options
 from tests.adapters.originals import original
 
 DISTRIBUTIONS = {"kinetix": "kinetix-env", "mujoco_playground": "playground"}
 PHYSICS = re.compile(r"(brax|kinetix|mujoco_playground)::|jaxmarl::.*_\d+[x|]\d+")
+# The engines on the host have tests of their own, and popgym_arcade an environment of its own.
+NOT_BY_DEFAULT = ("enfold", "ale", "envpool", "popgym_arcade")
 COLUMNS = ("played", "options", "unavailable", "failed")
 CASES_IN_A_PROCESS = {"kinetix": 100, "craftax": 1, "brax": 4, "mujoco_playground": 5}
 
@@ -82,9 +85,9 @@ def compare(env, suite, played, seed, is_chaotic):
             np.array(jax.tree.leaves(info.reward)), np.array(jax.tree.leaves(reward)), tolerance
         )
         assert info.done == done or (info.truncated and t + 1 == env.max_steps)
-        if (is_chaotic or type(env).__name__ == "GymnaxAdapter") and same_structure(
-            state, ours.suite_state
-        ):
+        if (
+            is_chaotic or type(env).__name__ in ("GymnaxAdapter", "FunctionalAdapter")
+        ) and same_structure(state, ours.suite_state):
             state = ours.suite_state
 
 
@@ -116,7 +119,9 @@ def sweep(suite, start, settings):
     sys.addaudithook(refuse_network)
     sys.stdout = sys.stderr  # some suites print
     jax.config.update("jax_enable_x64", settings.x64)
-    cases = [(env_id, {}) for env_id in enfold.list_envs(suite)] + options(suite)
+    cases = [
+        (env_id, {}) for env_id in enfold.list_envs(suite) if not runs_on_host(env_id)
+    ] + options(suite)
     cases = [case for case in cases if re.search(settings.match, f"{case[0]} {summarize(case[1])}")]
     counts, stop = Counter(), start + CASES_IN_A_PROCESS.get(suite, 15)
     for env_id, kwargs in cases[start:stop]:
@@ -131,7 +136,7 @@ def sweep(suite, start, settings):
 
 
 def main():
-    suites = [suite for suite in enfold.list_suites() if suite != "enfold"]
+    suites = [suite for suite in enfold.list_suites() if suite not in NOT_BY_DEFAULT]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("suites", nargs="*", default=suites, metavar="SUITE")
     parser.add_argument("--match", default="", help="only cases that match this expression")

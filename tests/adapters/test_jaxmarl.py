@@ -140,3 +140,8 @@ def test_render(name, capsys):
     assert (picture.dtype, picture.shape[2]) == (np.uint8, 3)
     assert picture.std() > 1
     assert capsys.readouterr().out == ""
+
+
+def test_discrete_robots_get_no_mask_of_the_wrong_size():
+    env = enfold.create("jaxmarl::jaxnav", env_kwargs={"act_type": "Discrete"})
+    assert jax.eval_shape(env.init, jax.random.key(0))[1].action_mask is None

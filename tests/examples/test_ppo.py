@@ -149,3 +149,55 @@ def test_an_error_is_one_line():
     assert result.returncode == 1
     [line] = result.stderr.splitlines()
     assert "Did you mean CartPole-v1" in line
+
+
+SHORT = [
+    "--steps",
+    "32",
+    "--num-envs",
+    "2",
+    "--horizon",
+    "8",
+    "--minibatches",
+    "1",
+    "--epochs",
+    "1",
+    "--episodes",
+    "2",
+]
+
+
+def test_pixels_from_the_host_train_and_resume(monkeypatch):
+    create = enfold.create
+    monkeypatch.setattr(
+        enfold, "create", lambda *args, **kwargs: create(*args, max_steps=9, **kwargs)
+    )
+    assert ppo.main(["envpool::Pong-v5", *SHORT]) == [0]
+    stored = load_file("runs/envpool-Pong-v5/checkpoint.safetensors")
+    assert stored["state/0/params/params/Conv_0/kernel"].shape == (1, 8, 8, 4, 32)
+    assert ppo.main(["envpool::Pong-v5", *SHORT, "--resume"]) == [0]
+
+
+class Dial(enfold.Environment):
+    """One step, which pays for the right legal choice and for a real number near 3."""
+
+    observation_space = enfold.Continuous(0.0, 1.0)
+    action_space = enfold.PyTreeSpace(
+        {"gear": enfold.Discrete(3), "turn": enfold.Continuous(2.0, 6.0)}
+    )
+
+    def init(self, key):
+        mask = {"gear": jnp.array([True, True, False]), "turn": None}
+        return None, enfold.Info(jnp.float32(0), 0, False, action_mask=mask)
+
+    def step(self, state, action):
+        reward = action["gear"] - abs(action["turn"] - 3)
+        return None, self.init(jax.random.key(0))[1].update(reward=reward, terminated=True)
+
+
+def test_a_mixed_action_is_learnt():
+    learner = ppo.PPO(
+        ppo.flatten(Dial()), ppo.Config(steps=4096, horizon=4, hidden=8, learning_rate=0.01)
+    )
+    [run], _ = ppo.train(learner)
+    assert 0.7 < enfold.evaluate(*learner.trained(run), jax.random.key(0), 1).returns <= 1

@@ -81,3 +81,42 @@ def test_a_map_that_breaks_its_promise_is_refused():
         e.MapObservationWrapper(Counter(), jnp.abs, e.BatchedSpace(space, 3))
     with pytest.raises(TypeError, match="must be an enfold Space"):
         e.MapObservationWrapper(Counter(), jnp.abs, (2,))
+
+
+def picture(shape):
+    return Echo(
+        e.PyTreeSpace({"image": e.Discrete(256, dtype="uint8", shape=shape), "n": e.Discrete(2)})
+    )
+
+
+def shown(env, image):
+    obs = env.step(None, {"image": np.uint8(image), "n": 1})[1].obs
+    assert env.observation_space.contains(obs)
+    return obs["image"].tolist()
+
+
+def test_grey_levels_weigh_red_green_and_blue():
+    image = [[[255, 0, 0], [0, 255, 0]], [[0, 0, 255], [255, 255, 255]]]
+    assert shown(e.GrayscaleWrapper(picture((2, 2, 3))), image) == [[54, 182], [18, 255]]
+    assert e.GrayscaleWrapper(picture((5, 2, 2, 3)), True).observation_space.shape["image"] == (
+        5,
+        2,
+        2,
+        1,
+    )
+    with pytest.raises(ValueError, match="has no image"):
+        e.GrayscaleWrapper(picture((2, 2)))
+
+
+def test_a_resized_pixel_is_the_mean_of_its_area():
+    assert shown(e.ResizeWrapper(picture((2, 3)), (1, 2)), [[0, 30, 90], [60, 90, 150]]) == [
+        [40, 100]
+    ]
+    for shape, resized in [
+        ((8, 8, 3), (2, 5, 3)),
+        ((4, 8, 8), (4, 2, 5)),
+        ((4, 8, 8, 1), (4, 2, 5, 1)),
+    ]:
+        assert e.ResizeWrapper(picture(shape), [2, 5]).observation_space.shape["image"] == resized
+    with pytest.raises(ValueError, match="height, width"):
+        e.ResizeWrapper(picture((2, 2)), 4)

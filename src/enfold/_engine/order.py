@@ -15,7 +15,12 @@ def check_order(wrapper: WrapperHooks) -> None:
     if not blockers:
         return
     blocker = ([inner for inner in blockers if _clash(inner, wrapper)] or blockers)[-1]
-    if order := _valid_order(list(wrappers_of(wrapper))):
+    if own_traits(blocker).on_host:
+        remedy = (
+            "An environment on the host is a batch that resets already. Leave the wrapper out; "
+        )
+        remedy += "create takes max_steps and batch_size."
+    elif order := _valid_order(list(wrappers_of(wrapper))):
         remedy = f"Write {''.join(f'{type(x).__name__}(' for x in order)}env{')' * len(order)}."
     else:
         remedy = "No order holds both, so keep one."
@@ -32,6 +37,8 @@ def _clash(wrapper: WrapperHooks, wrapped: WrapperHooks) -> str | None:
     """Why `wrapper` cannot be anywhere outside `wrapped`, or None if it can."""
     outer, inner = own_traits(wrapper), own_traits(wrapped)
     why = "overrides init, reset or step" if outer.overrides_methods else "controls episodes"
+    if outer.adds_batch and inner.on_host:
+        return "it would need several copies of one state"
     if outer.auto_resets and inner.auto_resets:
         return "both reset"
     if outer.controls_episodes and inner.auto_resets:

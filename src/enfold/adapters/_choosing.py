@@ -13,6 +13,8 @@ _BY_BASE = {
     "kinetix": (("KinetixEnv",), "kinetix", "KinetixAdapter"),
     "craftax": (("EnvironmentAutoReset", "EnvironmentNoAutoReset"), "craftax", "CraftaxAdapter"),
     "jaxmarl": (("MultiAgentEnv",), "jaxmarl", "JaxMarlAdapter"),
+    "jaxued": (("UnderspecifiedEnv",), "jaxued", "JaxUedAdapter"),
+    "octax": (("OctaxEnv",), "octax", "OctaxAdapter"),
     "gymnax": (("Environment",), "gymnax", "GymnaxAdapter"),
     "mujoco_playground": (("MjxEnv",), "mujoco_playground", "PlaygroundAdapter"),
     "brax": (("Env",), "brax", "BraxAdapter"),
@@ -21,6 +23,8 @@ _BY_BASE = {
     "pgx": (("Env",), "pgx", "PgxAdapter"),
     "xminigrid": (("Environment",), "xminigrid", "XMiniGridAdapter"),
 }
+# Environments on the host, whose modules each have an `adapt`. Any other is Gymnasium's.
+_ON_HOST = {"envpool": "envpool", "ale_py": "ale"}
 
 
 def adapt(obj: Any, params: Any = None) -> Environment:
@@ -31,7 +35,8 @@ def adapt(obj: Any, params: Any = None) -> Environment:
     Args:
         obj: An environment of a supported suite, or of your own subclass of its base class, with or
             without the suite's wrappers. An object with gymnax's methods need subclass nothing. The
-            pair that a suite's `make` returns serves too.
+            pair that a suite's `make` returns serves too. A Gymnasium environment or vector
+            environment runs on the host, as a batch.
         params: The suite's parameters, or a dict of changes to the default ones.
 
     Returns:
@@ -41,18 +46,35 @@ def adapt(obj: Any, params: Any = None) -> Environment:
         obj, params = obj
     if isinstance(obj, Environment) and params is None:
         return obj
-    for layer in () if isinstance(obj, type) else layers(obj):
-        bases = {(base.__module__.partition(".")[0], base.__name__) for base in type(layer).__mro__}
+    own = _bases(obj)
+    if ("gymnasium", "FuncEnv") in own:
+        return _module("gymnasium").FunctionalAdapter(obj, params)
+    if own & {("gymnasium", "Env"), ("gymnasium", "VectorEnv")}:
+        if params is not None:
+            raise TypeError("A Gymnasium environment has no params. Give them to its constructor.")
+        engines = [
+            _ON_HOST[x] for x, _ in own if x in _ON_HOST and ("gymnasium", "VectorEnv") in own
+        ]
+        return _module(engines[0] if engines else "gymnasium").adapt(obj)
+    if any(package == "popgym_arcade" for package, _ in own):
+        return _module("popgym_arcade").PopgymArcadeAdapter(obj, params)
+    for bases in () if isinstance(obj, type) else map(_bases, layers(obj)):
         for package, (names, module, adapter) in _BY_BASE.items():
             if any((package, name) in bases for name in names):
-                return getattr(importlib.import_module(f"enfold.adapters.{module}"), adapter)(
-                    obj, params
-                )
+                return getattr(_module(module), adapter)(obj, params)
     if is_gymnax_like(obj):
         return GymnaxAdapter(obj, params)
     accepted = ", ".join(f"{package}'s {' or '.join(x[0])}" for package, x in _BY_BASE.items())
     raise TypeError(
-        f"adapt does not know {summarize(obj)}. It takes an instance of {accepted}, or an object "
-        "with gymnax's reset, step, observation_space and action_space. For an id, use "
-        "enfold.create."
+        f"adapt does not know {summarize(obj)}. It takes an instance of {accepted}, Gymnasium's "
+        "Env, VectorEnv or FuncEnv, or an object with gymnax's reset, step, observation_space and "
+        "action_space. For an id, use enfold.create."
     )
+
+
+def _bases(obj: Any) -> set[tuple[str, str]]:
+    return {(base.__module__.partition(".")[0], base.__name__) for base in type(obj).__mro__}
+
+
+def _module(name: str) -> Any:
+    return importlib.import_module(f"enfold.adapters.{name}")

@@ -184,6 +184,9 @@ class _JaxNav(Rules):
         *("weight_w", "dt_rew", "coll_rew", "lidar_thresh", "lidar_rew"),
     )
 
+    def masks(self, state: Any) -> None:
+        """Every action is legal. The suite's mask has two entries, whatever the actions are."""
+
     def _finished(self, state: Any) -> Any:
         return jnp.stack([state.goal_reached, state.move_term, state.term]).any(axis=0)
 

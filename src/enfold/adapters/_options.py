@@ -7,6 +7,9 @@ from typing import Any, cast
 
 from enfold._base import is_default, summarize
 
+# The ids of Gymnasium's that are written in JAX, and so do not run on the host.
+FUNCTIONAL = ("phys2d/", "tabular/")
+
 
 def resolve_params(default: Any, given: Any, **limit: Any) -> Any:
     """The suite's parameters, given None, a whole set, or a dict of changes to the default.
@@ -14,7 +17,7 @@ def resolve_params(default: Any, given: Any, **limit: Any) -> Any:
     `limit` has what `create` got as `max_steps`, under the suite's name for it.
     """
     limit = {name: value for name, value in limit.items() if not is_default(value)}
-    if isinstance(default, Mapping) and isinstance(given, Mapping):
+    if type(default) is dict and isinstance(given, Mapping):
         return {**default, **given}
     if default is None or not isinstance(given, Mapping):
         params = default if given is None else given

@@ -30,7 +30,11 @@ def is_own(env: Any, package: str) -> bool:
 
 def own_methods(env: Any, package: str, *names: str) -> list[str]:
     """Those of the named methods that a class from outside the suite's package defines."""
-    own = [base for base in type(env).__mro__ if base.__module__.partition(".")[0] != package]
+    own = [
+        base
+        for base in type(env).__mro__
+        if base.__module__.partition(".")[0] not in package.split()
+    ]
     return [name for name in names if any(name in vars(base) for base in own)]
 
 

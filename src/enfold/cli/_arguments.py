@@ -41,7 +41,13 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     count = _integer(1, 2**31 - 1)
     add = command("run", _commands.run)
     add("env_id", nargs="?", metavar="ID", help=f"suite::name (default: {_commands.DEFAULT_ID})")
-    add("--envs", type=count, metavar="N", help=f"instances (default: {_commands.DEFAULT_ENVS})")
+    add(
+        "--envs",
+        type=count,
+        metavar="N",
+        help=f"instances (default: {_commands.DEFAULT_ENVS}, or "
+        f"{_commands.DEFAULT_HOST_ENVS} on the host)",
+    )
     add(
         "--steps",
         type=count,

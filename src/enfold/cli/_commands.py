@@ -12,12 +12,13 @@ import jax
 from enfold.cli._machine import choose_devices, quiet_cache, use_cache
 from enfold.cli._play import RandomPlay
 from enfold.core import Environment
-from enfold.registry import create, list_envs
+from enfold.registry import create, list_envs, runs_on_host
 from enfold.tools.checking import check_env
 from enfold.tools.recording import record
 
 DEFAULT_ID = "enfold::CartPole-v1"
 DEFAULT_ENVS = 1024
+DEFAULT_HOST_ENVS = 16
 DEFAULT_STEPS = 1000
 DEMO_STEPS = 50_000
 
@@ -33,11 +34,17 @@ def run(
 ) -> str:
     """Play random legal actions in a batch, and report returns and speed."""
     steps = steps or (DEMO_STEPS if env_id is None and envs is None else DEFAULT_STEPS)
-    env_id, envs = DEFAULT_ID if env_id is None else env_id, envs or DEFAULT_ENVS
+    env_id = DEFAULT_ID if env_id is None else env_id
+    on_host = runs_on_host(env_id)
+    envs = envs or (DEFAULT_HOST_ENVS if on_host else DEFAULT_ENVS)
+    if on_host and devices not in (None, 1):
+        raise ValueError(
+            f"{env_id} runs on the host, with threads of its own. Leave out --devices."
+        )
     use_cache()
-    chosen = choose_devices(devices, envs)  # first: a suite may start the backend as it loads
+    chosen = choose_devices(1 if on_host else devices, envs)  # before a suite starts the backend
     with quiet_cache():
-        env = create(env_id)
+        env = create(env_id, batch_size=envs) if on_host else create(env_id)
         play = RandomPlay(env, envs, chosen)
         if video is not None:  # before the run, so that a bad path costs no run
             _record_video(env, seed, video)

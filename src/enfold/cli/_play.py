@@ -14,6 +14,7 @@ from enfold._base.arrays import accumulate
 from enfold._compiler.boundary import call_rewritten
 from enfold.core import Environment, Info, State
 from enfold.tools.policies import random_action
+from enfold.wrappers.base import Wrapper
 from enfold.wrappers.batches import VmapWrapper
 from enfold.wrappers.episodes import AutoResetWrapper
 from enfold.wrappers.statistics import EpisodeStatisticsWrapper
@@ -64,11 +65,10 @@ class RandomPlay:
 
     def __init__(self, env: Environment, batch_size: int, devices: Sequence[Any]) -> None:
         self._mesh = Mesh(np.array(devices), ("batch",))
-        self._env = VmapWrapper(
-            AutoResetWrapper(EpisodeStatisticsWrapper(env)),
-            batch_size,
-            mesh=self._mesh if len(devices) > 1 else None,
-        )
+        mesh = self._mesh if len(devices) > 1 else None
+        self._env: Wrapper = EpisodeStatisticsWrapper(env)
+        if not env.traits.on_host:
+            self._env = VmapWrapper(AutoResetWrapper(self._env), batch_size, mesh=mesh)
         began = time.perf_counter()
         self._sharding = NamedSharding(self._mesh, PartitionSpec("batch"))
         self._traced_start = jax.jit(self._start, out_shardings=self._sharding).trace(np.uint32(0))

@@ -46,6 +46,7 @@ class Traits(NamedTuple):
     replaces_state: bool = False  # starts an episode from a state that was made elsewhere
     draws_parameters: bool = False  # for each episode
     adds_batch: bool = False
+    on_host: bool = False  # keeps its state outside JAX
     overrides_methods: bool = False  # has an `init`, `reset` or `step` of its own
 
 

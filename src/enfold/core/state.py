@@ -69,6 +69,12 @@ class RandomizeState(WrappedState):
     params: dict[str, jax.Array]
 
 
+class HostState(FrozenPyTreeNode):
+    """Stands for the state of an environment on the host: which start, and how many steps since."""
+
+    token: jax.Array
+
+
 class Fresh(FrozenPyTreeNode):
     """Stands for the state before `init`, where None could be a real state."""
 

@@ -20,6 +20,7 @@ from enfold._base import PyTree, is_key, is_traced, needs_package
 from enfold._base.files import replacing
 from enfold.core import HookState, Info
 from enfold.core.info import NEWER_FIELDS, EpisodeStatistics
+from enfold.core.state import HostState
 from enfold.struct import copy_with
 
 T = TypeVar("T")
@@ -85,6 +86,14 @@ def load(path: str | os.PathLike[str], like: T) -> T:
     with needs_package("load", extra="checkpoint"):
         from safetensors import SafetensorError, safe_open
 
+    if any(
+        isinstance(x, HostState)
+        for x in jax.tree.leaves(like, is_leaf=lambda x: isinstance(x, HostState))
+    ):
+        raise CheckpointError(
+            f"Cannot load {path}: the state of an environment on the host is not in the file. Save "
+            "the policy and the statistics without it, and start the environment anew."
+        )
     wanted, path = _by_name(like), os.path.expanduser(path)
     with open(path, "rb"):  # for Python's own errors, which name the path
         pass

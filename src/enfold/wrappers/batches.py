@@ -22,7 +22,9 @@ from enfold.wrappers.base import Wrapper
 from enfold.wrappers.episodes import AutoResetWrapper
 
 
-class _BatchWrapper(Wrapper):
+class BatchWrapper(Wrapper):
+    """What the wrappers that add a batch axis share."""
+
     batch_size: int = static_field()
 
     def __post_init__(self) -> None:
@@ -42,10 +44,12 @@ class _BatchWrapper(Wrapper):
         return self.env.action_space
 
 
-BatchT = TypeVar("BatchT", bound=_BatchWrapper)
+BatchT = TypeVar("BatchT", bound=BatchWrapper)
 
 
-class _BatchLayer(HookLayer[BatchT]):
+class CopiesLayer(HookLayer[BatchT]):
+    """The layer of a batch whose instances are copies of one environment."""
+
     declares = Traits(adds_batch=True)
 
     @property
@@ -66,7 +70,7 @@ class _BatchLayer(HookLayer[BatchT]):
         return value
 
 
-class VmapWrapper(_BatchWrapper):
+class VmapWrapper(BatchWrapper):
     """Step `batch_size` instances of one environment at once.
 
     With a `mesh`, the batch is split evenly over all its devices. Each resets its own instances,
@@ -106,7 +110,7 @@ class VmapWrapper(_BatchWrapper):
 
 
 @layer_of.register(VmapWrapper)
-class _VmapLayer(_BatchLayer[VmapWrapper]):
+class _VmapLayer(CopiesLayer[VmapWrapper]):
     def map(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
         if (mesh := self.wrapper.mesh) is None:
             return super().map(fn, *args)
@@ -137,7 +141,7 @@ def _unpickle_vmap(cls: type[VmapWrapper], fields: dict[str, Any]) -> VmapWrappe
     return wrapper
 
 
-class VmapEnvsWrapper(_BatchWrapper):
+class VmapEnvsWrapper(BatchWrapper):
     """Step `batch_size` environments with their own parameters at once.
 
     Each array leaf of `env` has the batch as its first axis, as `jax.vmap` of a constructor gives.
@@ -178,7 +182,7 @@ class VmapEnvsWrapper(_BatchWrapper):
 
 
 @layer_of.register(VmapEnvsWrapper)
-class _VmapEnvsLayer(_BatchLayer[VmapEnvsWrapper]):
+class _VmapEnvsLayer(CopiesLayer[VmapEnvsWrapper]):
     def map(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
         leaves, structure = jax.tree.flatten(self.env)
 
@@ -209,7 +213,7 @@ class _VmapEnvsLayer(_BatchLayer[VmapEnvsWrapper]):
         return jax.tree.map(lambda x: jnp.broadcast_to(x, (self.size, *x.shape)), value)
 
 
-class PooledInitVmapWrapper(_BatchWrapper):
+class PooledInitVmapWrapper(BatchWrapper):
     """A batch that auto-resets from at most `pool_size` fresh starts a step.
 
     While no more than `pool_size` instances end on a step, the results are those of
@@ -239,7 +243,7 @@ class PooledInitVmapWrapper(_BatchWrapper):
 
 
 @layer_of.register(PooledInitVmapWrapper)
-class _PoolLayer(_BatchLayer[PooledInitVmapWrapper]):
+class _PoolLayer(CopiesLayer[PooledInitVmapWrapper]):
     declares = Traits(adds_batch=True, auto_resets=True, shares_state=True, replaces_state=True)
 
     @property

@@ -1,6 +1,7 @@
 """Wrappers that change what the agent observes."""
 
 import functools
+import math
 from collections.abc import Callable
 from typing import Any
 
@@ -17,6 +18,7 @@ from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import assign, static_field
 from enfold.transforms import bounds
 from enfold.transforms.flatten import flatten_observation, to_float
+from enfold.transforms.images import grayscale, on_images, resize
 from enfold.transforms.trees import SpaceRule, on_leaves
 from enfold.wrappers.arguments import check_function, check_space, value_and_info
 from enfold.wrappers.base import Wrapper
@@ -77,6 +79,54 @@ class ContinuousObservationWrapper(_ObservationRuleWrapper):
 @_rule.register
 def _(wrapper: ContinuousObservationWrapper, space: Space) -> SpaceRule:
     return to_float(space)
+
+
+class GrayscaleWrapper(_ObservationRuleWrapper):
+    """Turn each image whose last axis is red, green and blue into grey levels of the same dtype.
+
+    Args:
+        env: The environment to wrap.
+        keep_dim: Whether to keep that axis, with size 1.
+    """
+
+    keep_dim: bool = static_field(default=False)
+
+
+@_rule.register
+def _(wrapper: GrayscaleWrapper, space: Space) -> SpaceRule:
+    rule = functools.partial(grayscale, keep_dim=wrapper.keep_dim)
+    return on_images(rule, space, "an array of shape (..., height, width, 3)")
+
+
+class ResizeWrapper(_ObservationRuleWrapper):
+    """Resize each array of two or more axes. A new pixel is the mean of the area that it covers.
+
+    Args:
+        env: The environment to wrap.
+        shape: The new height and width.
+        channels_last: Whether an axis of channels follows those two. By default, a last axis of up
+            to 4 does. Axes before them, such as a stack of frames, stay.
+    """
+
+    shape: tuple[int, int] = static_field()
+    channels_last: bool | None = static_field(default=None, kw_only=True)
+
+    def __post_init__(self) -> None:
+        if np.shape(self.shape) != (2,):
+            raise ValueError(f"shape must be (height, width), got {self.shape!r}.")
+        for size in self.shape:
+            check_count("A height or width", size)
+        check_fits(
+            4 * math.prod(self.shape), f"An image of shape {self.shape}", "Use a smaller shape."
+        )
+        assign(self, shape=tuple(map(int, self.shape)))
+        super().__post_init__()
+
+
+@_rule.register
+def _(wrapper: ResizeWrapper, space: Space) -> SpaceRule:
+    rule = functools.partial(resize, size=wrapper.shape, channels_last=wrapper.channels_last)
+    return on_images(rule, space, "an array with a height and a width")
 
 
 class MapObservationWrapper(_ObservationRuleWrapper):

@@ -88,7 +88,8 @@ class _Program:
                 self._second = self._first if first == second else self._second
             self._calls += 1
             result = self._first(*args)
-            if self._calls <= _REPEATED_CALLS or self._second is not self._first:
+            repeats = self._calls <= _REPEATED_CALLS or self._second is not self._first
+            if repeats and not args[0].traits.on_host:
                 self._compare(result, self._second(*args))
         return result
 

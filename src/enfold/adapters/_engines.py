@@ -1,0 +1,167 @@
+"""Any Gymnasium vector environment as an `Engine`, whichever mode it resets in."""
+
+from typing import Any
+
+import gymnasium
+import jax
+import numpy as np
+from gymnasium import spaces
+from gymnasium.vector import AutoresetMode
+
+from enfold._base import PyTree
+from enfold.adapters._gymnasium_spaces import arrange, from_gymnasium
+from enfold.spaces import flatten_space
+
+_BOOKKEEPING = ("final_obs", "final_info", "env_id", "players")
+
+
+class VectorEngine:
+    """Restarts an instance as soon as it ends, so that no step is spent on a reset.
+
+    `probe` is a like environment that may be stepped, to see which numbers its infos hold.
+    """
+
+    def __init__(self, env: Any, probe: Any, max_steps: int | None = None) -> None:
+        self.env, self.size, self.max_steps = env, env.num_envs, max_steps
+        self._observed, self._acted = env.single_observation_space, env.single_action_space
+        self.observation_space, self.action_space = map(
+            from_gymnasium, (self._observed, self._acted)
+        )
+        self.metadata = {name: x for name, x in env.metadata.items() if name.startswith("render_")}
+        mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
+        self.mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
+        self.extras: dict[str, PyTree] = {}
+        if probe is not None:
+            self.find_extras(probe)
+
+    def find_extras(self, probe: Any) -> None:
+        """Take a step in a like environment, and note the arrays of numbers in its info."""
+        probe.reset(**{} if hasattr(probe, "all_env_ids") else {"seed": 0})
+        lowest = jax.tree.map(
+            lambda x: np.zeros((probe.num_envs, *x.shape)), self.action_space.template
+        )
+        leaves = flatten_space(self.action_space)[0]
+        inside = [
+            np.clip(x, s.low, s.high) for x, s in zip(jax.tree.leaves(lowest), leaves, strict=True)
+        ]
+        action = jax.tree.unflatten(jax.tree.structure(lowest), inside)
+        _, reward, terminated, _, info = probe.step(arrange(self._acted, action, to_host=True))
+        found = _layout(
+            self.describe(reward, terminated, {**info, **info.get("final_info", {})}, probe=True)
+        )
+        if isinstance(self._acted, spaces.Discrete) and "action_mask" in found:
+            self.extras["action_mask"] = jax.ShapeDtypeStruct(found.pop("action_mask").shape, bool)
+        self.extras["suite"] = found
+
+    def describe(
+        self, reward: np.ndarray, terminated: np.ndarray, info: dict[str, Any], probe: bool = False
+    ) -> dict[str, Any]:
+        """A step's extras, from the engine's info."""
+        return info
+
+    def reset(self, seeds: np.ndarray) -> dict[str, PyTree]:
+        return self.seen(*self.seed(seeds))
+
+    def seed(self, seeds: np.ndarray) -> tuple[Any, dict[str, Any]]:
+        """The engine's own reset. Not every engine takes a list of seeds."""
+        in_a_row = np.all(np.diff(seeds.astype(int)) == 1)
+        takes_list = isinstance(
+            self.env.unwrapped, gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv
+        )
+        return self.env.reset(seed=seeds.tolist() if takes_list and not in_a_row else int(seeds[0]))
+
+    def seen(self, obs: Any, info: dict[str, Any]) -> dict[str, PyTree]:
+        """What the agent sees."""
+        seen = {"obs": arrange(self._observed, obs, to_host=False)}
+        return seen | {"action_mask": info["action_mask"]} if "action_mask" in self.extras else seen
+
+    def step(self, action: PyTree) -> tuple[dict[str, PyTree], dict[str, PyTree]]:
+        action = arrange(self._acted, action, to_host=True)
+        obs, reward, terminated, truncated, info = self.env.step(action)
+        terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
+        ended, last = terminated | truncated, self.seen(obs, info)
+        fields = {
+            "reward": np.array(reward),
+            "terminated": terminated,
+            "truncated": truncated & ~terminated,
+        }
+        first, rows = last, np.flatnonzero(ended)
+        if rows.size and self.mode is AutoresetMode.SAME_STEP:
+            finals = (arrange(self._observed, info["final_obs"][i], to_host=False) for i in rows)
+            info = _merged(info, info.get("final_info", {}), ended)
+            last = self.seen(obs, info) | {
+                "obs": with_rows(last["obs"], rows, jax.tree.map(lambda *x: np.stack(x), *finals))
+            }
+        if "suite" in self.extras:
+            fields["suite"] = _fill(
+                self.extras["suite"], self.describe(fields["reward"], terminated, info), self.size
+            )
+        if rows.size and self.mode is not AutoresetMode.SAME_STEP:
+            last = jax.tree.map(np.array, last)
+            first = self.restart(ended, fields, action, last)
+        return fields | last, first
+
+    def restart(
+        self, ended: np.ndarray, fields: dict[str, PyTree], action: Any, last: dict[str, PyTree]
+    ) -> dict[str, PyTree]:
+        """Start the next episode of the instances that ended, and give what all then see."""
+        fresh, rows = (
+            self.seen(*self.env.reset(options={"reset_mask": ended.copy()})),
+            np.flatnonzero(ended),
+        )
+        return with_rows(last, rows, jax.tree.map(lambda x: x[rows], fresh))
+
+    def render(self, index: int) -> np.ndarray:
+        if getattr(self.env, "render_mode", None) != "rgb_array":
+            raise NotImplementedError(
+                "The environment draws nothing. Make it with render_mode='rgb_array'."
+            )
+        own = getattr(self.env, "envs", None)
+        return own[index].render() if own else self.env.render()[index]
+
+    def close(self) -> None:
+        self.env.close()
+
+
+def with_rows(tree: PyTree, rows: np.ndarray, values: PyTree) -> PyTree:
+    """A copy of a batch, with some rows replaced."""
+
+    def put(old: np.ndarray, new: np.ndarray) -> np.ndarray:
+        copy = np.array(old)
+        copy[rows] = new
+        return copy
+
+    return jax.tree.map(put, tree, values)
+
+
+def _merged(info: dict[str, Any], final: dict[str, Any], ended: np.ndarray) -> dict[str, Any]:
+    """An info whose rows are those of `final` where an episode ended."""
+    merged = dict(final)
+    for name, value in info.items():
+        if isinstance(value, dict):
+            merged[name] = _merged(value, final.get(name, {}), ended)
+        elif name in final:
+            merged[name] = with_rows(value, ended, final[name][ended])
+    return {**info, **merged}
+
+
+def _layout(info: dict[str, Any]) -> dict[str, PyTree]:
+    """One instance's shape and dtype, for each array of numbers in a vector info."""
+    found: dict[str, PyTree] = {}
+    for name, value in info.items():
+        if str(name).startswith("_") or name in _BOOKKEEPING:
+            continue
+        if isinstance(value, dict):
+            found[name] = _layout(value)
+        elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
+            found[name] = jax.ShapeDtypeStruct(
+                value.shape[1:], jax.dtypes.canonicalize_dtype(value.dtype)
+            )
+    return found
+
+
+def _fill(layout: PyTree, value: Any, size: int) -> PyTree:
+    """The entries that `layout` names; zeros for one that this step's info lacks."""
+    if isinstance(layout, dict):
+        return {name: _fill(part, (value or {}).get(name), size) for name, part in layout.items()}
+    return np.zeros((size, *layout.shape)) if value is None else np.array(value)

@@ -1,0 +1,172 @@
+"""Gymnasium: any registered environment on the host, and its functional ones in JAX."""
+
+import contextlib
+import copy
+from collections.abc import Mapping
+from typing import Any
+
+import gymnasium
+import jax
+import jax.numpy as jnp
+import numpy as np
+from gymnasium.experimental.functional import FuncEnv
+from gymnasium.vector import AutoresetMode, VectorEnv
+
+from enfold._base import Key, PyTree, check_count, is_default
+from enfold.adapters._base import AdapterState, SuiteAdapter
+from enfold.adapters._engines import VectorEngine
+from enfold.adapters._gymnasium_spaces import from_gymnasium
+from enfold.adapters._options import FUNCTIONAL, check_suite_env, resolve_params
+from enfold.core import Environment, Info
+from enfold.spaces import Space
+from enfold.struct import assign
+from enfold.wrappers.batches import VmapWrapper
+from enfold.wrappers.episodes import AutoResetWrapper
+from enfold.wrappers.host import on_host
+
+__all__ = ["FunctionalAdapter", "create", "list_envs"]
+
+
+class FunctionalAdapter(SuiteAdapter):
+    """A Gymnasium `FuncEnv` that is written in JAX.
+
+    Args:
+        suite_env: The functional environment.
+        env_params: Its parameters, or a dict of changes to the default ones.
+        max_steps: The time limit, or None.
+        id: The name that `create` knows, if there is one.
+    """
+
+    max_steps: Any = None
+
+    static_params = ("natural", "sutton_and_barto")  # Blackjack's rules
+
+    def __post_init__(self) -> None:
+        check_suite_env(self.suite_env, FuncEnv, "FunctionalAdapter(CartPoleFunctional())")
+        assign(
+            self, env_params=resolve_params(self.suite_env.get_default_params(), self.env_params)
+        )
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps, traceable=True)
+
+    @property
+    def action_space(self) -> Space:
+        return from_gymnasium(self.suite_env.action_space)
+
+    def observation_bounds(self) -> Space:
+        return from_gymnasium(self.suite_env.observation_space)
+
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        state = self.suite_env.initial(key, self.env_params)
+        return state, Info(self.suite_env.observation(state, key, self.env_params), 0, False)
+
+    def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        env, params = self.suite_env, self.env_params
+        after = env.transition(state, action, key, params)
+        reward = env.reward(state, action, after, key, params)
+        outcome = (jnp.reshape(x, ()) for x in (reward, env.terminal(after, key, params)))
+        extras = env.transition_info(state, action, after, params)
+        return after, Info(env.observation(after, key, params), *outcome, suite=extras)
+
+    def render(self, state: AdapterState) -> np.ndarray:
+        env = self.suite_env
+        canvas, image = env.render_image(state.suite_state, env.render_init(), self.env_params)
+        env.render_close(canvas)
+        return np.array(image, np.uint8)
+
+
+def adapt(env: Any) -> Environment:
+    """An environment or a vector environment, on the host."""
+    return on_host(_engine_for(env))
+
+
+def _engine_for(env: Any) -> VectorEngine:
+    """The engine for a user's own environment or vector environment."""
+    if not isinstance(env, VectorEnv):
+        env = gymnasium.vector.SyncVectorEnv(
+            [lambda one=env: one], autoreset_mode=AutoresetMode.SAME_STEP
+        )  # type: ignore[misc]
+    engine, stock = VectorEngine(env, None), env.unwrapped
+    if hasattr(stock, "env_fns"):
+        engine.max_steps = getattr(stock.get_attr("spec")[0], "max_episode_steps", None)
+    probe = None
+    with contextlib.suppress(Exception):  # With no copy to try out, there are no extras.
+        if hasattr(stock, "env_fns"):
+            one = copy.deepcopy(stock.envs[0]) if hasattr(stock, "envs") else stock.env_fns[0]()
+            probe = gymnasium.vector.SyncVectorEnv([lambda: one])
+        else:
+            probe = copy.deepcopy(env)
+        engine.find_extras(probe)
+    if probe is not None and probe.num_envs > 1 and engine.mode is not AutoresetMode.SAME_STEP:
+        _check_reset_mask(probe)
+    return engine
+
+
+def _check_reset_mask(probe: Any) -> None:
+    before = jax.tree.map(np.array, probe.reset(seed=0)[0])
+    after = probe.reset(seed=1, options={"reset_mask": np.arange(probe.num_envs) == 0})[0]
+    if not all(
+        jax.tree.leaves(jax.tree.map(lambda a, b: np.allclose(a[1:], b[1:]), before, after))
+    ):
+        raise ValueError(
+            f"{type(probe.unwrapped).__name__} ignores reset_mask, so an instance cannot be reset "
+            "while the others wait. Make it with gymnasium.make_vec(..., "
+            "vectorization_mode='sync')."
+        )
+
+
+def accepts(name: str) -> bool:
+    """Whether `name` has the module that registers it in front, as in `ale_py:ALE/Pong-v5`."""
+    return ":" in name
+
+
+def list_envs() -> list[str]:
+    """The ids that are registered with Gymnasium, apart from enfold's own.
+
+    Returns:
+        Names for `create`.
+    """
+    return [name for name in gymnasium.registry if not name.startswith("enfold")]
+
+
+def create(
+    name: str,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_steps: Any = "default",
+    batch_size: int | None = None,
+) -> Environment:
+    """Build a batch on the host, or a functional environment; `env_kwargs` go to `gymnasium.make`.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        batch_size: The number of instances: by default one on the host, or a functional
+            environment with no batch.
+
+    Returns:
+        The environment.
+    """
+    env_id, options = f"gymnasium::{name}", dict(env_kwargs or {})
+    check_count("batch_size", size := 1 if batch_size is None else batch_size)
+    if name.startswith(FUNCTIONAL):
+        made: Any = gymnasium.make(name, disable_env_checker=True, **options)
+        limit = made.spec.max_episode_steps if is_default(max_steps) else max_steps
+        functions = copy.copy(made.unwrapped.func_env)
+        for method in [name for name, x in vars(functions).items() if callable(x)]:
+            delattr(functions, method)  # jitted copies of its own methods
+        env = FunctionalAdapter(functions, None, limit, id=env_id)
+        return env if batch_size is None else VmapWrapper(AutoResetWrapper(env), batch_size)
+    if not is_default(max_steps):
+        options["max_episode_steps"] = -1 if max_steps is None else int(max_steps)
+    probe = gymnasium.vector.SyncVectorEnv([lambda: gymnasium.make(name, **options)])
+    if "rgb_array" in probe.metadata.get("render_modes", ()):
+        options.setdefault("render_mode", "rgb_array")
+    makers = [lambda: gymnasium.make(name, **options)] * size
+    batch = gymnasium.vector.SyncVectorEnv(
+        makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP
+    )
+    with contextlib.closing(probe):
+        return on_host(
+            VectorEngine(batch, probe, batch.get_attr("spec")[0].max_episode_steps), env_id
+        )

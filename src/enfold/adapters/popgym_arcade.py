@@ -1,0 +1,134 @@
+"""POPGym Arcade: pixel games, each with a partly observed twin."""
+
+import inspect
+from collections.abc import Mapping
+from typing import Any
+
+import jax
+import numpy as np
+import popgym_arcade
+from gymnax.environments.environment import Environment as GymnaxEnvironment
+
+from enfold._base import Key, PyTree, check_count, is_default, is_traced
+from enfold.adapters._attributes import bind
+from enfold.adapters._base import AdapterState, SuiteAdapter, refuse_no_limit
+from enfold.adapters._options import check_suite_env, resolve_params, with_fields
+from enfold.adapters._own import FAR_LIMIT, refuse_overrides, timeouts_by_limit
+from enfold.adapters._spaces import convert_space
+from enfold.core import Info
+from enfold.spaces import Continuous, Space
+from enfold.struct import assign
+
+__all__ = ["PopgymArcadeAdapter", "create", "list_envs"]
+
+# The games keep their limit under one of these names, on the object or in the parameters.
+_LIMITS = ("max_steps_in_episode", "max_episode_length")
+
+
+class PopgymArcadeAdapter(SuiteAdapter):
+    """A POPGym Arcade game: `PopgymArcadeAdapter(*popgym_arcade.make("CartPoleEasy"))`.
+
+    Args:
+        suite_env: The game.
+        env_params: The suite's parameters, or a dict of changes to the default ones.
+        max_steps: The time limit. The game's own is part of its difficulty, so this can only be
+            less.
+        id: The name that `create` knows, if there is one.
+    """
+
+    max_steps: Any = "default"
+
+    def __post_init__(self) -> None:
+        env = self.suite_env
+        check_suite_env(
+            env, GymnaxEnvironment, 'PopgymArcadeAdapter(*popgym_arcade.make("CartPoleEasy"))'
+        )
+        refuse_overrides(env, "popgym_arcade gymnax", step="step_env", reset="reset_env")
+        assign(self, env_params=resolve_params(env.default_params, self.env_params))
+        own, name = _longest_episode(env), self.id or type(env).__name__
+        if is_default(self.max_steps):
+            assign(self, max_steps=own)
+        if self.max_steps is None:
+            refuse_no_limit(name, "sets the difficulty and scales the reward")
+        check_count("max_steps", self.max_steps, traceable=True)
+        if not is_traced(self.max_steps) and np.any(self.max_steps > own):
+            raise ValueError(
+                f"An episode of {name} lasts {own} steps at most, so max_steps cannot be more."
+            )
+
+    @property
+    def action_space(self) -> Space:
+        return convert_space(self.suite_env.action_space(self.env_params))
+
+    def observation_bounds(self) -> Space:
+        return Continuous(0, 255)
+
+    def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
+        obs, state = self.suite_env.reset_env(key, self.env_params)
+        return state, Info(obs, 0, False)
+
+    def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        def step(env: Any, params: PyTree) -> tuple[PyTree, Info]:
+            obs, after, reward, done, _ = env.step_env(key, state, action, params)
+            return after, Info(obs, reward, done)
+
+        after, info = step(self.suite_env, self.env_params)
+        far = {name: FAR_LIMIT for name in _LIMITS if hasattr(self.env_params, name)}
+        unlimited = (
+            bind(self.suite_env, dict.fromkeys(_LIMITS, FAR_LIMIT)),
+            with_fields(self.env_params, **far),
+        )
+        return after, timeouts_by_limit(info, step(*unlimited)[1])
+
+    def render(self, state: AdapterState) -> np.ndarray:
+        return np.asarray(_draw(self, state.suite_state), np.uint8)
+
+
+@jax.jit
+def _draw(adapter: PopgymArcadeAdapter, state: PyTree) -> jax.Array:
+    env = adapter.suite_env
+    known = {"params": adapter.env_params, "key": jax.random.key(0)}
+    wanted = inspect.signature(env.render).parameters
+    return env.render(state, **{name: x for name, x in known.items() if name in wanted})
+
+
+def _longest_episode(env: Any) -> int:
+    kind = type(env).__name__
+    holder = env.default_params if kind.startswith(("Breakout", "Tetris")) else env
+    limit = next(getattr(holder, name) for name in _LIMITS if hasattr(holder, name))
+    # CountRecall limits the cursor's moves alone, and MineSweeper looks at the clock one step late.
+    return int(limit) + (
+        env.num_cards if kind.startswith("CountRecall") else kind.startswith("MineSweeper")
+    )
+
+
+def list_envs() -> list[str]:
+    """The games, at each difficulty.
+
+    Returns:
+        Names for `create`.
+    """
+    return list(popgym_arcade.registration.REGISTERED_ENVIRONMENTS)
+
+
+def create(
+    name: str,
+    env_kwargs: Mapping[str, Any] | None = None,
+    max_steps: Any = "default",
+    env_params: Any = None,
+) -> PopgymArcadeAdapter:
+    """Build a game. `env_kwargs`, such as `partial_obs` and `obs_size`, go to `popgym_arcade.make`.
+
+    Args:
+        name: One of `list_envs()`.
+        env_kwargs: Arguments for the environment's constructor.
+        max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: As for `PopgymArcadeAdapter`.
+
+    Returns:
+        The environment.
+    """
+    env, default = popgym_arcade.make(name, **(env_kwargs or {}))
+    return PopgymArcadeAdapter(
+        env, resolve_params(default, env_params), max_steps, id=f"popgym_arcade::{name}"
+    )

@@ -1,0 +1,82 @@
+"""Grey levels and resizing, as rules from an image's space to a new space and a function."""
+
+from collections.abc import Callable
+from typing import Any
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold._base import PyTree, Shape
+from enfold.spaces import Continuous, Space, as_space, flatten_space, namespace
+from enfold.spaces.base import ArraySpace
+from enfold.transforms.trees import SpaceRule
+
+_LUMINANCE = (0.2125, 0.7154, 0.0721)  # ITU-R BT.709
+
+
+def on_images(rule: Callable[[ArraySpace], Any], space: Space, needs: str) -> SpaceRule:
+    """Apply `rule(leaf)`, which gives a shape and a function, or None for no image."""
+    leaves, structure = flatten_space(space)
+    rules = [rule(leaf) for leaf in leaves]
+    if not any(rules):
+        raise ValueError(f"{space} has no image, which is {needs}. Leave the wrapper out.")
+
+    def space_of(leaf: ArraySpace, shape: Shape) -> Space:
+        xp = namespace(leaf)
+        return leaf.replace(
+            low=xp.full(shape, xp.min(leaf.low)), high=xp.full(shape, xp.max(leaf.high))
+        )
+
+    spaces = [
+        space_of(leaf, found[0]) if found else leaf
+        for leaf, found in zip(leaves, rules, strict=True)
+    ]
+
+    def apply(obs: PyTree) -> PyTree:
+        parts = zip(rules, spaces, structure.flatten_up_to(obs), strict=True)
+        return structure.unflatten(
+            [
+                _like(new, found[1](x.astype(jnp.promote_types(x.dtype, "f4")))) if found else x
+                for found, new, x in parts
+            ]
+        )
+
+    return as_space(structure.unflatten(spaces)), apply
+
+
+def _like(space: Any, x: jax.Array) -> jax.Array:
+    x = x if isinstance(space, Continuous) else jnp.round(x)
+    return jnp.clip(x, space.low.astype(x.dtype), space.high.astype(x.dtype)).astype(space.dtype)
+
+
+def grayscale(leaf: ArraySpace, keep_dim: bool) -> Any:
+    """The rule for a leaf whose last axis is red, green and blue."""
+    if len(leaf.shape) < 3 or leaf.shape[-1] != 3:
+        return None
+    shape = leaf.shape[:-1] + (1,) * keep_dim
+    red, green, blue = _LUMINANCE
+    return shape, lambda x: (x[..., 0] * red + x[..., 1] * green + x[..., 2] * blue).reshape(shape)
+
+
+def resize(leaf: ArraySpace, size: tuple[int, int], channels_last: bool | None) -> Any:
+    """The rule that gives each new pixel the mean of the area that it covers."""
+    if channels_last is None:
+        channels_last = len(leaf.shape) > 2 and leaf.shape[-1] <= 4
+    first = len(leaf.shape) - 2 - channels_last
+    if first < 0:
+        return None
+
+    def apply(x: jax.Array) -> jax.Array:
+        for axis, new in enumerate(size, first):
+            shares = _shares(x.shape[axis], new).astype(x.dtype)
+            x = jnp.moveaxis(jnp.tensordot(x, shares, (axis, 0), precision="highest"), -1, axis)
+        return x
+
+    return (*leaf.shape[:first], *size, *leaf.shape[first + 2 :]), apply
+
+
+def _shares(old: int, new: int) -> np.ndarray:
+    """For each old pixel along an axis, its share in each new one."""
+    edges = np.arange(new + 1) * old / new
+    return np.diff(np.clip(edges - np.arange(old)[:, None], 0, 1), axis=1) * new / old
