@@ -39,9 +39,10 @@ test-newest: .venv-newest/ready
 test-stacks: .venv/with-test
 	STACK_SEEDS=$(SEEDS) .venv/bin/python $(PYTEST) --dist load tests/wrappers/test_random_stacks.py
 
-# The bridges run here too, on the older Gymnasium that the suites hold.
+# The bridges and the fast path's switch run here too, on the oldest JAX and Gymnasium.
 test-suites: .venv-suites/ready
-	.venv-suites/bin/python $(PYTEST) $(SUITE_TESTS) tests/bridges $(addprefix --ignore=,$(SB3_TESTS))
+	.venv-suites/bin/python $(PYTEST) $(SUITE_TESTS) tests/bridges tests/core/test_boundary.py \
+		$(addprefix --ignore=,$(SB3_TESTS))
 
 test-sb3: .venv/with-test .venv/with-torch .venv/with-sb3
 	.venv/bin/python -m pytest -q $(SB3_TESTS)

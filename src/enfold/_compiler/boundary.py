@@ -57,7 +57,7 @@ def _set_switch(enabled: bool) -> bool:
     if _switch is None:
         return False
     before = _switch.value
-    _switch.set_global(enabled)
+    getattr(_switch, "_obj", _switch).set_global(enabled)  # JAX 0.9 has no public way.
     return before
 
 

@@ -53,7 +53,7 @@ class KinetixAdapter(SuiteAdapter):
             assign(self, suite_env=self.suite_env._env)
         env = self.suite_env
         check_suite_env(env, suite.KinetixEnv, "KinetixAdapter(make_kinetix_env(...))")
-        refuse_overrides(env, "kinetix", step="step_env", reset="reset_env")
+        refuse_overrides(env, "kinetix gymnax", step="step_env", reset="reset_env")
         super().__post_init__()
         assign(self, env_params=resolve_params(env.observation_type.env_params, self.env_params))
         if not isinstance(self.env_params, suite.EnvParams):
