@@ -46,6 +46,8 @@ USES = {
     "e = to_vec_env(cartpole, 2); e.reset(); e.step([0, 1])",
     "stoa": "from enfold.bridges.stoa import to_stoa\n"
     "e = to_stoa(cartpole); e.step(e.reset(key)[0], 0)",
+    "native": 'env = enfold.VmapWrapper(enfold.AutoResetWrapper(cartpole), 2, backend="native")\n'
+    "assert enfold.rollout(env, None, key, 2).steps.terminated.shape == (2, 2)",
     "checkpoint": 'enfold.save("s", cartpole); assert enfold.load("s", cartpole) == cartpole',
     "video": 'assert enfold.record(cartpole, None, key, "v.mp4", max_steps=2) == 3',
     "examples": f"import sys; sys.path.append({str(ROOT / 'examples')!r})\n"

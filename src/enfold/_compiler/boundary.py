@@ -1,4 +1,4 @@
-"""The two ways into the fast path, and all that decides whether it is taken.
+"""The ways into the fast path, and all that decides whether it is taken.
 
 The modules behind it use JAX's internals. They are imported and tried out on first use, and if that
 fails, enfold warns once and runs the plain path, whose results are the same.
@@ -14,10 +14,12 @@ from typing import Any, Literal, TypeAlias
 import jax
 import numpy as np
 
-from enfold._base import Key, PyTree, is_key, select
+from enfold._base import Key, PyTree, is_key, is_traced, needs_package, select
 
 Strategy: TypeAlias = Literal["auto", "sparse", "select"]
 STRATEGIES = ("auto", "sparse", "select")
+Backend: TypeAlias = Literal["xla", "native"]
+BACKENDS = ("xla", "native")
 
 _DEBUGGING = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs", "jax_debug_key_reuse")
 _PLAIN_AT_START = os.environ.get("ENFOLD_FAST_PATH", "1").lower() in ("0", "false", "off", "no")
@@ -103,6 +105,24 @@ def apply_where(
     from enfold._compiler.sparse import apply_sparsely
 
     return apply_sparsely(mask, fn, args, strategy, chunk_size, platform_in_use(), rewrites())
+
+
+def check_backend(backend: Backend) -> None:
+    """Refuse a backend that is unknown, or not installed."""
+    if backend not in BACKENDS:
+        raise ValueError(f"backend must be one of {BACKENDS}, got {backend!r}.")
+    if backend == "native":
+        with needs_package('backend="native"', extra="native"):
+            import llvmlite  # noqa: F401
+
+
+def map_instances(backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree) -> PyTree:
+    """`jax.vmap(fn)(*args)` over `size` instances. Outside `jit`, nothing is compiled for it."""
+    if backend == "native" and is_traced(args) and is_fast() and platform_in_use() == "cpu":
+        from enfold._compiler.native.call import map_natively
+
+        return map_natively(fn, size, *args)
+    return jax.vmap(fn, axis_size=size)(*args)
 
 
 def _tried_once(loss: str) -> Callable[[Callable[[], None]], Callable[[], bool]]:

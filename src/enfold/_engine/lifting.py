@@ -41,15 +41,18 @@ def without_batch(env: Any, instance: Environment) -> Any:
     return copy_with(env, env=without_batch(env.env, instance))
 
 
-def over_batch(env: Environment, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
-    """Map `fn(stack of one instance, *args)` over the outermost batch axis."""
+def over_batch(
+    env: Environment, fn: Callable[..., PyTree], *args: PyTree, steps: bool = False
+) -> PyTree:
+    """Map `fn(stack of one instance, *args)` over the outermost batch axis. Say if it `steps`."""
     batch = outermost_batch(env)
     if odd := [x for x in map(np.shape, jax.tree.leaves(args)) if x[:1] != (batch.size,)]:
         raise ValueError(
             f"A batch of {batch.size} got a state with an array of shape {odd[0]}. Pass the state "
             "that init, reset or step returned for this same stack and batch size."
         )
-    return batch.map(lambda instance, *parts: fn(without_batch(env, instance), *parts), *args)
+    run = batch.map_step if steps else batch.map
+    return run(lambda instance, *parts: fn(without_batch(env, instance), *parts), *args)
 
 
 def per_instance(

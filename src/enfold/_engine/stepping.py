@@ -80,7 +80,7 @@ def transition(env: Environment, state: State, action: PyTree) -> Crossing:
     The last of these is the new episode's first Info where one ended, and the step's elsewhere.
     """
     if is_separable(env):
-        return over_batch(env, transition, state, action)
+        return over_batch(env, transition, state, action, steps=True)
     if env.traits.shares_state:
         layer = layer_of(env)
         with scope(env):
@@ -142,7 +142,7 @@ def _begin(wrapper: WrapperHooks, key: Key, state: State) -> Result:
 
 def _step_and_reset(env: Environment, state: State, action: PyTree) -> Result:
     if is_separable(env):
-        return over_batch(env, _step_and_reset, state, action)
+        return over_batch(env, _step_and_reset, state, action, steps=True)
     state, final = _take_final(state)
     if env.traits.shares_state:
         layer = layer_of(env)
@@ -194,7 +194,7 @@ def _start_layer(env: Environment, key: Key | None, state: State) -> Result:
 
 def _advance_layer(env: Environment, state: State, action: PyTree) -> Result:
     if is_separable(env):
-        return over_batch(env, advance, state, action)
+        return over_batch(env, advance, state, action, steps=True)
     with scope(env):
         return layer_of(env).advance(state, action)
 

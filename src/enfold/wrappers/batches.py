@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from enfold._base import PyTree, Shape, check_count, instance_keys, is_traced, named_leaves, select
+from enfold._compiler.boundary import Backend, check_backend, map_instances
 from enfold._compiler.compaction import compact
 from enfold._engine import stepping
 from enfold._engine.hook_layer import HookLayer
@@ -60,6 +61,9 @@ class CopiesLayer(HookLayer[BatchT]):
         with stepping.scope(self.wrapper):
             return jax.vmap(functools.partial(fn, self.env), axis_size=self.size)(*args)
 
+    def map_step(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        return self.map(fn, *args)
+
     def map_space(self, get: Callable[[Environment], Space]) -> tuple[Space, bool]:
         return get(self.env), False
 
@@ -80,6 +84,9 @@ class VmapWrapper(BatchWrapper):
         env: The environment to wrap.
         batch_size: The number of instances.
         mesh: The devices to split the batch over, or None for one.
+        backend: "xla" steps the batch with `jax.vmap`. On a CPU, "native" compiles one instance's
+            step and reset to machine code with real branches, and runs that on all cores. Results
+            are the same. It needs the extra `native`.
 
     Example:
         >>> env = enfold.create("enfold::CartPole-v1")
@@ -88,9 +95,11 @@ class VmapWrapper(BatchWrapper):
     """
 
     mesh: Mesh | None = static_field(default=None)
+    backend: Backend = static_field(default="xla", kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
+        check_backend(self.backend)
         if self.mesh is None:
             return
         if not isinstance(self.mesh, Mesh):
@@ -112,14 +121,23 @@ class VmapWrapper(BatchWrapper):
 @layer_of.register(VmapWrapper)
 class _VmapLayer(CopiesLayer[VmapWrapper]):
     def map(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
-        if (mesh := self.wrapper.mesh) is None:
-            return super().map(fn, *args)
+        return self._map("xla", fn, args)
+
+    def map_step(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        return self._map(self.wrapper.backend, fn, args)
+
+    def _map(self, backend: Backend, fn: Callable[..., PyTree], args: PyTree) -> PyTree:
+        mesh = self.wrapper.mesh
+        size = self.size // (1 if mesh is None else mesh.size)
+        local = functools.partial(map_instances, backend, functools.partial(fn, self.env), size)
+        if mesh is None:
+            with stepping.scope(self.wrapper):
+                return local(*args)
         if jax.sharding.AxisType.Explicit in jax.sharding.get_abstract_mesh().axis_types:
             raise ValueError(
                 "A sharded VmapWrapper cannot run under jax.set_mesh with explicit axes. Leave "
                 "set_mesh out, or set jax.sharding.Mesh(mesh.devices, mesh.axis_names)."
             )
-        local = jax.vmap(functools.partial(fn, self.env), axis_size=self.size // mesh.size)
         spec = PartitionSpec(mesh.axis_names)
         sharded = jax.shard_map(local, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
         with stepping.scope(self.wrapper):
@@ -137,7 +155,7 @@ def _unpickle_vmap(cls: type[VmapWrapper], fields: dict[str, Any]) -> VmapWrappe
             )
         fields["mesh"] = Mesh(np.vectorize(devices.get, otypes=[object])(ids), names)
     wrapper = object.__new__(cls)
-    assign(wrapper, **fields)
+    wrapper.__setstate__(fields)
     return wrapper
 
 
