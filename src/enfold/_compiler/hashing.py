@@ -23,9 +23,9 @@ Words: TypeAlias = tuple[jax.Array, ...]
 HASHES = ("random_bits", "random_split", "random_fold_in")
 
 # The constants of Threefry-2x32 (Salmon et al., "Parallel random numbers: as easy as 1, 2, 3").
-_ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
-_PARITY = np.uint32(0x1BD11BDA)
-_ROUNDS = 20
+ROTATIONS = (13, 15, 26, 6, 17, 29, 16, 24)
+PARITY = np.uint32(0x1BD11BDA)
+ROUNDS = 20
 
 _PLAIN = {"out_sharding": None, "num_streams": 1}  # A hash with other options is left to JAX.
 
@@ -75,10 +75,10 @@ def _unrolled_hash(name: str, shape: Shape, key: Key, number: jax.Array | None =
 
 
 def _threefry(key0: jax.Array, key1: jax.Array, counter: jax.Array) -> Words:
-    keys = (key0, key1, key0 ^ key1 ^ _PARITY)
+    keys = (key0, key1, key0 ^ key1 ^ PARITY)
     a, b = key0, key1 + counter
-    for turn in range(1, _ROUNDS + 1):
-        bits = _ROTATIONS[(turn - 1) % len(_ROTATIONS)]
+    for turn in range(1, ROUNDS + 1):
+        bits = ROTATIONS[(turn - 1) % len(ROTATIONS)]
         a = a + b
         b = ((b << np.uint32(bits)) | (b >> np.uint32(32 - bits))) ^ a
         if turn % 4 == 0:
