@@ -275,3 +275,17 @@ def test_only_the_false_alarm_about_cached_programs_is_dropped(capfd):
         )
         os.write(2, b"E0000 cpu_aot_loader.cc:220] Target machine feature +avx512f SIGILL\n")
     assert [line.split()[-2] for line in capfd.readouterr().err.splitlines()] == ["+avx512f"]
+
+
+def test_the_native_backend_plays_the_same_episodes(command):
+    line = "run enfold::Maze-v0 --envs 8 --steps 200 --json"
+    plain, native = (command(f"{line} --backend {name}")[1] for name in ("xla", "native"))
+    assert json.loads(native)["backend"] == "native"
+    assert results(native) == pytest.approx(results(plain))
+    assert results(native)[0] > 0
+
+
+def test_an_environment_on_the_host_has_no_backend(command):
+    status, _, err = command("run gymnasium::CartPole-v1 --backend native")
+    assert status == 1
+    assert "Leave out --backend" in err

@@ -9,6 +9,8 @@ import numpy as np
 import enfold
 from enfold._base.keys import is_key
 from enfold._base.trees import mismatch, named_leaves
+from enfold._compiler.boundary import map_instances
+from tests.native.compare import as_numpy
 
 
 def step_key(state, steps_made):
@@ -142,3 +144,27 @@ def assert_close(actual, expected, tolerance=1e-5):
 def at(tree, index):
     """One step of stacked values."""
     return jax.tree.map(lambda x: x[index] if is_key(x) else np.asarray(x)[index], tree)
+
+
+def check_native(env, played, seed, tolerance):
+    """A kernel gives the start of a played episode, and each step from the state before it."""
+    first, states, actions, infos = jax.tree.map(as_numpy, played)
+    before = jax.tree.map(lambda x: x[:-1], played[1])
+    later = jax.tree.map(lambda x: x[1:], (actions, states, infos))
+    stepped, started = _natively(env, before, later[0], jax.random.key(seed))
+    count = episode_length(infos) - 1
+    got, expected = jax.tree.map(lambda x: as_numpy(x)[:count], (stepped, later[1:]))
+    started = jax.tree.map(lambda x: as_numpy(x)[0], started)
+    for (name, a), b in zip(
+        named_leaves((got, started)).items(), jax.tree.leaves((expected, first)), strict=True
+    ):
+        scale = np.abs(np.float64(b[np.isfinite(b)])).max(initial=1)
+        near = tolerance if jnp.issubdtype(b.dtype, jnp.floating) else 0
+        np.testing.assert_allclose(np.float64(a), np.float64(b), 0, near * scale, err_msg=name)
+
+
+@jax.jit
+def _natively(env, states, actions, key):
+    count = len(jax.tree.leaves(states)[0])
+    stepped = map_instances("native", env.step, count, states, actions)
+    return stepped, map_instances("native", lambda key: env.init(key)[1], 1, key[None])

@@ -3,7 +3,7 @@
     python -m tests.adapters.sweep [SUITE ...] [--match REGEX] [--trace-only] [--x64]
 
 Each id, and each observation option, plays episodes, half of them heedless of action masks. Its
-values are held against its spaces, and its steps against the suite's own.
+values are held against its spaces, and its steps against the suite's own and the native backend's.
 An id that would download its assets is counted and never built. A few cases at a time have a
 process of their own, in which connections and git are refused as well.
 """
@@ -32,7 +32,7 @@ DISTRIBUTIONS = {"kinetix": "kinetix-env", "mujoco_playground": "playground"}
 PHYSICS = re.compile(r"(brax|kinetix|mujoco_playground)::|jaxmarl::.*_\d+[x|]\d+")
 # The engines on the host have tests of their own, and popgym_arcade an environment of its own.
 NOT_BY_DEFAULT = ("enfold", "ale", "envpool", "popgym_arcade")
-COLUMNS = ("played", "options", "unavailable", "failed")
+COLUMNS = ("played", "options", "native", "unavailable", "failed")
 CASES_IN_A_PROCESS = {"kinetix": 100, "craftax": 1, "brax": 4, "mujoco_playground": 5}
 
 
@@ -92,7 +92,7 @@ def compare(env, suite, played, seed, is_chaotic):
 
 
 def check(env_id, kwargs, trace_only):
-    """The column that a case counts in, and a remark."""
+    """The columns that a case counts in, and a remark."""
     if downloads(env_id):
         return "unavailable", "downloads its assets"
     if env_id == "jaxmarl::LearnedPolicyEnemySMAX":
@@ -105,13 +105,21 @@ def check(env_id, kwargs, trace_only):
     if trace_only:
         return "traced", f"limit {env.max_steps}"
     is_physics, suite, total = bool(PHYSICS.match(env_id)), original(env_id, kwargs), 0
+    episodes = []
     for seed in range(2 if is_physics else 8):
         played = contract.play(env, 50 if is_physics else 200, seed, legal=seed % 2 == 0)
         contract.check_values(env, played[0], played[3])
         if seed < 2:
             compare(env, suite, played, seed, is_physics)
         total += contract.episode_length(played[3])
-    return "options" if kwargs else "played", f"limit {env.max_steps}, {total} steps"
+        episodes.append((seed, played))
+    column, remark = "options" if kwargs else "played", f"limit {env.max_steps}, {total} steps"
+    try:
+        for seed, played in episodes:
+            contract.check_native(env, played, seed, 1e-2 if is_physics else 1e-4)
+    except NotImplementedError as error:
+        return column, f"{remark}; {error}"
+    return column if kwargs else f"{column} native", remark
 
 
 def sweep(suite, start, settings):
@@ -129,9 +137,9 @@ def sweep(suite, start, settings):
             column, remark = check(env_id, kwargs, settings.trace_only)
         except Exception as error:
             column, remark = "failed", f"{type(error).__name__}: {error}"
-        counts.update([column] if kwargs else [column, "ids"])
+        counts.update(column.split() + ([] if kwargs else ["ids"]))
         name = f"{env_id} {summarize(kwargs)}" if kwargs else env_id
-        print(f"{column:12}{name}: {' '.join(remark.split())[:400]}", flush=True)
+        print(f"{column:15}{name}: {' '.join(remark.split())[:400]}", flush=True)
     return counts, stop if stop < len(cases) else None
 
 
@@ -155,7 +163,16 @@ def main():
         version = importlib.metadata.version(DISTRIBUTIONS.get(suite, suite))
         rows.append([f"`{suite}`", version, counts["ids"], *(counts[name] for name in COLUMNS)])
         failures += counts["failed"]
-    header = ["Suite", "Version", "Ids", "Played", "Options played", "Need more", "Failed"]
+    header = [
+        "Suite",
+        "Version",
+        "Ids",
+        "Played",
+        "Options played",
+        "Native",
+        "Need more",
+        "Failed",
+    ]
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(map(str, row)), "|")
     return int(failures > 0)

@@ -5,6 +5,7 @@ import importlib.metadata
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
+from enfold._compiler.boundary import BACKENDS
 from enfold.cli import _commands
 
 
@@ -62,6 +63,12 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         type=count,
         metavar="N",
         help="split the batch over N devices (default: every accelerator, or every core)",
+    )
+    add(
+        "--backend",
+        choices=BACKENDS,
+        default="xla",
+        help="step with jax.vmap, or one instance at a time on a CPU (default: xla)",
     )
     add("--video", metavar="PATH", help="also record one episode, as .gif or .mp4")
 

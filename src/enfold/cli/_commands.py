@@ -9,6 +9,7 @@ from typing import Any
 
 import jax
 
+from enfold._compiler.boundary import Backend
 from enfold.cli._machine import choose_devices, quiet_cache, use_cache
 from enfold.cli._play import RandomPlay
 from enfold.core import Environment
@@ -31,6 +32,7 @@ def run(
     as_json: bool,
     devices: int | None,
     video: str | None,
+    backend: Backend,
 ) -> str:
     """Play random legal actions in a batch, and report returns and speed."""
     steps = steps or (DEMO_STEPS if env_id is None and envs is None else DEFAULT_STEPS)
@@ -41,11 +43,13 @@ def run(
         raise ValueError(
             f"{env_id} runs on the host, with threads of its own. Leave out --devices."
         )
+    if on_host and backend != "xla":
+        raise ValueError(f"{env_id} runs on the host, in its own engine. Leave out --backend.")
     use_cache()
     chosen = choose_devices(1 if on_host else devices, envs)  # before a suite starts the backend
     with quiet_cache():
         env = create(env_id, batch_size=envs) if on_host else create(env_id)
-        play = RandomPlay(env, envs, chosen)
+        play = RandomPlay(env, envs, chosen, backend)
         if video is not None:  # before the run, so that a bad path costs no run
             _record_video(env, seed, video)
         compile_seconds = play.compile()
@@ -57,6 +61,7 @@ def run(
         "seed": seed,
         "devices": len(chosen),
         "platform": chosen[0].platform,
+        "backend": backend,
         **totals,
         "steps_per_second": envs * steps / seconds,
         "run_seconds": seconds,
@@ -126,6 +131,7 @@ def _table(report: dict[str, Any]) -> str:
         "mean length": _figure(report["mean_length"]),
         "steps per second": f"{report['steps_per_second']:,.0f}",
         "compile time": f"{report['compile_seconds']:.2f} s",
+        "backend": report["backend"],
         "video": report["video"],
     }
     return "\n".join(f"{name:<18}{value}" for name, value in rows.items() if value is not None)

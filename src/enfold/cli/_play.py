@@ -11,7 +11,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from enfold._base import PyTree, check_fits, select, size_of, zeros_like
 from enfold._base.arrays import accumulate
-from enfold._compiler.boundary import call_rewritten
+from enfold._compiler.boundary import Backend, call_rewritten
 from enfold.core import Environment, Info, State
 from enfold.tools.policies import random_action
 from enfold.wrappers.base import Wrapper
@@ -63,12 +63,14 @@ class _Loop(NamedTuple):
 class RandomPlay:
     """A batch of `env` over `devices`. One that cannot fit is refused before it is compiled."""
 
-    def __init__(self, env: Environment, batch_size: int, devices: Sequence[Any]) -> None:
+    def __init__(
+        self, env: Environment, batch_size: int, devices: Sequence[Any], backend: Backend = "xla"
+    ) -> None:
         self._mesh = Mesh(np.array(devices), ("batch",))
         mesh = self._mesh if len(devices) > 1 else None
         self._env: Wrapper = EpisodeStatisticsWrapper(env)
         if not env.traits.on_host:
-            self._env = VmapWrapper(AutoResetWrapper(self._env), batch_size, mesh=mesh)
+            self._env = VmapWrapper(AutoResetWrapper(self._env), batch_size, mesh, backend=backend)
         began = time.perf_counter()
         self._sharding = NamedSharding(self._mesh, PartitionSpec("batch"))
         self._traced_start = jax.jit(self._start, out_shardings=self._sharding).trace(np.uint32(0))

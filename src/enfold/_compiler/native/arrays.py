@@ -67,7 +67,6 @@ class Buffer(Array):
         """Write all elements."""
         code = self.code
         if isinstance(source, Buffer) and self.size > SMALL:
-            code.declarations["declare void @llvm.memcpy.p0.p0.i64(ptr, ptr, i64, i1)"] = None
             pointers = f"ptr {self.storage.pointer}, ptr {source.storage.pointer}"
             count = self.size * self.kind.size
             code.do(f"call void @llvm.memcpy.p0.p0.i64({pointers}, i64 {count}, i1 0)")

@@ -37,10 +37,10 @@ class _Instance:
 def map_natively(fn: Callable[..., PyTree], size: int, *args: PyTree) -> PyTree:
     """`jax.vmap(fn)(*args)`. The first results take the place of the first arguments, if alike."""
     leaves = jax.tree.leaves(args)
-    rows = []  # Taken from vmap, their types are those that the plain path has.
+    rows: list[Any] = []  # Taken from vmap, their types are those that the plain path has.
     jax.eval_shape(jax.vmap(lambda xs: rows.extend(map(jax.typeof, xs)), axis_size=size), leaves)
     traced, shapes = jax.make_jaxpr(fn, return_shape=True)(
-        *jax.tree.structure(args).unflatten(rows)
+        *jax.tree.unflatten(jax.tree.structure(args), rows)
     )
     jaxpr = traced.jaxpr
 
@@ -70,7 +70,7 @@ def map_natively(fn: Callable[..., PyTree], size: int, *args: PyTree) -> PyTree:
 
     plain = jax.vmap(one, (0,) * len(rows) + (None,) * len(shared), axis_size=size)
     results = substitute(cpu_only("native", plain, fast), *leaves, *shared.values())
-    return jax.tree.structure(shapes).unflatten(results[places[name]] for name in names)
+    return jax.tree.unflatten(jax.tree.structure(shapes), [results[places[name]] for name in names])
 
 
 def _result_types(*operands: Any, instance: _Instance, size: int) -> list[Any]:

@@ -58,9 +58,10 @@ class Code:
 
     def call(self, function: str, kind: str, *args: tuple[str, Scalar]) -> str:
         """Call a pure function of LLVM's or of the C library's; each argument has its type."""
-        kinds = ", ".join(own for own, _ in args)
-        attributes = "nounwind willreturn speculatable memory(none)"
-        self.declarations[f"declare {kind} @{function}({kinds}) {attributes}"] = None
+        if not function.startswith("llvm."):
+            kinds = ", ".join(own for own, _ in args)
+            attributes = "nounwind willreturn speculatable memory(none)"
+            self.declarations[f"declare {kind} @{function}({kinds}) {attributes}"] = None
         return self.let(f"call {kind} @{function}({', '.join(f'{k} {x}' for k, x in args)})")
 
     def slot(self) -> list[Any]:

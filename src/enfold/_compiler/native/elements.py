@@ -173,7 +173,7 @@ def _threefry() -> str:
     a, b = (code.let(f"zext i32 {x} to i64") for x in (a, b))
     code.do(f"ret i64 {code.let(f'or i64 {a}, ' + code.let(f'shl i64 {b}, 32'))}")
     head = "define internal i64 @threefry(i64 %key, i64 %counter) nounwind willreturn memory(none)"
-    return "\n".join([*code.declarations, head + " {", code.text(), "}"])
+    return "\n".join([head + " {", code.text(), "}"])
 
 
 _THREEFRY = _threefry()

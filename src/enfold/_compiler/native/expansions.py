@@ -16,6 +16,7 @@ from jax import Array, lax
 from jax.extend.core import jaxpr_as_fun
 
 from enfold._compiler.native import linalg, sorting
+from enfold._compiler.native.code import refusal
 
 _BLOCK = 16
 
@@ -95,14 +96,17 @@ def _cumulative(combine: Callable[..., Array], x: Array, axis: int, reverse: boo
 def _running(combine: Callable[..., Array], rows: Array) -> Array:
     """Floats are summed in blocks, in XLA's order: `random.choice` turns them into integers."""
     count, rest = len(rows), rows.shape[1:]
-    if count <= _BLOCK or combine is not lax.add or not jnp.issubdtype(rows.dtype, jnp.floating):
+    if count <= _BLOCK:
+        return jnp.stack(list(itertools.accumulate(rows, combine)))
+    if combine is not lax.add or not jnp.issubdtype(rows.dtype, jnp.floating):
         totals = lax.scan(lambda total, row: (combine(total, row),) * 2, rows[0], rows[1:])[1]
         return jnp.concatenate([rows[:1], totals])
-    padded = jnp.concatenate([rows, jnp.zeros((-count % _BLOCK, *rest), rows.dtype)])
-    blocks = _cumulative(combine, padded.reshape(len(padded) // _BLOCK, _BLOCK, *rest), 1, False)
-    ends = _cumulative(combine, blocks[:-1, -1], 0, False)
-    before = jnp.concatenate([jnp.zeros_like(rows[:1]), ends])
-    return (blocks + before[:, None]).reshape(padded.shape)[:count]
+    if missing := -count % _BLOCK:
+        rows = jnp.concatenate([rows, jnp.zeros((missing, *rest), rows.dtype)])
+    blocks = rows.reshape(len(rows) // _BLOCK, _BLOCK, *rest)
+    blocks = lax.map(functools.partial(_running, combine), blocks)
+    before = jnp.concatenate([jnp.zeros_like(rows[:1]), _running(combine, blocks[:-1, -1])])
+    return (blocks + before[:, None]).reshape(rows.shape)[:count]
 
 
 def _summed_as(dtype: Any) -> Any:
@@ -180,6 +184,8 @@ def _split(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
 
 
 def _seed(seeds: Array, impl: Any) -> Array:
+    if impl.name != "threefry2x32":
+        raise refusal(f"the dtype key<{impl.tag}>")
     high = seeds >> 32 if seeds.dtype.itemsize == 8 else jnp.zeros_like(seeds)
     return jax.random.wrap_key_data(jnp.stack([high, seeds], -1).astype(jnp.uint32), impl=impl.name)
 

@@ -25,8 +25,6 @@ declare ptr @calloc(i64, i64)
 declare void @free(ptr)
 declare i32 @sched_yield()
 declare i32 @timespec_get(ptr, i32)
-declare i64 @llvm.umin.i64(i64, i64)
-declare i64 @llvm.umax.i64(i64, i64)
 
 define ptr @handler(ptr %frame) {
   %extension.at = getelementptr %Frame, ptr %frame, i64 0, i32 1

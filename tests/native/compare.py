@@ -1,0 +1,60 @@
+"""Running a function through a kernel and through `jax.vmap`, on the same inputs."""
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from enfold._compiler.boundary import map_instances
+
+
+def as_numpy(x):
+    is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
+    return np.asarray(jax.random.key_data(x) if is_key else x)
+
+
+def assert_alike(got, expected, tolerance=1e-5):
+    """Integers and keys bit for bit, floats to rounding."""
+    assert jax.tree.structure(got) == jax.tree.structure(expected)
+    for (path, a), b in zip(jax.tree.leaves_with_path(got), jax.tree.leaves(expected), strict=True):
+        where = jax.tree_util.keystr(path)
+        assert (a.shape, a.dtype) == (b.shape, b.dtype), where
+        if not jnp.issubdtype(a.dtype, jnp.floating):
+            np.testing.assert_array_equal(as_numpy(a), as_numpy(b), where)
+            continue
+        near = max(tolerance, 2 * float(jnp.finfo(a.dtype).eps)) if tolerance else 0
+        a, b = (np.asarray(x).astype(np.float64) for x in (a, b))
+        np.testing.assert_allclose(a, b, rtol=near, atol=near, err_msg=where)
+
+
+def natively(fn, *args):
+    size = len(jax.tree.leaves(args)[0])
+    return jax.jit(lambda *xs: map_instances("native", fn, size, *xs))(*args)
+
+
+def check(fn, *args, tolerance=1e-5):
+    assert_alike(natively(fn, *args), jax.jit(jax.vmap(fn))(*args), tolerance)
+
+
+def draw(seed, dtype, *shape):
+    """Half ordinary values, and half those at the edges of the dtype."""
+    rng = np.random.default_rng(seed)
+    if dtype is bool:
+        return rng.random(shape) < 0.5
+    if jnp.issubdtype(dtype, jnp.floating):
+        largest = float(jnp.finfo(dtype).max)
+        edges = np.array([0, -0.0, 1, -1, 0.5, 2.5, np.nan, np.inf, -np.inf, largest / 2**20, -6e4])
+        usual = rng.normal(size=shape) * 3
+    else:
+        limits = np.iinfo(dtype)
+        edges = np.array([0, 1, limits.bits, limits.min, limits.max, -(limits.min < 0)], dtype)
+        usual = rng.integers(-9, 40, shape).astype(dtype)
+    return np.where(rng.random(shape) < 0.5, usual, rng.choice(edges, shape)).astype(dtype)
+
+
+def normal(seed, *shape):
+    return np.random.default_rng(seed).normal(size=shape).astype(np.float32)
+
+
+def places(seed, length, *shape):
+    """Indices, of which some are out of range on either side."""
+    return np.random.default_rng(seed).integers(-length - 3, length + 3, shape, np.int32)
