@@ -153,3 +153,17 @@ def test_wrappers_and_tools_work_on_it(tmp_path):
 def test_the_command_runs_it(capsys):
     assert main(["run", "gymnasium::Pendulum-v1", "--envs", "2", "--steps", "400"]) == 0
     assert "episodes          4" in capsys.readouterr().out
+
+
+def test_noise_and_delay_work_outside_the_host_and_what_needs_its_state_is_refused():
+    host = enfold.adapt(SyncVectorEnv([Own, Own]))
+    env = enfold.ObservationDelayWrapper(enfold.ObservationNoiseWrapper(host, 0.01), 1)
+    env = enfold.StickyActionWrapper(enfold.OneHotObservationWrapper(env), 0.5)
+    run = enfold.rollout(env, lambda key, info: actions([0, 0]), KEY, 4)
+    assert run.steps.next_obs["a"][0].argmax(-1).tolist() == [[0, 0], [1, 1], [2, 2], [0, 0]]
+    assert 0 < abs(run.steps.obs["z"][2] - run.steps.obs["z"][1] - 1).max() < 0.1
+    assert env.extra_observation_spaces == {}
+    with pytest.raises(ValueError, match="cannot be reseeded"):
+        enfold.reseed(run.state, KEY)
+    with pytest.raises(ValueError, match="state, which is not in JAX"):
+        enfold.ObserveStateWrapper(host, abs)

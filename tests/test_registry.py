@@ -127,3 +127,62 @@ def test_adapt_takes_an_object_with_gymnaxs_methods_and_imports_no_suite():
     before, env = set(sys.modules), enfold.adapt(Coin(), {"prize": 3.0})
     assert env.step(env.init(jax.random.key(0))[0], 1)[1].reward == 3
     assert "gymnax" not in set(sys.modules) - before
+
+
+@pytest.fixture
+def own_names(monkeypatch):
+    monkeypatch.setattr(enfold.registry, "_registered", {})
+
+
+class Mine(Counter):
+    pass
+
+
+def test_a_registered_class_is_created_listed_and_configured(own_names):
+    enfold.register("lab::Mine-v0", Mine)
+    env = enfold.create("lab::Mine-v0", {"length": 9}, env_params={"start": 2.0})
+    assert (env, env.id) == (Mine(9, 2.0), "lab::Mine-v0")
+    assert enfold.list_envs("lab") == ["lab::Mine-v0"]
+    short = enfold.create("lab::Mine-v0", max_steps=2)
+    assert short.id == "lab::Mine-v0"
+    assert enfold.evaluate(short, None, jax.random.key(0), 1).lengths == 2
+    with pytest.raises(ValueError, match="Did you mean Mine-v0"):
+        enfold.create("lab::Mien-v0")
+
+
+def test_a_registered_function_may_build_a_stack(own_names):
+    enfold.register("lab::Clipped", lambda: enfold.ClipActionWrapper(enfold.envs.Pendulum()))
+    env = enfold.create("lab::Clipped", max_steps=999, env_params={"mass": 2.0})
+    assert (env.id, env.unwrapped) == (
+        "lab::Clipped",
+        enfold.envs.Pendulum(mass=2.0, max_steps=999),
+    )
+    enfold.register("lab::Clipped", lambda max_steps=1: Counter(max_steps))
+    assert enfold.create("lab::Clipped", max_steps=7).unwrapped == Counter(7)
+    enfold.register("lab::Wrong", dict)
+    with pytest.raises(TypeError, match="The factory of lab::Wrong returned"):
+        enfold.create("lab::Wrong")
+
+
+@pytest.mark.parametrize(
+    ("env_id", "factory", "message"),
+    [
+        ("Mine-v0", Mine, "Write, say, 'lab::Mine-v0'"),
+        ("gymnax::Mine", Mine, "exists already"),
+        ("lab::Mine", Mine(), "pass lambda: env"),
+    ],
+)
+def test_a_bad_registration_is_refused(own_names, env_id, factory, message):
+    with pytest.raises((TypeError, ValueError), match=message):
+        enfold.register(env_id, factory)
+
+
+def test_a_built_in_takes_env_params_and_prints_them_with_its_time_limit():
+    env = enfold.create("enfold::CartPole-v1", env_params={"gravity": 5.0})
+    assert str(enfold.VmapWrapper(env, 2)) == (
+        "VmapWrapper(CartPole(gravity=5.0, max_steps=500), batch_size=2)"
+    )
+    with pytest.raises(TypeError, match="no field 'gravty'"):
+        enfold.create("enfold::CartPole-v1", env_params={"gravty": 5.0})
+    with pytest.raises(ValueError, match="given twice"):
+        enfold.create("enfold::CartPole-v1", {"dt": 0.1}, env_params={"dt": 0.2})

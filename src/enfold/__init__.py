@@ -5,18 +5,28 @@ from enfold._compiler.boundary import fast_path
 from enfold.adapters._choosing import adapt
 from enfold.core.environment import Environment
 from enfold.core.info import EpisodeStatistics, Info, InfoContainer
+from enfold.core.reseeding import reseed
 from enfold.core.state import AutoResetState, HookState, RandomizeState, WrappedState, find_state
-from enfold.registry import MissingSuiteError, create, list_envs, list_suites, runs_on_host
+from enfold.registry import (
+    MissingSuiteError,
+    create,
+    list_envs,
+    list_suites,
+    register,
+    runs_on_host,
+)
 from enfold.spaces import BatchedSpace, Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import Container, FrozenPyTreeNode, field, static_field
 from enfold.tools.checking import ContractError, check_env
 from enfold.tools.checkpoint import CheckpointError, load, save
-from enfold.tools.evaluation import Evaluation, evaluate
+from enfold.tools.evaluation import Evaluation, EvaluationWithKept, evaluate
 from enfold.tools.recording import record
-from enfold.tools.rollout import Rollout, Transition, rollout
+from enfold.tools.rollout import Rollout, Transition, TransitionWithExtras, rollout
+from enfold.tools.summary import summarize_episodes
 from enfold.transforms.moments import Moments
 from enfold.wrappers.actions import (
     ClipActionWrapper,
+    DiscretizeActionWrapper,
     FlattenActionWrapper,
     MapActionWrapper,
     RescaleActionWrapper,
@@ -34,7 +44,11 @@ from enfold.wrappers.episodes import (
 )
 from enfold.wrappers.freezing import freeze
 from enfold.wrappers.mapping import MapInfoWrapper, MapRewardWrapper, MetadataWrapper
+from enfold.wrappers.meta import MetaEpisodeState, MetaEpisodeWrapper
+from enfold.wrappers.multitask import MultiTaskState, MultiTaskWrapper
 from enfold.wrappers.normalization import (
+    ExtraNormalizationState,
+    ExtraNormalizationWrapper,
     NormalizationState,
     NormalizationWrapper,
     ObservationNormalizationState,
@@ -50,12 +64,24 @@ from enfold.wrappers.observations import (
     GrayscaleWrapper,
     MapObservationWrapper,
     ObserveHistoryWrapper,
+    OneHotObservationWrapper,
     ResizeWrapper,
 )
-from enfold.wrappers.starts import InjectionState, RandomizeWrapper, StateInjectionWrapper
+from enfold.wrappers.perturbations import (
+    ActionDelayWrapper,
+    ActionNoiseWrapper,
+    ObservationDelayWrapper,
+    ObservationNoiseWrapper,
+    StickyActionWrapper,
+)
+from enfold.wrappers.privileged import ObserveStateWrapper
+from enfold.wrappers.randomization import RandomizeWrapper
+from enfold.wrappers.starts import InjectionState, StateInjectionWrapper
 from enfold.wrappers.statistics import EpisodeStatisticsWrapper
 
 __all__ = [
+    "ActionDelayWrapper",
+    "ActionNoiseWrapper",
     "ActionRepeatWrapper",
     "AutoResetState",
     "AutoResetWrapper",
@@ -70,10 +96,14 @@ __all__ = [
     "ContractError",
     "CurrentPlayerWrapper",
     "Discrete",
+    "DiscretizeActionWrapper",
     "Environment",
     "EpisodeStatistics",
     "EpisodeStatisticsWrapper",
     "Evaluation",
+    "EvaluationWithKept",
+    "ExtraNormalizationState",
+    "ExtraNormalizationWrapper",
     "FlattenActionWrapper",
     "FlattenObservationWrapper",
     "FrameStackWrapper",
@@ -87,14 +117,22 @@ __all__ = [
     "MapInfoWrapper",
     "MapObservationWrapper",
     "MapRewardWrapper",
+    "MetaEpisodeState",
+    "MetaEpisodeWrapper",
     "MetadataWrapper",
     "MissingSuiteError",
     "Moments",
+    "MultiTaskState",
+    "MultiTaskWrapper",
     "NormalizationState",
     "NormalizationWrapper",
+    "ObservationDelayWrapper",
+    "ObservationNoiseWrapper",
     "ObservationNormalizationState",
     "ObservationNormalizationWrapper",
     "ObserveHistoryWrapper",
+    "ObserveStateWrapper",
+    "OneHotObservationWrapper",
     "PooledInitVmapWrapper",
     "PyTreeSpace",
     "RandomizeState",
@@ -108,7 +146,9 @@ __all__ = [
     "Space",
     "StackAgentsWrapper",
     "StateInjectionWrapper",
+    "StickyActionWrapper",
     "Transition",
+    "TransitionWithExtras",
     "TruncationState",
     "TruncationWrapper",
     "VmapEnvsWrapper",
@@ -129,10 +169,13 @@ __all__ = [
     "list_suites",
     "load",
     "record",
+    "register",
+    "reseed",
     "rollout",
     "runs_on_host",
     "save",
     "static_field",
+    "summarize_episodes",
 ]
 
 

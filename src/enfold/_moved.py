@@ -20,6 +20,7 @@ _NAMES = {
     "enfold.wrappers.episodes.EpisodeStatisticsWrapper": "enfold.wrappers.statistics",
     "enfold.wrappers.normalization.freeze": "enfold.wrappers.freezing",
     "enfold.wrappers.starts.RandomizeState": "enfold.core.state",
+    "enfold.wrappers.starts.RandomizeWrapper": "enfold.wrappers.randomization",
 }
 
 

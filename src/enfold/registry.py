@@ -3,12 +3,13 @@
 import difflib
 import importlib
 import importlib.metadata
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Literal, Protocol
 
-from enfold._base import check_count, is_default
+from enfold._base import check_count, is_default, summarize
 from enfold._base.extras import install_extra
 from enfold.adapters._options import FUNCTIONAL
+from enfold.adapters._registered import RegisteredSuite
 from enfold.core import Environment
 
 ENTRY_POINT_GROUP = "enfold.suites"
@@ -18,6 +19,8 @@ _ADAPTERS = (
     *("brax", "craftax", "gymnax", "jaxmarl", "jumanji", "kinetix", "mujoco_playground", "navix"),
     *("pgx", "xminigrid", "jaxued", "octax", "popgym_arcade", "ale", "envpool", "gymnasium"),
 )
+
+_registered: dict[str, RegisteredSuite] = {}
 
 
 class Suite(Protocol):
@@ -51,8 +54,8 @@ def create(
         env_kwargs: Arguments for the suite's own constructor.
         max_steps: The time limit, together with whatever depends on it. By default it is the
             suite's own. None removes it, and is refused where the task depends on it.
-        **kwargs: Arguments for the adapter, such as `env_params`. An environment on the
-            host takes `batch_size`.
+        **kwargs: Arguments for the adapter, such as `env_params`, a dict of the parameters to
+            change. An environment on the host takes `batch_size`.
 
     Returns:
         One instance, with its time limit and no auto-reset; on the host, a batch that auto-resets.
@@ -85,6 +88,40 @@ def create(
     return suite.create(name, **kwargs)
 
 
+def register(id: str, factory: Callable[..., Environment]) -> None:
+    """Name an environment of your own, so that `create` builds it in this process.
+
+    `create` calls `factory(**env_kwargs)`. It passes `max_steps` and `env_params` too, if they are
+    given and the factory has arguments of those names. Otherwise they replace the environment's
+    fields, and one that has no time limit gets a `TruncationWrapper`.
+
+    Args:
+        id: "suite::name", with a suite name of your own. A second use replaces the first.
+        factory: An `Environment` class, or a function that returns an environment or a stack.
+
+    Example:
+        >>> enfold.register("lab::Moon-v0", lambda: enfold.envs.Pendulum(gravity=1.6))
+        >>> enfold.create("lab::Moon-v0", env_params={"mass": 2.0}).unwrapped
+        Pendulum(gravity=1.6, mass=2.0)
+    """
+    if not isinstance(id, str):
+        raise TypeError(f"An id is a string such as 'lab::Task-v0', got {summarize(id)}.")
+    prefix, _, name = id.partition("::")
+    if not (prefix and name):
+        example = f"lab::{id.strip(':') or 'Task-v0'}"
+        raise ValueError(f"An id has the form 'suite::name', got {id!r}. Write, say, {example!r}.")
+    if prefix not in _registered and prefix in list_suites():
+        raise ValueError(
+            f"The suite {prefix} exists already. Choose a name of your own, as in 'lab::{name}'."
+        )
+    if not callable(factory):
+        raise TypeError(
+            f"factory must be a class or a function, got {summarize(factory)}. For an environment "
+            "that is built already, pass lambda: env."
+        )
+    _registered.setdefault(prefix, RegisteredSuite(prefix)).add(name, factory)
+
+
 def runs_on_host(env_id: str) -> bool:
     """Tell an environment on the host from one in JAX, without building it.
 
@@ -104,7 +141,7 @@ def list_suites() -> list[str]:
     Returns:
         The name of every suite that enfold knows, installed or not.
     """
-    return list(dict.fromkeys(["enfold", *_ADAPTERS, *sorted(_plugins().names)]))
+    return list(dict.fromkeys(["enfold", *_ADAPTERS, *sorted(_plugins().names), *_registered]))
 
 
 def list_envs(suite: str | None = None) -> list[str]:
@@ -136,6 +173,8 @@ def _load(suite: str) -> Suite:
         raise TypeError(f"A suite's name is a string such as 'enfold', got {suite!r}.")
     if suite == "enfold":
         return importlib.import_module("enfold.envs")
+    if suite in _registered:
+        return _registered[suite]
     if suite not in list_suites():
         hint = _nearest(suite, list_suites()) or f" The suites are {', '.join(list_suites())}."
         raise ValueError(f"There is no suite {suite!r}.{hint}")

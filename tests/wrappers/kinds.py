@@ -53,6 +53,37 @@ def double_gain(key, env):
     return env.replace(gain=2 * env.gain)
 
 
+def first_place(state):
+    """Drift's, also where that is one of several tasks."""
+    return (state.states[0] if isinstance(state, e.MultiTaskState) else state)["places"][0]
+
+
+def binned(env, one):
+    """Choose among bins, and then round a continuous action to one of them."""
+    space = one.action_space
+    return e.MapActionWrapper(e.DiscretizeActionWrapper(env, 4), to_bin, space)
+
+
+def to_bin(x):
+    return jnp.clip(jnp.floor(x + 0.03), 0, 3).astype(jnp.int32)
+
+
+def one_hot(env, one):
+    """Observe whether each value is large, as one of two."""
+
+    def flag(leaf):
+        return e.Discrete.from_shape(2, leaf.shape)
+
+    return e.OneHotObservationWrapper(
+        e.MapObservationWrapper(env, is_large, map_space(flag, one.observation_space))
+    )
+
+
+def is_large(obs):
+    """A threshold that no observation comes near by rounding."""
+    return jax.tree.map(lambda x: (x > 0.3217).astype(np.int32), obs)
+
+
 def squeeze(env, one):
     """Leave the advertised space, then clip back into it."""
 
@@ -180,6 +211,29 @@ KINDS = {
         plain(e.FlattenActionWrapper),
         lambda low, high, shape, seen: [ref.Act(lambda x: x.reshape(shape))],
         lambda low, high, shape: (low, high, (2,)),
+        tags="spaces",
+    ),
+    "MetaEpisode": Kind(plain(e.MetaEpisodeWrapper, 2), layer(ref.Trial, 2), tags="controls"),
+    "ObserveState": Kind(plain(e.ObserveStateWrapper, first_place)),
+    "ObservationDelay": Kind(plain(e.ObservationDelayWrapper, 2), layer(ref.LateObservations, 2)),
+    "ActionDelay": Kind(
+        plain(e.ActionDelayWrapper, 2),
+        lambda low, high, shape, seen: [ref.LateActions(2, np.clip(np.zeros(shape), low, high))],
+    ),
+    # The reference draws no numbers, so these three are set to what is certain.
+    "StickyAction": Kind(plain(e.StickyActionWrapper, 1.0), layer(ref.FirstAction)),
+    "ActionNoise": Kind(plain(e.ActionNoiseWrapper, 0.0), clipping),
+    "ObservationNoise": Kind(plain(e.ObservationNoiseWrapper, 0.0), tags="spaces"),
+    "DiscretizeAction": Kind(
+        binned,
+        lambda low, high, *_: [
+            ref.Act(lambda x: low + (high - low) * np.clip(np.floor(x + 0.03), 0, 3) / 3)
+        ],
+        tags="spaces",
+    ),
+    "OneHotObservation": Kind(
+        one_hot,
+        layer(ref.Observe, lambda obs: jax.tree.map(lambda x: np.eye(2)[x], is_large(obs))),
         tags="spaces",
     ),
     "MapAction": Kind(

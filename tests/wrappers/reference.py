@@ -42,7 +42,8 @@ class Drift:
 
     def report(self, reward, terminated):
         obs = {a: {"place": x, "time": np.int32(self.time)} for a, x in self.places.items()}
-        return {"obs": obs, "reward": reward, "terminated": bool(terminated), "truncated": False}
+        flags = {"terminated": bool(terminated), "truncated": False}
+        return {"obs": obs, "reward": reward, "place": self.places[self.agents[0]], **flags}
 
 
 class Layer:
@@ -85,6 +86,63 @@ class Act(Layer):
 class Repeat(Layer):
     def __init__(self, repeats):
         self.repeats = repeats
+
+
+class Trial(Layer):
+    """`step` restarts the layers beneath it."""
+
+    def __init__(self, episodes):
+        self.episodes = episodes
+
+    def begin(self, info):
+        self.left, self.earlier = self.episodes - 1, None
+        return info
+
+    def after(self, action, info):
+        if self.earlier is None or "returns" not in info:
+            return info
+        totals = each(info, "returns", lambda agent, x: x + self.earlier["returns"][agent])
+        return totals | {"length": info["length"] + self.earlier["length"]}
+
+    def go_on(self, last, first):
+        self.left, self.earlier = self.left - 1, last
+        return across(last, first) | {"terminated": False, "truncated": False}
+
+
+class LateObservations(Layer):
+    def __init__(self, steps):
+        self.steps = steps
+
+    def begin(self, info):
+        self.seen = [info["obs"]] * self.steps
+        return info
+
+    def after(self, action, info):
+        self.seen.append(info["obs"])
+        return info | {"obs": self.seen.pop(0)}
+
+
+class LateActions(Layer):
+    def __init__(self, steps, idle):
+        self.steps, self.idle = steps, idle
+
+    def begin(self, info):
+        self.waiting = [dict.fromkeys(info["obs"], self.idle)] * self.steps
+        return info
+
+    def act(self, action):
+        self.waiting.append(action)
+        return self.waiting.pop(0)
+
+
+class FirstAction(Layer):
+    def begin(self, info):
+        self.first = None
+        return info
+
+    def act(self, action):
+        self.first = self.first or action
+        return self.first
 
 
 class Truncate(Layer):
@@ -207,6 +265,10 @@ def is_done(info):
     return info["terminated"] or info["truncated"]
 
 
+def across(last, first):
+    return last | {"obs": first["obs"], "place": first["place"]}
+
+
 def start(env, layers):
     info = env.start()
     for layer in layers:
@@ -222,7 +284,10 @@ def step(env, layers, action):
     while len(infos) < layer.repeats and not (infos and is_done(infos[-1])):
         infos.append(step(env, inner, layer.act(action)))
     total = each(infos[-1], "reward", lambda agent, _: sum(x["reward"][agent] for x in infos))
-    return layer.after(action, total)
+    info = layer.after(action, total)
+    if isinstance(layer, Trial) and is_done(info) and layer.left:
+        return layer.go_on(info, start(env, inner))
+    return info
 
 
 @dataclasses.dataclass
@@ -262,5 +327,5 @@ class Batch:
                 firsts[i] = firsts[i] and stack[depth].begin(firsts[i])
         for i, first in enumerate(firsts):
             if first:
-                self.finals[i], lasts[i] = lasts[i], lasts[i] | {"obs": first["obs"]}
+                self.finals[i], lasts[i] = lasts[i], across(lasts[i], first)
         return lasts

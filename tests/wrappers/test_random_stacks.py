@@ -98,6 +98,7 @@ def is_refused(base, names, name):
         "PooledInitVmap": has(names, "keeps") or batch_shape(names) or type(base) is LastingDrift,
         "StackAgents": not base.agents or "StackAgents" in names,
         "RescaleAction": np.isinf(action_bounds(names)[0]),
+        "DiscretizeAction": np.isinf(action_bounds(names)[0]),
     }.get(name, False)
 
 
@@ -113,6 +114,10 @@ def draw_stack(rng):
     ):
         wanted.insert(rng.randint(0, len(wanted)), rng.choice(options))
     env, one, names = base, Drift(), []
+    if type(base) is Drift and not {"Randomize", "VmapEnvs", "StateInjection"} & {*wanted}:
+        # The reference knows one task, so the other is never drawn.
+        tasks = enfold.MultiTaskWrapper([base, base.replace(gain=0.5)], weights=[1, 0])
+        env = rng.choice([base, tasks])
     for name in wanted:
         if is_refused(base, names, name):
             with pytest.raises(ValueError, match=f"{name}|pooled start|infinite bounds"):
@@ -142,8 +147,12 @@ def reference_for(base, names):
 def check_stack(seed):
     rng = random.Random(seed)
     base, names, env = draw_stack(rng)
-    print(seed, type(base).__name__, base.agents, names)
+    print(seed, type(env.unwrapped).__name__, base.agents, names)
     expected, shape = reference_for(base, names), batch_shape(names)
+    if isinstance(env.unwrapped, enfold.MultiTaskWrapper):  # It clips actions to the task's space.
+        for stack in expected.stacks:
+            stack.insert(0, ref.Act(lambda x: np.clip(x, -1, 2)))
+        expected.alone += 1
 
     def join(by_agent):
         if "StackAgents" in names:
@@ -155,11 +164,14 @@ def check_stack(seed):
         got |= {"terminated": info.terminated, "truncated": info.truncated}
         if "EpisodeStatistics" in names:
             got |= {"returns": info.stats.reward, "length": info.stats.length}
+        if "ObserveState" in names:
+            got |= {"place": info.critic_obs}
         got = jax.tree.map(lambda x: x[index], got)
         if want is None:
             assert not any(np.any(x) for x in jax.tree.leaves(got))
             return
         want = {name: join(x) if isinstance(x, dict) else x for name, x in want.items()}
+        want = {name: x for name, x in want.items() if name != "place" or name in got}
         assert jax.tree.structure(got) == jax.tree.structure(want)
         for (path, a), b in zip(jax.tree.leaves_with_path(got), jax.tree.leaves(want), strict=True):
             assert np.shape(a) == np.shape(b)

@@ -1,9 +1,12 @@
+import pickle
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
 import enfold as e
+from enfold._base import named_leaves
 from tests.toys import Counter, Walk, assert_trees_match, play
 from tests.wrappers.helpers import KEY, close, run, stack
 
@@ -137,3 +140,91 @@ def test_a_draw_may_not_change_static_fields():
         env.init(KEY)
     with pytest.raises(TypeError, match="sample must be a function"):
         e.RandomizeWrapper(Dice(), 3)
+
+
+@pytest.mark.parametrize("restart", [False, True])
+def test_an_injection_may_spare_other_instances_and_running_episodes(restart):
+    env = stack(Counter(4), e.StateInjectionWrapper, e.AutoResetWrapper, (e.VmapWrapper, 2))
+    env = stack(env, e.ObservationNormalizationWrapper, e.EpisodeStatisticsWrapper)
+    chosen, actions = np.array([True, False]), jnp.zeros((5, 2), int)
+
+    @jax.jit
+    def go():
+        state = env.step(env.init(KEY)[0], actions[0])[0]
+        state = env.set_reset_state(state, 2, 2.0, where=chosen, restart=restart)
+        state, infos = jax.lax.scan(env.step, state, actions)
+        return infos, env.reset(KEY, env.clear_reset_state(state, where=chosen))[1]
+
+    infos, cleared = go()
+    close(infos.unnormalized_obs[:, 0], [3, 2, 3, 2, 3] if restart else [2, 3, 2, 3, 2])
+    close(infos.unnormalized_obs[:, 1], [2, 3, 0, 1, 2])
+    close(infos.stats.length[0], [1 if restart else 2, 2])
+    close(cleared.unnormalized_obs, [0, 0])
+    with pytest.raises(ValueError, match="where must be Booleans"):
+        after_injection(env, 1, 2, 2.0, where=np.array([0, 1]))
+
+
+def pick_start(weights, key, env):
+    return env.replace(start=jax.random.choice(key, jnp.array([10.0, 20.0]), p=weights))
+
+
+def test_a_samplers_arrays_change_with_no_new_compilation():
+    traces = []
+
+    @jax.jit
+    def go(env):
+        traces.append(1)
+        return play(env, 2)[2]
+
+    sampler = jax.tree_util.Partial(pick_start, jnp.array([1.0, 0.0]))
+    env = stack(Counter(1), (e.RandomizeWrapper, sampler), e.AutoResetWrapper)
+    close(go(env).obs, [10, 10])
+    env = env.replace(sample=jax.tree_util.Partial(pick_start, jnp.array([0.0, 1.0])))
+    close(go(pickle.loads(pickle.dumps(env))).obs, [20, 20])
+    assert len(traces) == 1
+    close(env.sample.args[0], [0, 1])
+
+
+def test_drawn_parameters_are_in_the_info_under_names_that_no_wrapper_changes():
+    def draw(key, env):
+        return shift(key, env).replace(max_steps=jax.random.randint(key, (), 1, 2))
+
+    inner = stack(Counter(), (e.TruncationWrapper, 9), e.EpisodeStatisticsWrapper)
+    first, state, infos = run(stack(inner, (e.RandomizeWrapper, draw), e.AutoResetWrapper), 3)
+    assert first.drawn_params.keys() == {"start", "TruncationWrapper.max_steps"}
+    close(infos.drawn_params["start"], infos.obs)
+    close(infos.final.drawn_params["start"], [first.obs, *infos.obs[:2]])
+    close(e.find_state(state, e.RandomizeState).params["env.env.start"], infos.obs[-1])
+
+
+def test_an_injected_state_reports_its_own_drawn_parameters():
+    inner = e.RandomizeWrapper(Counter(1), shift)
+    level, info = inner.init(jax.random.key(5))
+    env = stack(inner, e.StateInjectionWrapper, e.AutoResetWrapper)
+    close(after_injection(env, 2, level, info.obs)[0].drawn_params["start"], [info.obs] * 2)
+
+
+@pytest.mark.parametrize("legacy", [False, True])
+def test_reseeding_renews_this_episode_and_the_later_ones(legacy):
+    env = stack(Dice(legacy), e.AutoResetWrapper, (e.VmapWrapper, 2))
+    state = env.init(KEY)[0]
+
+    @jax.jit
+    def rewards(key):
+        return jax.lax.scan(env.step, e.reseed(state, key), jnp.zeros((2, 2), int))[1].reward
+
+    draws = [rewards(KEY), rewards(jax.random.key(1)), rewards(jax.random.split(KEY))]
+    assert len(np.unique(draws)) == 12
+    close(rewards(KEY), draws[0])
+
+
+def test_reseeding_changes_nothing_but_keys():
+    env = stack(Walk(), (e.RandomizeWrapper, lambda key, env: env.replace(gain=jnp.float32(2))))
+    state = e.AutoResetWrapper(env).init(KEY)[0]
+    before, after = (named_leaves(x) for x in (state, e.reseed(state, jax.random.PRNGKey(1))))
+    changed = [name for name in before if not np.all(before[name] == after[name])]
+    assert changed == [".inner_state.inner_state['key']", ".key"]
+    with pytest.raises(TypeError, match="swapped"):
+        e.reseed(KEY, state)
+    with pytest.raises(ValueError, match="Pass one key"):
+        e.reseed(state, jax.random.split(KEY, 3))

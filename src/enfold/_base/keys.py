@@ -1,5 +1,6 @@
 """PRNG keys: typed and legacy ones, one for each instance, and one for each episode."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -40,6 +41,13 @@ def instance_keys(key: Key, batch_shape: tuple[int, ...]) -> Key:
             "Pass one key, or one per instance."
         )
     return jax.random.split(key, batch_shape[0]) if batch_shape and not key.ndim else key
+
+
+def for_each_key(fn: Callable[..., Any], keys: Key, *args: Any) -> Any:
+    """Map `fn(key, *args)` over all axes of `keys`."""
+    for _ in keys.shape:
+        fn = jax.vmap(fn)
+    return fn(keys, *args)
 
 
 def base_key(key: Key) -> Key:

@@ -24,6 +24,12 @@ def named_leaves(tree: PyTree, root: str = "") -> dict[str, Any]:
     return {root + jax.tree_util.keystr(p): x for p, x in jax.tree.leaves_with_path(tree)}
 
 
+def plain_names(tree: PyTree) -> dict[str, Any]:
+    """The leaves by their fields and keys alone, as in `sys.gravity`."""
+    pairs = jax.tree.leaves_with_path(tree)
+    return {jax.tree_util.keystr(p, simple=True, separator="."): x for p, x in pairs}
+
+
 def same_structure(a: PyTree, b: PyTree) -> bool:
     """Whether two trees have the same containers and static fields."""
     return bool(jax.tree.structure(a) == jax.tree.structure(b))  # type: ignore[operator]

@@ -9,10 +9,16 @@ from enfold._base import PyTree
 from enfold._base.trees import same_leaves
 from enfold.core import Environment, Info
 from enfold.core.agents import AGENT_FIELDS, is_per_agent, stack_spaces, stack_values
-from enfold.spaces import PyTreeSpace, Space, map_space
-from enfold.struct import copy_with, static_field
+from enfold.spaces import PyTreeSpace, Space, flatten_space, map_space
+from enfold.struct import FrozenPyTreeNode, copy_with, static_field
 
 SPACES = ("observation_space", "action_space")
+
+
+class Whole(FrozenPyTreeNode):
+    """A value of which every agent gets all."""
+
+    value: PyTree
 
 
 class AgentView(Environment):
@@ -33,6 +39,10 @@ class AgentView(Environment):
     @property
     def action_space(self) -> Space:
         return self._part_of_space("action_space")
+
+    @property
+    def extra_observation_spaces(self) -> Mapping[str, Space]:
+        return {name: for_agent(self, x) for name, x in self.env.extra_observation_spaces.items()}
 
     @property
     def id(self) -> str | None:
@@ -64,6 +74,8 @@ class AgentView(Environment):
 
     def _part(self, value: PyTree) -> PyTree:
         """This agent's share of a value that covers all agents."""
+        if isinstance(value, Whole):
+            return value
         if isinstance(value, Info):
             return copy_with(value, **{name: self._field(name, x) for name, x in value.items()})
         if not self.env.traits.stacks_agents:
@@ -85,6 +97,17 @@ def for_agent(env: Environment, setting: Any) -> Any:
     if isinstance(env, AgentView) and is_per_agent(entries, env.env.agents):
         return setting[env.agent]
     return setting
+
+
+def only_others_have(env: Environment, name: str, kind: type[Space]) -> bool:
+    """Whether `env` is one agent's view, and only other agents' spaces have a part of this kind."""
+
+    def has(view: Environment) -> bool:
+        return any(isinstance(leaf, kind) for leaf in flatten_space(getattr(view, name))[0])
+
+    if not isinstance(env, AgentView) or has(env):
+        return False
+    return any(has(copy_with(env, agent=agent)) for agent in env.env.agents)
 
 
 def over_agents(

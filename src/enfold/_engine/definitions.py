@@ -9,7 +9,15 @@ from enfold._engine.layer import overrides
 from enfold.core import WrapperHooks
 from enfold.core.wrapper import defines
 
-HOOKS = ("on_observation", "on_info", "init_state", "on_start", "on_action", "on_step")
+HOOKS = (
+    "on_observation",
+    "on_info",
+    "init_state",
+    "on_start",
+    "on_action",
+    "on_step",
+    "on_env_state",
+)
 _ADVICE = {
     "reward": "on_step(state, action, info), or use MapRewardWrapper",
     "obs": "on_observation(obs)",
@@ -62,8 +70,8 @@ def check_definitions(wrapper: WrapperHooks, runs_hooks: bool) -> None:
 
 # Whom each method of `Wrapper` calls.
 _DEFAULTS = {
-    "init": {"init_state", "on_start"},
-    "step": {"on_action", "on_step"},
+    "init": {"init_state", "on_env_state", "on_start"},
+    "step": {"on_action", "on_env_state", "on_step"},
     "on_start": {"on_info"},
     "on_step": {"on_info"},
     "on_info": {"on_observation"},

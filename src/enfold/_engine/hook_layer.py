@@ -1,5 +1,6 @@
 """The layer of a wrapper that is written as hooks, and the base of all other layers."""
 
+import functools
 from typing import Any, ClassVar, Generic, TypeVar
 
 import jax
@@ -8,8 +9,11 @@ from jax.typing import ArrayLike
 from enfold._base import PyTree, same_structure, select
 from enfold._base.trees import same_leaves
 from enfold._engine import hooks, stepping
+from enfold._engine.hook_keys import HookKeyState, first_keys, takes_keys
 from enfold._engine.layer import Crossing, layer_of, overrides
+from enfold._engine.probing import read_probe, with_probe
 from enfold.core import Environment, Fresh, Info, Result, State, Traits, WrappedState, WrapperHooks
+from enfold.core.state import unwrapped_state
 from enfold.core.wrapper import defines
 from enfold.struct import copy_with
 
@@ -34,33 +38,45 @@ class HookLayer(Generic[WrapperT]):
             keeps_state=keeps_state or self.declares.keeps_state,
             controls_episodes=wrapper.controls_episodes,
             overrides_methods=overrides(wrapper, "init", "reset", "step"),
+            observes_state=defines(wrapper, "on_env_state"),
         )
 
     def start(self, key: Any, state: State) -> Result:
         inner, own, statistics = self.unpack(state)
-        inner, info = stepping.start(self.env, key, inner)
+        before = self._take_keys(inner)[0]
+        inner, info = stepping.start(self.env, key, before)
+        keys = first_keys(self.wrapper, key, before) if takes_keys(self.wrapper) else None
         if isinstance(state, Fresh):
             own = hooks.init_state(self.wrapper, key, info)
-        own, info = hooks.on_start(self.wrapper, inner, own, info)
-        state = self.pack(inner, own, self.count(statistics, own, info, True, first=True))
+        info = hooks.on_env_state(self.wrapper, inner, keys, unwrapped_state(inner), info)
+        own, info = hooks.on_start(self.wrapper, inner, keys, own, info)
+        statistics = self.count(statistics, own, info, True, first=True)
+        state = self.pack(_put_keys(inner, keys), own, statistics)
         return state, self.normalize(state, info)
 
     def advance(self, state: State, action: PyTree) -> Result:
         inner, own, statistics = self.unpack(state)
-        own, inner_action = hooks.on_action(self.wrapper, inner, own, action)
+        inner, keys = self._take_keys(inner, steps=True)
+        own, inner_action = hooks.on_action(self.wrapper, inner, keys, own, action)
         inner, info = stepping.advance(self.env, inner, inner_action)
-        own, info = hooks.on_step(self.wrapper, inner, own, action, info)
-        state = self.pack(inner, own, self.count(statistics, own, info, True, first=False))
+        info = hooks.on_env_state(self.wrapper, inner, keys, unwrapped_state(inner), info)
+        own, info = hooks.on_step(self.wrapper, inner, keys, own, action, info)
+        statistics = self.count(statistics, own, info, True, first=False)
+        state = self.pack(_put_keys(inner, keys), own, statistics)
         return state, self.normalize(state, info)
 
     def transition(self, state: State, action: PyTree) -> Crossing:
         wrapper, (before, own, statistics) = self.wrapper, self.unpack(state)
-        own, inner_action = hooks.on_action(wrapper, before, own, action)
-        inner, inner_last, inner_first = stepping.transition(self.env, before, inner_action)
-        own, last = hooks.on_step(wrapper, before, own, action, inner_last)
-        fresh, first = hooks.on_start(wrapper, inner, own, inner_first)
+        before, keys = self._take_keys(before, steps=True)
+        new_keys = keys and first_keys(wrapper, None, before)
+        own, inner_action = hooks.on_action(wrapper, before, keys, own, action)
+        inner, (ended, inner_last), (begun, inner_first) = self._cross(before, inner_action)
+        last = hooks.on_env_state(wrapper, before, keys, ended, inner_last)
+        own, last = hooks.on_step(wrapper, before, keys, own, action, last)
+        first = hooks.on_env_state(wrapper, inner, new_keys, begun, inner_first)
+        fresh, first = hooks.on_start(wrapper, inner, new_keys, own, first)
         stepping.check_boundary(last, first, "info")
-        if defines(wrapper, "on_start", "on_step"):
+        if keys or defines(wrapper, "on_start", "on_step"):
             # Where no episode ended, undo the start hook, in the fields that either hook touched.
             undone = {
                 name: select(last.done, first.get(name), value)
@@ -73,7 +89,33 @@ class HookLayer(Generic[WrapperT]):
         stepping.check_boundary(own, fresh, f"{type(wrapper).__name__}'s state")
         statistics = self.count(statistics, own, last, True, first=False)
         statistics = self.count(statistics, fresh, first, last.done, first=True)
-        return self.pack(inner, select(last.done, fresh, own), statistics), last, first
+        own, keys = select(last.done, (fresh, new_keys), (own, keys))
+        return self.pack(_put_keys(inner, keys), own, statistics), last, first
+
+    def _cross(self, state: State, action: PyTree) -> tuple[State, Result, Result]:
+        """The inner transition. Each Info has the environment's state, if a hook reads that."""
+        if not defines(self.wrapper, "on_env_state"):
+            state, last, first = stepping.transition(self.env, state, action)
+            return state, (None, last), (None, first)
+        probed = with_probe(self.env)
+        state, last, first = stepping.transition(probed, state, action)
+        read = functools.partial(read_probe, self.wrapper, remove=probed is not self.env)
+        return state, read(last), read(first)
+
+    def _take_keys(self, inner: State, steps: bool = False) -> tuple[State, HookKeyState | None]:
+        """The wrapped environment's state, and the hooks' keys: if it `steps`, the next step's."""
+        if isinstance(inner, Fresh) or not takes_keys(self.wrapper):
+            return inner, None
+        if not isinstance(inner, HookKeyState):
+            raise self._foreign(inner)
+        count = inner.steps + 1 if steps else inner.steps
+        return inner.inner_state, HookKeyState(None, inner.key, count)
+
+    def _foreign(self, state: State) -> TypeError:
+        return TypeError(
+            f"{type(self.wrapper).__name__} got a {type(state).__name__} as its state. Pass "
+            "the state that init, reset or step returned for this same stack."
+        )
 
     def count(
         self, statistics: PyTree, own: PyTree, info: Info, mask: ArrayLike, first: bool
@@ -86,17 +128,19 @@ class HookLayer(Generic[WrapperT]):
 
     def inner(self, state: State) -> tuple[Environment, State]:
         if not (self._has_state or self.init_added_state(state)):
-            return self.env, state
+            return self.env, self._take_keys(state)[0]
         if not isinstance(state, WrappedState):
             raise TypeError(
                 f"The inner state cannot be found in that of {type(self.wrapper).__name__}. Pass "
                 "the state of this stack, and keep a wrapper's own in a subclass of WrappedState."
             )
-        return self.env, state.inner_state
+        return self.env, self._take_keys(state.inner_state)[0]
 
     def init_added_state(self, state: State) -> bool:
         """Whether an overridden `init` put state of its own around the inner one."""
         if not overrides(self.wrapper, "init") or self._has_state or self.wrapper.batch_shape:
+            return False
+        if takes_keys(self.wrapper):
             return False
         return not same_structure(state, jax.eval_shape(self.env.init, jax.random.key(0))[0])
 
@@ -111,10 +155,7 @@ class HookLayer(Generic[WrapperT]):
         if not self._has_state:
             return state, None, None
         if not isinstance(state, self.wrapper.state_type):
-            raise TypeError(
-                f"{type(self.wrapper).__name__} got a {type(state).__name__} as its state. Pass "
-                "the state that init, reset or step returned for this same stack."
-            )
+            raise self._foreign(state)
         return state.inner_state, state.own, state.statistics
 
     def pack(self, inner: State, own: PyTree, statistics: PyTree) -> State:
@@ -127,3 +168,7 @@ class HookLayer(Generic[WrapperT]):
                 "Define on_start(state, info) to give its first value."
             )
         return inner
+
+
+def _put_keys(inner: State, keys: HookKeyState | None) -> State:
+    return inner if keys is None else copy_with(keys, inner_state=inner)

@@ -3,15 +3,22 @@
 `inner` is a state of the wrapped environment, from the episode that the hook is for.
 """
 
+from collections.abc import Callable
+from typing import TypeAlias
+
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, fix_dtypes, instance_keys, mismatch
+from enfold._engine.agents import Whole
+from enfold._engine.hook_keys import HookKeyState, with_keys
 from enfold._engine.lifting import over_batch, per_agent, per_instance
 from enfold._engine.parameters import drawn_parameters
 from enfold.core import Info, State, WrapperHooks, conform, wrappers_of
 from enfold.core.wrapper import defines
+
+Keys: TypeAlias = HookKeyState | None
 
 # Keys for `init_state` are folded in from here down, far from those that `split` gives.
 _STATE_KEYS = 0x7FFF_FFFF
@@ -34,7 +41,22 @@ def init_state(wrapper: WrapperHooks, key: Key, info: Info) -> PyTree:
     return per_agent(wrapper, run, info)[0]
 
 
-def on_start(wrapper: WrapperHooks, inner: State, own: PyTree, info: Info) -> tuple[PyTree, Info]:
+def on_env_state(
+    wrapper: WrapperHooks, inner: State, keys: Keys, env_state: State, info: Info
+) -> Info:
+    """Run the hook that reads the environment's state."""
+
+    def run(one: WrapperHooks, whole: Whole, info: Info) -> tuple[PyTree, Info]:
+        return _checked(one, "on_env_state", info, (None, one.on_env_state(whole.value, info)))
+
+    if not defines(wrapper, "on_env_state"):
+        return info
+    return _for_each(wrapper, inner, keys, run, Whole(env_state), info)[1]
+
+
+def on_start(
+    wrapper: WrapperHooks, inner: State, keys: Keys, own: PyTree, info: Info
+) -> tuple[PyTree, Info]:
     """Run the start hook. It sees only state that outlives episodes."""
 
     def run(one: WrapperHooks, own: PyTree, info: Info) -> tuple[PyTree, Info]:
@@ -43,11 +65,11 @@ def on_start(wrapper: WrapperHooks, inner: State, own: PyTree, info: Info) -> tu
     if not defines(wrapper, "on_start", "on_info", "on_observation"):
         return own, info
     lasting = own if defines(wrapper, "init_state") else None
-    return per_instance(wrapper, run, lasting, info, drawn=drawn_parameters(wrapper, inner))
+    return _for_each(wrapper, inner, keys, run, lasting, info)
 
 
 def on_action(
-    wrapper: WrapperHooks, inner: State, own: PyTree, action: PyTree
+    wrapper: WrapperHooks, inner: State, keys: Keys, own: PyTree, action: PyTree
 ) -> tuple[PyTree, PyTree]:
     """Run the action hook."""
 
@@ -60,11 +82,11 @@ def on_action(
 
     if not defines(wrapper, "on_action"):
         return own, action
-    return per_instance(wrapper, run, own, action, drawn=drawn_parameters(wrapper, inner))
+    return _for_each(wrapper, inner, keys, run, own, action)
 
 
 def on_step(
-    wrapper: WrapperHooks, inner: State, own: PyTree, action: PyTree, info: Info
+    wrapper: WrapperHooks, inner: State, keys: Keys, own: PyTree, action: PyTree, info: Info
 ) -> tuple[PyTree, Info]:
     """Run the step hook."""
 
@@ -73,7 +95,17 @@ def on_step(
 
     if not defines(wrapper, "on_step", "on_info", "on_observation"):
         return own, info
-    return per_instance(wrapper, run, own, action, info, drawn=drawn_parameters(wrapper, inner))
+    return _for_each(wrapper, inner, keys, run, own, action, info)
+
+
+def _for_each(
+    wrapper: WrapperHooks, inner: State, keys: Keys, run: Callable[..., PyTree], *args: PyTree
+) -> PyTree:
+    def run_with_keys(one: WrapperHooks, keys: Whole, *parts: PyTree) -> PyTree:
+        return run(with_keys(one, keys.value), *parts)
+
+    drawn = drawn_parameters(wrapper, inner)
+    return per_instance(wrapper, run_with_keys, Whole(keys), *args, drawn=drawn)
 
 
 def _pair(wrapper: WrapperHooks, hook: str, second: str, result: object) -> tuple[PyTree, PyTree]:

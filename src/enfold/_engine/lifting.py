@@ -101,11 +101,17 @@ def lift_space(wrapper: WrapperHooks, name: str, get: Callable[[WrapperHooks], S
     return BatchedSpace(space, batch.size, per_instance=varies)
 
 
+def one_instance(env: Environment) -> Environment:
+    """The stack of a batch's first instance."""
+    while isinstance(env, WrapperHooks) and env.batch_shape:
+        env = without_batch(env, outermost_batch(env).instance(0))
+    return env
+
+
 def check_spaces(wrapper: WrapperHooks) -> None:
     """Work out a wrapper's spaces for one instance, so that a bad argument is refused now."""
-    while wrapper.batch_shape:
-        wrapper = without_batch(wrapper, outermost_batch(wrapper).instance(0))
-    _ = wrapper.observation_space, wrapper.action_space
+    one = one_instance(wrapper)
+    _ = one.observation_space, one.action_space
 
 
 def take_instance(env: Environment, state: PyTree, index: int) -> tuple[Any, PyTree]:

@@ -39,6 +39,8 @@ def _clash(wrapper: WrapperHooks, wrapped: WrapperHooks) -> str | None:
     why = "overrides init, reset or step" if outer.overrides_methods else "controls episodes"
     if outer.adds_batch and inner.on_host:
         return "it would need several copies of one state"
+    if outer.observes_state and inner.on_host:
+        return "it reads the environment's state, which is not in JAX"
     if outer.auto_resets and inner.auto_resets:
         return "both reset"
     if outer.controls_episodes and inner.auto_resets:

@@ -1,5 +1,6 @@
 """Letting a wrapper read the parameters that were drawn, further in, for the running episode."""
 
+from collections.abc import Mapping
 from typing import Any, TypeAlias, TypeVar
 
 import jax
@@ -8,6 +9,7 @@ from enfold._base import Key, PyTree, named_leaves
 from enfold._engine.layer import own_traits
 from enfold.core import Environment, Result, State, Traits, WrapperHooks
 from enfold.core.state import RandomizeState, find_states
+from enfold.spaces import Space
 from enfold.struct import copy_with
 
 Drawn: TypeAlias = list[dict[str, jax.Array]]
@@ -26,6 +28,10 @@ class DuringEpisode(WrapperHooks):
     @property
     def id(self) -> str | None:
         return self.env.id
+
+    @property
+    def extra_observation_spaces(self) -> Mapping[str, Space]:
+        return self.env.extra_observation_spaces
 
     @property
     def traits(self) -> Traits:

@@ -28,6 +28,7 @@ from enfold._base import (
     zeros_like,
 )
 from enfold._compiler.boundary import apply_where
+from enfold._engine.extras import observed_extras
 from enfold._engine.layer import Crossing, layer_of, own_traits
 from enfold._engine.lifting import is_separable, over_batch
 from enfold.core import (
@@ -143,18 +144,20 @@ def _begin(wrapper: WrapperHooks, key: Key, state: State) -> Result:
 def _step_and_reset(env: Environment, state: State, action: PyTree) -> Result:
     if is_separable(env):
         return over_batch(env, _step_and_reset, state, action, steps=True)
-    state, final = _take_final(state)
+    (state, final), observed = _take_final(state), observed_extras(env)
     if env.traits.shares_state:
         layer = layer_of(env)
         with scope(env):
             state, last, first = layer.transition(state, action)
             last, first = like_stored(last, final), like_stored(first, final)
-            info = across_reset(layer.normalize(state, last), layer.normalize(state, first))
+            info = across_reset(
+                layer.normalize(state, last), layer.normalize(state, first), observed
+            )
             return _with_final(state, info, _keep_final(env, state, last, final))
 
     def roll_over(state: State, last: Info, _: Info) -> Crossing:
         state, first = restart(env, state, last)
-        return state, across_reset(last, first), last
+        return state, across_reset(last, first, observed), last
 
     state, last = advance(env, state, action)
     last = like_stored(last, final)

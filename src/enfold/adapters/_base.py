@@ -8,10 +8,20 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold._base import Key, PyTree, fix_dtype, is_key, named_leaves, same_structure, zeros_like
+from enfold._base import (
+    Key,
+    PyTree,
+    fix_dtype,
+    is_key,
+    named_leaves,
+    same_structure,
+    summarize,
+    zeros_like,
+)
 from enfold._base.contents import ByContents
 from enfold._compiler.boundary import call_rewritten
 from enfold._compiler.reading import reads_first_argument
+from enfold.adapters._options import changed_params
 from enfold.adapters._spaces import fit_space
 from enfold.core import Environment, Info
 from enfold.core.environment import overridable
@@ -139,6 +149,12 @@ class SuiteAdapter(Environment[AdapterState]):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.id or vars(self)['suite_env']!r})"
+
+    def __str__(self) -> str:
+        if type(self).__repr__ is not SuiteAdapter.__repr__:
+            return repr(self)
+        parts = [*changed_params(self), f"max_steps={summarize(self.max_steps)}"]
+        return f"{repr(self)[:-1]}, {', '.join(parts)})"
 
 
 def _by_contents(suite_env: Any) -> ByContents:

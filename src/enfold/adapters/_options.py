@@ -5,10 +5,17 @@ import dataclasses
 from collections.abc import Iterator, Mapping
 from typing import Any, cast
 
+import numpy as np
+
 from enfold._base import is_default, summarize
+from enfold._base.keys import bits
+from enfold._base.trees import is_readable, plain_names
 
 # The ids of Gymnasium's that are written in JAX, and so do not run on the host.
 FUNCTIONAL = ("phys2d/", "tabular/")
+
+# What the suites call the time limit.
+_LIMITS = ("max_steps", "max_steps_in_episode", "max_timesteps")
 
 
 def resolve_params(default: Any, given: Any, **limit: Any) -> Any:
@@ -29,6 +36,27 @@ def resolve_params(default: Any, given: Any, **limit: Any) -> Any:
             f"{', '.join(known) or 'none'}."
         )
     return with_fields(default, **{**given, **limit})
+
+
+def changed_params(adapter: Any) -> list[str]:
+    """The parameters that differ from the suite's defaults, less the time limit, as keywords."""
+    try:
+        defaults = plain_names(adapter.replace(env_params=None).env_params)
+    except (AttributeError, TypeError, ValueError):  # A user's adapter need have no defaults.
+        defaults = {}
+
+    def is_same(a: Any, b: Any) -> bool:
+        if a is b or not is_readable(a):
+            return a is b
+        if isinstance(a, str) or isinstance(b, str):
+            return bool(a == b)
+        return np.shape(a) == np.shape(b) and np.array_equal(bits(a), bits(b))
+
+    return [
+        f"{name}={summarize(value)}"
+        for name, value in plain_names(adapter.env_params).items()
+        if name not in _LIMITS and not (name in defaults and is_same(value, defaults[name]))
+    ]
 
 
 def with_fields(params: Any, **changes: Any) -> Any:

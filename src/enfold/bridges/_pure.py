@@ -10,20 +10,18 @@ import numpy as np
 from enfold._base import Key, PyTree, Shape, as_key, call_compiled, is_key
 from enfold._base.keys import bits
 from enfold._engine import stepping
+from enfold._engine.extras import observed_extras
 from enfold._engine.layer import Crossing, own_traits
 from enfold._engine.order import reset_reads_state
 from enfold.bridges._trees import plain
-from enfold.core import Environment, Fresh, Info, State, check_environment, conform, wrappers_of
+from enfold.core import Environment, Fresh, Info, State, check_environment, conform
 from enfold.core.info import across_reset
+from enfold.core.state import KeyBits
 from enfold.spaces import Discrete, Space, flatten_space
-from enfold.struct import FrozenPyTreeNode, declared_fields, static_field
+from enfold.struct import FrozenPyTreeNode, declared_fields
 from enfold.wrappers.base import Wrapper
+from enfold.wrappers.multitask import all_wrappers
 from enfold.wrappers.normalization import NormalizationWrapper
-
-
-class _KeyBits(FrozenPyTreeNode):
-    data: jax.Array
-    impl: str = static_field()
 
 
 class TrainerState(FrozenPyTreeNode):
@@ -42,15 +40,15 @@ class TrainerState(FrozenPyTreeNode):
         """The stack's own state."""
 
         def restore(x: Any) -> Any:
-            return jax.random.wrap_key_data(x.data, impl=x.impl) if isinstance(x, _KeyBits) else x
+            return jax.random.wrap_key_data(x.data, impl=x.impl) if isinstance(x, KeyBits) else x
 
-        return jax.tree.map(restore, self.arrays, is_leaf=lambda x: isinstance(x, _KeyBits))
+        return jax.tree.map(restore, self.arrays, is_leaf=lambda x: isinstance(x, KeyBits))
 
 
 def hold(state: State, info: Info) -> TrainerState:
     """A stack's state, and the mask of the Info that the agent acts on next."""
     arrays = jax.tree.map(
-        lambda x: _KeyBits(bits(x), str(jax.random.key_impl(x))) if is_key(x) else x, state
+        lambda x: KeyBits(bits(x), str(jax.random.key_impl(x))) if is_key(x) else x, state
     )
     return TrainerState(arrays, info.get("action_mask"))
 
@@ -80,7 +78,7 @@ def check_stack(
             "Use to_jaxmarl or to_jumanji or, for self-play in a turn-based game, "
             "CurrentPlayerWrapper."
         )
-    for wrapper in wrappers_of(env):
+    for wrapper in all_wrappers(env):
         if isinstance(wrapper, NormalizationWrapper) and wrapper.frozen is None:
             raise ValueError(
                 f"A trainer calls reset to evaluate, so {type(wrapper).__name__} would start from "
@@ -185,11 +183,11 @@ class SpaceKinds(NamedTuple):
             return join(plain(structure.unflatten(leaves)))
 
 
-def extras_of(last: Info, first: Info) -> dict[str, PyTree]:
+def extras_of(env: Environment, last: Info, first: Info) -> dict[str, PyTree]:
     """An Info's extras as a dict, with the suite's own beside them."""
     extras = {
         name: x
-        for name, x in across_reset(last, first).items()
+        for name, x in across_reset(last, first, observed_extras(env)).items()
         if name not in declared_fields(Info).leaves
     }
     suite = extras.pop("suite") if isinstance(extras.get("suite"), dict) else {}

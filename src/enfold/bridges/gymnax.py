@@ -88,14 +88,14 @@ class _EnfoldGymnax(HasStack, environment.Environment):
     ) -> tuple[Any, ...]:
         state, last, first = next_step(self._stack(params), state, action)
         flags = (last.done,) if self._legacy else (last.terminated, last.truncated)
-        return plain(first.obs), state, last.reward, *flags, _info(last, first)
+        return plain(first.obs), state, last.reward, *flags, _info(self.enfold_env, last, first)
 
     def step_env(
         self, key: Key, state: TrainerState, action: PyTree, params: Any = None
     ) -> tuple[Any, ...]:
         state, last, _ = next_step(self._stack(params), state, action, reset=False)
         ended = last.done if self._legacy else last.terminated
-        return plain(last.obs), state, last.reward, ended, _info(last, last)
+        return plain(last.obs), state, last.reward, ended, _info(self.enfold_env, last, last)
 
     def is_truncated(self, state: TrainerState, params: Any) -> jax.Array:
         steps = find_states(state.enfold_state, TruncationState)[0].own
@@ -111,8 +111,8 @@ class _EnfoldGymnax(HasStack, environment.Environment):
         return beneath_auto_reset(self.enfold_env, lambda env: TruncationWrapper(env, limit))
 
 
-def _info(last: Info, first: Info) -> dict[str, PyTree]:
-    return extras_of(last, first) | {
+def _info(env: Environment, last: Info, first: Info) -> dict[str, PyTree]:
+    return extras_of(env, last, first) | {
         "terminated": last.terminated,
         "truncated": last.truncated,
         "discount": 1 - last.terminated.astype(last.reward.dtype),

@@ -137,7 +137,7 @@ class _EnfoldJumanji(HasStack, jumanji.Environment):
     def _timestep(self, kind: jax.Array, last: Info, first: Info) -> TimeStep:
         alive = last.get("alive", True) if self.enfold_env.agents else True
         discount = jnp.where(last.terminated, 0, jnp.where(alive, jnp.ones_like(last.reward), 0))
-        extras = extras_of(last, first) | {"next_obs": last.obs}
+        extras = extras_of(self.enfold_env, last, first) | {"next_obs": last.obs}
         return TimeStep(
             step_type=kind,
             reward=last.reward,

@@ -54,7 +54,7 @@ class _EnfoldStoa(HasStack, stoa.Environment):
     def reset(self, rng_key: Key, env_params: None = None) -> tuple[TrainerState, TimeStep]:
         _refuse(env_params)
         state, info = first_step(self.enfold_env, rng_key)
-        return state, _timestep(StepType.FIRST, info, info)
+        return state, _timestep(self.enfold_env, StepType.FIRST, info, info)
 
     def step(
         self, state: TrainerState, action: PyTree, env_params: None = None
@@ -62,7 +62,9 @@ class _EnfoldStoa(HasStack, stoa.Environment):
         _refuse(env_params)
         state, last, first = next_step(self.enfold_env, state, action)
         kind = jnp.where(last.truncated, StepType.TRUNCATED, StepType.MID)
-        return state, _timestep(jnp.where(last.terminated, StepType.TERMINATED, kind), last, first)
+        return state, _timestep(
+            self.enfold_env, jnp.where(last.terminated, StepType.TERMINATED, kind), last, first
+        )
 
     def observation_space(self, env_params: None = None) -> spaces.Space:
         return _SPACES.convert(self.enfold_env.observation_space)
@@ -90,7 +92,7 @@ def _refuse(env_params: object) -> None:
         )
 
 
-def _timestep(kind: jax.Array, last: Info, first: Info) -> TimeStep:
-    extras = extras_of(last, first) | {"next_obs": plain(last.obs)}
+def _timestep(env: Environment, kind: jax.Array, last: Info, first: Info) -> TimeStep:
+    extras = extras_of(env, last, first) | {"next_obs": plain(last.obs)}
     discount = 1 - last.terminated.astype(last.reward.dtype)
     return TimeStep(kind, last.reward, discount, plain(first.obs), extras)

@@ -11,12 +11,16 @@ import numpy as np
 from enfold._base import Key, PyTree, Shape, as_key, fix_dtypes, is_key, is_legacy_key, summarize
 from enfold.core.conforming import conform
 from enfold.core.info import Info, as_info
+from enfold.core.observed import with_global_obs
 from enfold.spaces import Space
 from enfold.struct import FrozenPyTreeNode
 
 State: TypeAlias = Any
 StateT = TypeVar("StateT")
 Result: TypeAlias = tuple[State, Info]
+
+# The id that each class was first registered under.
+CLASS_IDS: dict[type, str] = {}
 
 if TYPE_CHECKING:
     overridable = property
@@ -48,6 +52,7 @@ class Traits(NamedTuple):
     adds_batch: bool = False
     on_host: bool = False  # keeps its state outside JAX
     overrides_methods: bool = False  # has an `init`, `reset` or `step` of its own
+    observes_state: bool = False  # has a hook that reads the environment's state
 
 
 class Environment(FrozenPyTreeNode, Generic[StateT]):
@@ -124,9 +129,18 @@ class Environment(FrozenPyTreeNode, Generic[StateT]):
         raise NotImplementedError(f"{type(self).__name__} must define action_space.")
 
     @overridable
+    def extra_observation_spaces(self) -> Mapping[str, Space]:
+        """By name, the spaces of the extras that belong with `obs`, such as a critic's input.
+
+        On an auto-reset, these come from the new episode. Define this to declare some; a wrapper
+        gives only those that it adds or changes. `global_obs` is one without being declared.
+        """
+        return with_global_obs(self, {})
+
+    @overridable
     def id(self) -> str | None:
         """The name that `create` knows, plus `/Name` for each wrapper; or None."""
-        return None
+        return CLASS_IDS.get(type(self))
 
     @overridable
     def metadata(self) -> Mapping[str, Any]:
@@ -176,6 +190,15 @@ class Environment(FrozenPyTreeNode, Generic[StateT]):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join(changed_fields(self))})"
+
+    def __str__(self) -> str:
+        """As `repr`, and with the time limit even where that is the default."""
+        if type(self).__repr__ is not Environment.__repr__:
+            return repr(self)
+        parts = [x for x in changed_fields(self) if not x.startswith("max_steps=")]
+        if hasattr(self, "max_steps"):
+            parts.append(f"max_steps={summarize(self.max_steps)}")
+        return f"{type(self).__name__}({', '.join(parts)})"
 
 
 def changed_fields(env: Environment) -> list[str]:

@@ -1,5 +1,6 @@
 """What an environment reports at a start and on a step."""
 
+from collections.abc import Collection
 from typing import TYPE_CHECKING, Any
 
 import jax
@@ -10,10 +11,19 @@ from enfold._base import PyTree, default_float, fix_dtype, select
 from enfold.struct import Container, FrozenPyTreeNode, assign, copy_with, declared_fields, field
 
 # What the agent sees next. On an auto-reset these come from the new episode.
-NEXT_FIELDS = ("obs", "unnormalized_obs", "action_mask", "global_obs", "alive", "active", "player")
+NEXT_FIELDS = (
+    "obs",
+    "unnormalized_obs",
+    "action_mask",
+    "global_obs",
+    "alive",
+    "active",
+    "player",
+    "drawn_params",
+)
 
 # Extras that some stacks have gained since the first release, and that stored Infos may lack.
-NEWER_FIELDS = ("global_obs",)
+NEWER_FIELDS = ("global_obs", "drawn_params")
 
 
 class Info(Container):
@@ -21,7 +31,7 @@ class Info(Container):
 
     Rewards become JAX's default float and flags become Boolean arrays. The extras that enfold
     knows are `action_mask`, `suite`, `stats` and `final`; `info.get(name)` is None for one that
-    is absent.
+    is absent. For any extra, `info.next_<name>` is its true successor, as `next_obs` is for `obs`.
 
     Args:
         obs: What the agent sees next.
@@ -51,6 +61,7 @@ class Info(Container):
         unnormalized_obs: PyTree = None
         unnormalized_reward: PyTree = None
         global_obs: PyTree = None
+        drawn_params: dict[str, jax.Array] = field(init=False)
         alive: PyTree = None
         active: PyTree = None
         player: jax.Array = field(init=False)
@@ -84,6 +95,13 @@ class Info(Container):
         final = self.get("final")
         return self.obs if final is None else select(self.done, final.obs, self.obs)
 
+    def __getattr__(self, name: str) -> Any:
+        extra, final = name.removeprefix("next_"), self.get("final")
+        if extra == name or extra == "final" or self.get(extra) is None:
+            return super().__getattr__(name)
+        value = self.get(extra)
+        return value if final is None else select(self.done, final.get(extra), value)
+
 
 InfoContainer = Info
 
@@ -106,9 +124,20 @@ def _canonical(value: ArrayLike, dtype: DTypeLike) -> ArrayLike:
     return fix_dtype(value, dtype)
 
 
-def across_reset(last: Info, first: Info) -> Info:
-    """The Info of a step that auto-reset: `last`, showing what `first` lets the agent see."""
-    return copy_with(last, **{name: value for name, value in first.items() if name in NEXT_FIELDS})
+def across_reset(last: Info, first: Info, observed: Collection[str] = ()) -> Info:
+    """The Info of a step that auto-reset: `last`, showing what `first` lets the agent see.
+
+    `observed` names the extras that the stack declares as belonging with `obs`.
+    """
+    seen = {name: x for name, x in first.items() if name in NEXT_FIELDS or name in observed}
+    return copy_with(last, **seen)
+
+
+def check_extra_name(name: Any) -> None:
+    """Refuse what cannot name an extra."""
+    taken = (*declared_fields(Info).leaves, "final")
+    if not (isinstance(name, str) and name.isidentifier()) or name in taken or hasattr(Info, name):
+        raise ValueError(f"{name!r} cannot name an extra. Use a name such as 'critic_obs'.")
 
 
 def as_info(value: Any) -> Info | None:

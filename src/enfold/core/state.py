@@ -9,7 +9,7 @@ import jax
 from enfold._base import Key, PyTree
 from enfold.core.environment import State
 from enfold.core.info import Info
-from enfold.struct import FrozenPyTreeNode, field
+from enfold.struct import FrozenPyTreeNode, field, static_field
 
 T = TypeVar("T")
 
@@ -29,8 +29,7 @@ class WrappedState(FrozenPyTreeNode):
     @property
     def unwrapped(self) -> State:
         """The state of the environment beneath all wrappers."""
-        inner = self.inner_state
-        return inner.unwrapped if isinstance(inner, WrappedState) else inner
+        return unwrapped_state(self.inner_state)
 
 
 class HookState(WrappedState):
@@ -63,7 +62,8 @@ class RandomizeState(WrappedState):
     """The state of a `RandomizeWrapper`.
 
     Attributes:
-        params: The episode's value of each drawn leaf, by its path, such as "gravity".
+        params: The episode's value of each drawn leaf, by its path through the wrappers beneath,
+            such as "env.gravity". `info.drawn_params` has them under names that no wrapper changes.
     """
 
     params: dict[str, jax.Array]
@@ -75,8 +75,20 @@ class HostState(FrozenPyTreeNode):
     token: jax.Array
 
 
+class KeyBits(FrozenPyTreeNode):
+    """A key in a state that may hold only plain arrays."""
+
+    data: jax.Array
+    impl: str = static_field()
+
+
 class Fresh(FrozenPyTreeNode):
     """Stands for the state before `init`, where None could be a real state."""
+
+
+def unwrapped_state(state: State) -> State:
+    """The state of the environment beneath all wrappers."""
+    return state.unwrapped if isinstance(state, WrappedState) else state
 
 
 def find_states(state: State, cls: type[T]) -> list[T]:

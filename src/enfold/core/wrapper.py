@@ -21,7 +21,11 @@ def acts_on_stack(method: MethodT) -> MethodT:
 
 
 class WrapperHooks(Environment[State], Generic[OwnT]):
-    """All of `Wrapper` that needs no engine. `OwnT` is the state that its hooks pass on."""
+    """All of `Wrapper` that needs no engine. `OwnT` is the state that its hooks pass on.
+
+    A hook whose name starts with `on_` may take one more argument, `key`, and then gets a new key
+    for each step, instance and agent.
+    """
 
     env: Environment
 
@@ -50,6 +54,18 @@ class WrapperHooks(Environment[State], Generic[OwnT]):
             The Info to report.
         """
         return info.update(obs=self.on_observation(info.obs))
+
+    def on_env_state(self, env_state: State, info: Info) -> Info:
+        """Read the environment's state, before `on_start` and before `on_step`.
+
+        Args:
+            env_state: The state of the environment beneath all wrappers, that goes with `info`.
+            info: The inner environment's Info.
+
+        Returns:
+            The Info that those hooks get.
+        """
+        return info
 
     def init_state(self, key: Key, info: Info) -> OwnT | None:
         """Make state that outlives episodes.
@@ -155,6 +171,11 @@ class WrapperHooks(Environment[State], Generic[OwnT]):
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({', '.join([repr(self.env), *changed_fields(self)[1:]])})"
+
+    def __str__(self) -> str:
+        if type(self).__repr__ is not WrapperHooks.__repr__:
+            return repr(self)
+        return f"{type(self).__name__}({', '.join([str(self.env), *changed_fields(self)[1:]])})"
 
 
 def wrappers_of(env: Environment) -> Iterator[WrapperHooks]:

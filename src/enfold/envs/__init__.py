@@ -35,22 +35,29 @@ def create(
     name: str,
     env_kwargs: Mapping[str, Any] | None = None,
     max_steps: int | Literal["default"] | None = "default",
+    env_params: Mapping[str, Any] | None = None,
 ) -> Environment:
-    """Build a built-in environment. `env_kwargs` are fields of its class.
+    """Build a built-in environment. `env_kwargs` and `env_params` are fields of its class.
 
     Args:
         name: One of `list_envs()`.
         env_kwargs: Arguments for the environment's constructor.
         max_steps: The time limit, or None. By default it is the environment's own.
+        env_params: The parameters to change, by name.
 
     Returns:
         The environment.
     """
     if name not in _BY_NAME:
         raise ValueError(f"There is no built-in {name!r}; there are {', '.join(_BY_NAME)}.")
-    fields = dict(env_kwargs or {})
+    if not isinstance(env_params, Mapping | None):
+        raise TypeError(f"env_params is a dict of {name}'s parameters, got {env_params!r}.")
+    fields, params = dict(env_kwargs or {}), dict(env_params or {})
+    if twice := sorted(fields.keys() & params.keys()):
+        raise ValueError(f"{twice[0]} is given twice; remove it from env_kwargs.")
+    fields |= params
     if not is_default(max_steps):
         if "max_steps" in fields:
-            raise ValueError("max_steps is given twice; remove it from env_kwargs.")
+            raise ValueError("max_steps is given twice; remove it from env_kwargs or env_params.")
         fields["max_steps"] = max_steps
     return _BY_NAME[name]().replace(**fields)

@@ -74,6 +74,10 @@ class Rendezvous(Environment[RendezvousState]):
     def action_space(self) -> PyTreeSpace:
         return PyTreeSpace(dict.fromkeys(self.agents, Continuous.from_shape(-1, 1, (2,))))
 
+    @property
+    def extra_observation_spaces(self) -> dict[str, Continuous]:
+        return {"global_obs": Continuous.from_shape(-1, 1, (2 * self.num_agents,))}
+
     def init(self, key: jax.Array) -> tuple[RendezvousState, Info]:
         positions = jax.random.uniform(key, (self.num_agents, 2), minval=-1, maxval=1)
         state = RendezvousState(positions, jnp.int32(0))

@@ -168,6 +168,14 @@ class Discrete(ArraySpace, SetsShapes):
         return describe(self, brief(self.n), *start, usual_dtype=np.int32)
 
 
+def is_legal(space: Discrete, action: jax.Array, mask: jax.Array) -> jax.Array:
+    """Whether one instance's mask allows an action."""
+    offset = jnp.clip(action, space.low, space.high).astype(int) - jnp.asarray(space.low, int)
+    if space.mask_is_joint(mask.shape):
+        return mask[tuple(offset)].astype(bool)
+    return jnp.take_along_axis(mask, offset[..., None], axis=-1).all()
+
+
 def _choose(key: Key, mask: jax.Array) -> jax.Array:
     """The index of a uniformly chosen True along the last axis."""
     seen = jnp.cumsum(mask, axis=-1, dtype=jnp.int32)

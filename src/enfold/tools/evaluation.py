@@ -1,7 +1,8 @@
 """The returns of a policy over a fixed number of whole episodes."""
 
 import math
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import Any, NamedTuple, overload
 
 import jax
 import jax.numpy as jnp
@@ -18,11 +19,14 @@ from enfold._base import (
     is_traced,
     select,
     size_of,
+    summarize,
+    zeros_like,
 )
 from enfold._base.arrays import accumulate
 from enfold.core import Environment, Info, State, call, check_environment
 from enfold.core.info import EpisodeStatistics
 from enfold.tools.policies import Policy, take_turn
+from enfold.wrappers.episodes import time_limit
 
 _BATCH_SIZE = 128
 _MAX_STEPS = 10_000
@@ -42,7 +46,44 @@ class Evaluation(NamedTuple):
     truncated: jax.Array
 
 
+class EvaluationWithKept(NamedTuple):
+    """An `Evaluation`, and what `keep` took from each episode's last Info.
+
+    Attributes:
+        returns: The sum of the episode's rewards.
+        lengths: Its number of steps.
+        truncated: Whether a time limit ended it.
+        kept: What `keep` returned, with the episode as the first axis.
+    """
+
+    returns: PyTree
+    lengths: jax.Array
+    truncated: jax.Array
+    kept: PyTree
+
+
+Keep = Callable[[Info], PyTree]
+
+
+@overload
 def evaluate(
+    env: Environment, policy: Policy, key: Key, num_episodes: int, *, keep: Keep, **options: Any
+) -> EvaluationWithKept: ...
+
+
+@overload
+def evaluate(
+    env: Environment,
+    policy: Policy,
+    key: Key,
+    num_episodes: int,
+    *,
+    keep: None = None,
+    **options: Any,
+) -> Evaluation: ...
+
+
+def evaluate(  # type: ignore[misc]
     env: Environment,
     policy: Policy,
     key: Key,
@@ -52,7 +93,8 @@ def evaluate(
     state: State = None,
     max_steps: int | None = None,
     batch_size: int | None = None,
-) -> Evaluation:
+    keep: Keep | None = None,
+) -> Evaluation | EvaluationWithKept:
     """Play exactly `num_episodes` whole episodes.
 
     Each is chosen before it starts and played to its end, so short ones are not favoured. Episode
@@ -72,9 +114,11 @@ def evaluate(
             is NaN. By default 10,000, or the environment's own `max_steps` if that is more.
         batch_size: How many episodes of an unbatched environment run at once; by default 128.
             It changes no result.
+        keep: `keep(info)` gives what to keep of an episode, such as success or achievements,
+            from its last Info. It gets one instance's, also from a batch.
 
     Returns:
-        An `Evaluation`.
+        An `Evaluation`; with `keep`, one that also has `kept`.
 
     Example:
         >>> env = enfold.create("enfold::CartPole-v1", max_steps=3)
@@ -83,6 +127,8 @@ def evaluate(
     """
     check_environment(env, "evaluate")
     check_count("num_episodes", num_episodes)
+    if not (keep is None or callable(keep)):
+        raise TypeError(f"keep must be a function of an Info, or None; got {summarize(keep)}.")
     max_steps = _default_bound(env) if max_steps is None else max_steps
     check_count("max_steps", max_steps)
     if not env.batch_shape:
@@ -95,42 +141,43 @@ def evaluate(
     else:
         raise ValueError(f"env is already a batch of shape {env.batch_shape}; drop batch_size.")
 
-    setup = (env, policy, num_episodes, shape[0])
+    setup = (env, policy, keep, num_episodes, shape[0])
     result, stuck = call_compiled(_run, setup, as_key(key), carry, state, np.int32(max_steps))
     if not is_traced(stuck) and stuck:
         raise ValueError(
             f"An episode had not ended after {max_steps:,} steps. If episodes are that long, pass "
             "evaluate a larger max_steps; if they never end, add a TruncationWrapper."
         )
-    return result
+    return Evaluation(*result[:3]) if keep is None else result
 
 
 def _default_bound(env: Environment) -> int:
     limit = getattr(env, "max_steps", None)
     own = 0 if limit is None or is_traced(limit) else int(np.max(limit))
+    own = max(own, time_limit(env) or 0)
     return min(max(_MAX_STEPS, own + 1), 2**31 - 1)
 
 
 def _run(setup: Any, key: Key, carry: PyTree, state: State, bound: jax.Array) -> Any:
     """Play rounds, in each of which every instance plays one episode."""
-    env, policy, num_episodes, width = setup
+    env, policy, keep, num_episodes, width = setup
     shape = env.batch_shape or (width,)
     size = math.prod(shape)
     rounds = math.ceil(num_episodes / size)
     slots = jnp.arange(size, dtype=jnp.uint32).reshape(shape)
 
-    def play(episodes: jax.Array, limit: jax.Array) -> tuple[Evaluation, jax.Array]:
+    def play(episodes: jax.Array, limit: jax.Array) -> tuple[EvaluationWithKept, jax.Array]:
         keys = jax.vmap(lambda i: jax.random.split(jax.random.fold_in(key, i)))(episodes.ravel())
         starts = keys[:, 0].reshape(episodes.shape)
         first = call(env, "init", starts) if state is None else call(env, "reset", starts, state)
         copies = 2 * (size // episodes.size)  # before and after a step, for each that vmap hides
         check_fits(
-            copies * (size_of(first) + rounds * size_of(_blank(first[1]))),
+            copies * (size_of(first) + rounds * size_of(_blank(first[1], keep))),
             f"Evaluating {num_episodes:,} episodes, {size:,} at a time,",
             "Use fewer episodes or a smaller batch.",
         )
         wanted = episodes < num_episodes
-        return _play(env, policy, keys[0, 1], (*first, fix_dtypes(carry)), wanted, limit)
+        return _play(env, policy, keep, keys[0, 1], (*first, fix_dtypes(carry)), wanted, limit)
 
     def play_round(loop: Any, _: None) -> Any:
         offset, stuck = loop
@@ -144,19 +191,25 @@ def _run(setup: Any, key: Key, carry: PyTree, state: State, bound: jax.Array) ->
 
 
 def _play(
-    env: Environment, policy: Policy, key: Key, first: Any, wanted: jax.Array, limit: jax.Array
-) -> tuple[Evaluation, jax.Array]:
+    env: Environment,
+    policy: Policy,
+    keep: Keep | None,
+    key: Key,
+    first: Any,
+    wanted: jax.Array,
+    limit: jax.Array,
+) -> tuple[EvaluationWithKept, jax.Array]:
     """Step until each wanted instance has ended once. Also gives those that did not."""
 
     def step(loop: Any) -> Any:
         time, running, totals, lost, before = loop
-        after, _ = take_turn(env, policy, jax.random.fold_in(key, time), before)
+        after = take_turn(env, policy, jax.random.fold_in(key, time), before)[0]
         info = after[1]
         returns, lost = _returns(info, totals.returns, lost)
-        now = Evaluation(returns, totals.lengths + 1, info.truncated)
+        now = EvaluationWithKept(returns, totals.lengths + 1, info.truncated, _kept(info, keep))
         return time + 1, running & ~info.done, select(running, now, totals), lost, after
 
-    blank = _blank(first[1])
+    blank = _blank(first[1], keep)
     _, running, totals, *_ = jax.lax.while_loop(
         lambda loop: (loop[0] < limit) & loop[1].any(),
         step,
@@ -176,6 +229,17 @@ def _returns(info: Info, so_far: PyTree = None, lost: PyTree = None) -> tuple[Py
     return (rewards, lost) if so_far is None else accumulate(so_far, lost, rewards)
 
 
-def _blank(info: Info) -> Evaluation:
+def _kept(info: Info, keep: Keep | None) -> PyTree:
+    """What to keep of each instance, if this step ended its episode."""
+    if keep is None:
+        return None
+    for _ in info.done.shape:
+        keep = jax.vmap(keep)
+    final = info.get("final")
+    return fix_dtypes(keep(info if final is None else final.update(final=final)))
+
+
+def _blank(info: Info, keep: Keep | None) -> EvaluationWithKept:
     returns = jax.tree.map(jnp.zeros_like, _returns(info)[0])
-    return Evaluation(returns, jnp.zeros_like(info.done, jnp.int32), jnp.zeros_like(info.done))
+    lengths, kept = jnp.zeros_like(info.done, jnp.int32), zeros_like(_kept(info, keep))
+    return EvaluationWithKept(returns, lengths, jnp.zeros_like(info.done), kept)

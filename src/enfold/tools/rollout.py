@@ -1,5 +1,6 @@
 """A compiled loop of a policy in an environment."""
 
+import inspect
 from collections.abc import Callable
 from typing import Any, NamedTuple
 
@@ -41,6 +42,28 @@ class Transition(NamedTuple):
     next_obs: PyTree
 
 
+class TransitionWithExtras(NamedTuple):
+    """A `Transition`, and what the policy handed back beside its action.
+
+    Attributes:
+        obs: What the policy saw.
+        action: What it did.
+        reward: The step's reward.
+        terminated: Whether the task ended.
+        truncated: Whether a time limit ended the episode.
+        next_obs: The observation that the action led to.
+        extras: The policy's extras, such as log-probabilities and values.
+    """
+
+    obs: PyTree
+    action: PyTree
+    reward: PyTree
+    terminated: jax.Array
+    truncated: jax.Array
+    next_obs: PyTree
+    extras: PyTree
+
+
 class Rollout(NamedTuple):
     """Where a rollout ended, and what it kept.
 
@@ -57,11 +80,14 @@ class Rollout(NamedTuple):
     steps: PyTree
 
 
-def keep_transition(info: Info, action: PyTree, result: Info) -> Transition:
+def keep_transition(
+    info: Info, action: PyTree, result: Info, extras: PyTree = None
+) -> Transition | TransitionWithExtras:
     """What `rollout` keeps by default."""
-    return Transition(
+    step = Transition(
         info.obs, action, result.reward, result.terminated, result.truncated, result.next_obs
     )
+    return step if extras is None else TransitionWithExtras(*step, extras)
 
 
 def rollout(
@@ -70,7 +96,7 @@ def rollout(
     key: Key,
     num_steps: int,
     *,
-    keep: Callable[[Info, PyTree, Info], PyTree] | None = keep_transition,
+    keep: Callable[..., PyTree] | None = keep_transition,
     start: Rollout | tuple[State, Info] | None = None,
     carry: PyTree = None,
 ) -> Rollout:
@@ -81,11 +107,13 @@ def rollout(
 
     Args:
         env: Any environment or stack.
-        policy: `policy(key, info) -> action`, or None for random legal actions.
+        policy: `policy(key, info) -> action`, or None for random legal actions. It may return
+            `(action, extras)`, which the default `keep` stores as `steps.extras`.
         key: Seeds the policy and, without `start`, the environment.
         num_steps: How many steps each instance takes.
         keep: `keep(info, action, result)` gives what to keep of a step, from the Info that the
-            policy saw and the one that followed. None keeps nothing.
+            policy saw and the one that followed. A fourth argument, if it has one, gets the
+            policy's extras. None keeps nothing.
         start: An earlier `Rollout` to go on from, or the `(state, info)` of `init` or `step`.
             Pass a new `key` with it, or the policy draws the same numbers again.
         carry: Makes the policy recurrent: `policy(carry, key, info) -> (carry, action)`. By
@@ -121,8 +149,8 @@ def _run(setup: tuple[Any, ...], key: Key, start: Any, carry: PyTree) -> Rollout
 
     def step(loop: Any, _: None) -> tuple[Any, PyTree]:
         before, time = loop
-        after, action = take_turn(env, policy, jax.random.fold_in(policy_key, time), before)
-        kept = None if keep is None else fix_dtypes(keep(before[1], action, after[1]))
+        after, action, extras = take_turn(env, policy, jax.random.fold_in(policy_key, time), before)
+        kept = None if keep is None else _kept(keep, (before[1], action, after[1]), extras)
         check_fits(
             size_of(before) + size_of(after) + num_steps * size_of(kept),
             f"A rollout of {num_steps:,} steps",
@@ -132,3 +160,13 @@ def _run(setup: tuple[Any, ...], key: Key, start: Any, carry: PyTree) -> Rollout
 
     (after, _), steps = jax.lax.scan(step, (before, jnp.uint32(0)), length=num_steps)
     return Rollout(*after, steps)  # type: ignore[call-arg]
+
+
+def _kept(keep: Callable[..., PyTree], step: tuple[PyTree, ...], extras: PyTree) -> PyTree:
+    """Call `keep`, with the policy's extras if there are any and it takes them."""
+    if extras is not None:
+        try:
+            inspect.signature(keep).bind(*step, extras)
+        except TypeError:
+            extras = None
+    return fix_dtypes(keep(*step) if extras is None else keep(*step, extras))

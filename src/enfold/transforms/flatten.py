@@ -106,7 +106,7 @@ def _known_sizes(space: Discrete) -> list[int]:
     return np.ravel(space.n).tolist()
 
 
-def _rows(leaf: Discrete, mask: Any) -> jax.Array:
+def mask_rows(leaf: Discrete, mask: Any) -> jax.Array:
     """One row for each choice, False past its last value. No mask allows every value."""
     width = max(_known_sizes(leaf)) if mask is None else mask.shape[-1]
     exists = jnp.arange(width, dtype=jnp.int32)[None] < jnp.ravel(leaf.n).astype(jnp.int32)[:, None]
@@ -122,7 +122,7 @@ def _row_mask(parts: list[tuple[Discrete, Any]]) -> Any:
         if len(parts) > 1:
             raise ValueError("A joint mask cannot be split into rows. Flatten with joint=True.")
         return parts[0][1]
-    rows = [_rows(*part) for part in parts]
+    rows = [mask_rows(*part) for part in parts]
     width = max(row.shape[1] for row in rows)
     return jnp.concatenate([jnp.pad(row, ((0, 0), (0, width - row.shape[1]))) for row in rows])
 
@@ -134,7 +134,7 @@ def _joint_mask(parts: list[tuple[Discrete, Any]]) -> jax.Array:
             factors.append(mask.reshape(-1).astype(bool))
         else:
             factors += [
-                row[:n] for row, n in zip(_rows(leaf, mask), _known_sizes(leaf), strict=True)
+                row[:n] for row, n in zip(mask_rows(leaf, mask), _known_sizes(leaf), strict=True)
             ]
     if (size := math.prod(factor.size for factor in factors)) > _LARGEST_JOINT_MASK:
         raise ValueError(f"A joint mask would have {size:,} entries. Flatten without joint=True.")

@@ -17,26 +17,38 @@ def on_leaves(
 
     A setting serves all leaves, unless it has the structure of the space's elements.
     """
-    leaves, structure = flatten_space(space)
-    if continuous_only and not any(isinstance(leaf, Continuous) for leaf in leaves):
-        raise ValueError(
-            f"Cannot {rule.__name__} {space}: it has no Continuous part. Leave the wrapper out."
-        )
-    spaces, functions = [], []
-    for leaf, *own in zip(leaves, *(_spread(s, structure) for s in settings), strict=True):
-        if continuous_only and not isinstance(leaf, Continuous):
-            spaces.append(leaf)
-            functions.append(lambda x: x)
-            continue
+
+    def on_bounds(leaf: Any, *own: Any) -> SpaceRule:
         bounds, function = rule(Bounds(leaf.low, leaf.high), *own)
-        spaces.append(leaf.replace(low=bounds.low, high=bounds.high))
-        functions.append(function)
+        return leaf.replace(low=bounds.low, high=bounds.high), function
+
+    return on_kind(
+        Continuous if continuous_only else Space, on_bounds, space, rule.__name__, *settings
+    )
+
+
+def on_kind(
+    kind: type[Space], rule: Callable[..., SpaceRule], space: Space, verb: str, *settings: PyTree
+) -> SpaceRule:
+    """Apply `rule(leaf, *settings)` to each leaf of one kind, and leave the others as they are.
+
+    A setting serves all leaves, unless it has the structure of the space's elements.
+    """
+    leaves, structure = flatten_space(space)
+    if kind is not Space and not any(isinstance(leaf, kind) for leaf in leaves):
+        raise ValueError(
+            f"Cannot {verb} {space}: it has no {kind.__name__} part. Leave the wrapper out."
+        )
+    rules = [
+        rule(leaf, *own) if isinstance(leaf, kind) else (leaf, lambda x: x)
+        for leaf, *own in zip(leaves, *(_spread(s, structure) for s in settings), strict=True)
+    ]
 
     def apply(value: PyTree) -> PyTree:
-        parts = zip(functions, structure.flatten_up_to(value), strict=True)
-        return structure.unflatten([function(part) for function, part in parts])
+        parts = zip(rules, structure.flatten_up_to(value), strict=True)
+        return structure.unflatten([function(part) for (_, function), part in parts])
 
-    return as_space(structure.unflatten(spaces)), apply
+    return as_space(structure.unflatten(new for new, _ in rules)), apply
 
 
 def _spread(setting: PyTree, structure: Any) -> list[Any]:

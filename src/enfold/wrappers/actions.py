@@ -4,12 +4,13 @@ import functools
 from collections.abc import Callable
 
 from enfold._base import PyTree
-from enfold._engine.agents import for_agent
+from enfold._engine.agents import for_agent, only_others_have
 from enfold._engine.lifting import check_spaces
 from enfold.core import Environment, Info
-from enfold.spaces import Space
+from enfold.spaces import Continuous, Space
 from enfold.struct import assign, static_field
 from enfold.transforms import bounds
+from enfold.transforms.encoding import discretize
 from enfold.transforms.flatten import flatten_action, flatten_mask
 from enfold.transforms.trees import SpaceRule, on_leaves
 from enfold.wrappers.arguments import as_arrays, check_function, check_space
@@ -102,6 +103,36 @@ def _(wrapper: ScaleActionWrapper, space: Space) -> SpaceRule:
     return on_leaves(
         bounds.scale, space, for_agent(wrapper.env, wrapper.scale), continuous_only=True
     )
+
+
+class DiscretizeActionWrapper(_ActionRuleWrapper):
+    """Choose each continuous component from `bins` evenly spaced values, both bounds included.
+
+    An action keeps its shape. For one choice among all combinations, put
+    `FlattenActionWrapper(env, joint=True)` around this.
+
+    Args:
+        env: The environment to wrap.
+        bins: At least 2: a number, an array with one for each component, or a dict with an entry
+            for each part or agent.
+
+    Example:
+        >>> enfold.DiscretizeActionWrapper(enfold.create("enfold::Pendulum-v1"), 5).action_space
+        Discrete(5, shape=(1,))
+    """
+
+    bins: PyTree = static_field()
+
+    def __post_init__(self) -> None:
+        assign(self, bins=as_arrays(self.bins))
+        super().__post_init__()
+
+
+@_rule.register
+def _(wrapper: DiscretizeActionWrapper, space: Space) -> SpaceRule:
+    if only_others_have(wrapper.env, "action_space", Continuous):
+        return space, lambda action: action
+    return discretize(space, for_agent(wrapper.env, wrapper.bins))
 
 
 class FlattenActionWrapper(_ActionRuleWrapper):

@@ -3,8 +3,9 @@
 from typing import Any
 
 import jax
+import numpy as np
 
-from enfold._base import PyTree, summarize
+from enfold._base import PyTree, is_traced, summarize
 from enfold.core import Info
 from enfold.spaces import BatchedSpace, Space, namespace
 
@@ -21,6 +22,16 @@ def check_space(name: str, value: Any) -> None:
         raise TypeError(f"{name} must be an enfold Space, got {summarize(value)}.")
     if isinstance(value, BatchedSpace):
         raise ValueError(f"{name} is for one instance, got {value}. Pass its .unbatched.")
+
+
+def check_range(name: str, setting: PyTree, most: float, expected: str) -> None:
+    """Refuse a setting with anything but finite numbers from 0 to `most`, unless traced."""
+    leaves = jax.tree.leaves(setting) or [None]
+    arrays = [np.asarray(leaf) for leaf in leaves if not is_traced(leaf)]
+    if not all(
+        x.dtype.kind in "iufV" and np.all(np.isfinite(x) & (x >= 0) & (x <= most)) for x in arrays
+    ):
+        raise ValueError(f"{name} must be {expected}, got {summarize(setting)}.")
 
 
 def as_arrays(setting: PyTree) -> PyTree:

@@ -3,13 +3,13 @@
 import functools
 import inspect
 import operator
-from collections.abc import Callable
-from typing import cast
+from collections.abc import Callable, Mapping
+from typing import Any, cast
 
 import numpy as np
 
 from enfold._base import Key, PyTree, instance_keys
-from enfold._engine import stepping
+from enfold._engine import extras, stepping
 from enfold._engine.agents import SPACES, for_agent
 from enfold._engine.definitions import check_definitions
 from enfold._engine.hook_layer import HookLayer
@@ -19,6 +19,7 @@ from enfold._engine.order import check_order, reset_reads_state
 from enfold._engine.parameters import drawn_parameters, during_episode
 from enfold.core import Environment, Fresh, Result, State, Traits, WrapperHooks
 from enfold.core.environment import overridable
+from enfold.core.observed import with_global_obs
 from enfold.core.wrapper import OwnT, defines
 from enfold.spaces import Space
 
@@ -72,6 +73,10 @@ class Wrapper(WrapperHooks[OwnT]):
     def traits(self) -> Traits:
         return Traits(*map(operator.or_, own_traits(self), self.env.traits))
 
+    @overridable
+    def extra_observation_spaces(self) -> Mapping[str, Space]:
+        return with_global_obs(self, extras.declared_spaces(self))
+
     def render(self, state: State, index: int | tuple[int, ...] = 0) -> np.ndarray:
         """Draw a state.
 
@@ -112,7 +117,7 @@ class Wrapper(WrapperHooks[OwnT]):
 
             cls.__post_init__ = check_and_validate  # type: ignore[method-assign]
         super().__init_subclass__(**options)
-        for name in SPACES:
+        for name in (*SPACES, extras.NAME):
             is_field = name in cls.__dataclass_fields__  # type: ignore[attr-defined]
             if name in own or is_field:
                 setattr(cls, name, _lifted_space(name, own.get(name), is_field))
@@ -178,6 +183,11 @@ def _lifted_space(name: str, declared: object, is_field: bool) -> property:
     def store(self: Wrapper, space: Space) -> None:
         vars(self)[name] = space
 
-    lifted = functools.partial(lift_space, name=name, get=get)
+    def with_inner_extras(wrapper: WrapperHooks) -> Mapping[str, Space]:
+        return with_global_obs(wrapper, extras.declared_spaces(wrapper, get))  # type: ignore[arg-type]
+
+    with_inner_extras.own = get  # type: ignore[attr-defined]
+    lifted: Any = functools.partial(lift_space, name=name, get=get)
+    lifted = with_inner_extras if name == extras.NAME else lifted
     lifted.__doc__ = getter.__doc__ if getter else None
     return property(lifted, store) if is_field else overridable(lifted)

@@ -13,8 +13,10 @@ from enfold._engine.agents import AgentView
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import Crossing, layer_of
 from enfold._engine.lifting import per_instance
-from enfold.core import Fresh, Info, Result, State, WrappedState
-from enfold.spaces import Discrete, flatten_space
+from enfold.core import Fresh, Info, Result, State
+from enfold.core.state import unwrapped_state
+from enfold.spaces import flatten_space
+from enfold.spaces.discrete import is_legal
 from enfold.struct import FrozenPyTreeNode, static_field
 from enfold.wrappers.base import Wrapper
 
@@ -104,8 +106,7 @@ class _CheckLayer(HookLayer[CheckWrapper]):
     def _not_finite(self, inner: State, info: Info) -> dict[str, jax.Array]:
         leaves = named_leaves(info.obs, "info.obs") | named_leaves(info.reward, "info.reward")
         if self.wrapper.check_state:
-            base = inner.unwrapped if isinstance(inner, WrappedState) else inner
-            leaves |= named_leaves(base, "state")
+            leaves |= named_leaves(unwrapped_state(inner), "state")
         floats = {n: x for n, x in leaves.items() if jnp.issubdtype(x.dtype, jnp.inexact)}
         return {
             f"{name} is not finite": self._anywhere(~jnp.isfinite(x)) for name, x in floats.items()
@@ -132,15 +133,8 @@ def _action_faults(wrapper: CheckWrapper, action: PyTree, seen: Info) -> tuple[P
     counts = True if counts is None else counts
     parts = list(zip(spaces, structure.flatten_up_to(action), masks, strict=True))
     outside = [counts & ~space.contains(x) for space, x, _ in parts]
-    illegal = [None if m is None else counts & ~_is_legal(space, x, m) for space, x, m in parts]
+    illegal = [None if m is None else counts & ~is_legal(space, x, m) for space, x, m in parts]
     return structure.unflatten(outside), structure.unflatten(illegal)
-
-
-def _is_legal(space: Discrete, action: jax.Array, mask: jax.Array) -> jax.Array:
-    offset = jnp.clip(action, space.low, space.high).astype(int) - jnp.asarray(space.low, int)
-    if space.mask_is_joint(mask.shape):
-        return mask[tuple(offset)].astype(bool)
-    return jnp.take_along_axis(mask, offset[..., None], axis=-1).all()
 
 
 def _raise(texts: tuple[str, ...], flags: jax.Array, steps: jax.Array) -> None:

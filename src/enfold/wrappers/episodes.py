@@ -1,5 +1,6 @@
 """Wrappers that end and restart episodes."""
 
+import functools
 import math
 from collections.abc import Callable
 from typing import ClassVar, cast
@@ -149,6 +150,7 @@ def _repeat(wrapper: ActionRepeatWrapper, state: State, action: PyTree) -> Resul
     return jax.lax.scan(once, (state, zeros_like(shapes)), length=wrapper.repeats)[0]
 
 
+@functools.singledispatch
 def time_limit(env: Environment) -> int | None:
     """The most steps that an episode of a stack can last, if it says so."""
     if not isinstance(env, Wrapper):

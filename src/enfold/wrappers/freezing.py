@@ -9,10 +9,11 @@ import numpy as np
 from enfold._base import PyTree
 from enfold._engine.layer import own_traits
 from enfold._engine.lifting import outermost_batch
-from enfold.core import Environment, HookState, State, check_environment, wrappers_of
+from enfold.core import Environment, HookState, State, check_environment
 from enfold.core.state import find_states
 from enfold.struct import copy_with
 from enfold.wrappers.base import Wrapper
+from enfold.wrappers.multitask import MultiTaskWrapper, all_wrappers
 from enfold.wrappers.normalization import NormalizationWrapper, check_fit, is_moments
 
 
@@ -36,7 +37,7 @@ def freeze(env: Environment, trained_state: State) -> Environment:
         [10.0, 10.0, 10.0]
     """
     check_environment(env, "freeze")
-    stack = [layer for layer in wrappers_of(env) if isinstance(layer, NormalizationWrapper)]
+    stack = [layer for layer in all_wrappers(env) if isinstance(layer, NormalizationWrapper)]
     if not stack:
         raise ValueError(f"{env!r} has no normaliser to freeze. Use it as it is.")
     trained: dict[type, list[HookState]] = {}
@@ -51,6 +52,9 @@ def freeze(env: Environment, trained_state: State) -> Environment:
 
     def rebuild(layer: Any, one: Any, spread: Callable[[PyTree], PyTree]) -> Environment:
         """`one` is `layer` as one instance has it, and `spread` gives a value to all instances."""
+        if isinstance(layer, MultiTaskWrapper):
+            pairs = zip(layer.envs, one.envs, strict=True)
+            return copy_with(layer, envs=tuple(rebuild(*pair, spread) for pair in pairs))
         if not isinstance(layer, Wrapper):
             return layer
         if own_traits(one).adds_batch:

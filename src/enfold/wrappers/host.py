@@ -139,6 +139,9 @@ class HostEnvironment(BatchWrapper):
     def __repr__(self) -> str:
         return f"HostEnvironment({self.id or self.suite_env!r}, batch_size={self.batch_size})"
 
+    def __str__(self) -> str:
+        return f"{repr(self)[:-1]}, max_steps={self.max_steps})"
+
 
 def on_host(engine: Engine, env_id: str | None = None) -> HostEnvironment:
     """The environment that an engine runs."""

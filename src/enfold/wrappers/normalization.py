@@ -1,6 +1,6 @@
 """Wrappers that normalise with running statistics."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar
 
 import jax
@@ -10,10 +10,13 @@ from jax.typing import ArrayLike
 
 from enfold._base import PyTree, Shape, is_traced, mismatch, select, summarize
 from enfold._engine.agents import AgentView, for_agent
+from enfold._engine.extras import declared_spaces
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of
-from enfold._engine.lifting import check_spaces, per_instance
+from enfold._engine.lifting import check_spaces, one_instance, per_instance
 from enfold.core import Fresh, HookState, Info, State, Traits
+from enfold.core.info import check_extra_name
+from enfold.core.observed import space_like
 from enfold.spaces import Continuous, Space, flatten_space, map_space
 from enfold.struct import assign, field, static_field
 from enfold.transforms.moments import Moments
@@ -26,6 +29,10 @@ class NormalizationState(HookState):
 
 class ObservationNormalizationState(NormalizationState):
     """`statistics` is shaped like an observation, with None for leaves that pass through."""
+
+
+class ExtraNormalizationState(NormalizationState):
+    """`statistics` is shaped like the extra, with None for leaves that pass through."""
 
 
 class RewardNormalizationState(NormalizationState):
@@ -202,40 +209,81 @@ class ObservationNormalizationWrapper(NormalizationWrapper):
     state_type: ClassVar[type[HookState]] = ObservationNormalizationState
 
     def __post_init__(self) -> None:
-        _check_clip(self.clip)
-        shapes = jax.tree.map(lambda s: getattr(s, "shape", s), self.stats_spec, is_leaf=_is_shape)
-        assign(self, stats_spec=shapes)
+        _check_settings(self)
         check_spaces(self)
 
     @property
     def observation_space(self) -> Space:
-        _shapes(self)
-        limit = _limit(self.clip)
-        return map_space(
-            lambda leaf: (
-                Continuous.from_shape(-limit, limit, leaf.shape, leaf.dtype)
-                if isinstance(leaf, Continuous)
-                else leaf
-            ),
-            self.env.observation_space,
-        )
+        return _standard_space(self, self.env.observation_space)
 
     def init_statistics(self, info: Info) -> PyTree:
-        return _map_counted(
-            self,
-            lambda x, shape: _empty(shape, np.promote_types(x.dtype, np.float32)),
-            info.obs,
-        )
+        return _map_counted(self, self.env.observation_space, _empty_like, info.obs)
 
     def measure(self, state: None, info: Info, first: bool) -> PyTree:
-        return _map_counted(self, lambda x, shape: x, info.obs)
+        return _map_counted(self, self.env.observation_space, lambda x, shape: x, info.obs)
 
     def normalize(self, statistics: PyTree, info: Info) -> Info:
-        def leaf(x: jax.Array, moments: Moments | None) -> jax.Array:
-            return x if moments is None else _standardize(x, moments, self.clip)
-
         raw = info.get("unnormalized_obs", info.obs)
-        return info.update(obs=jax.tree.map(leaf, info.obs, statistics), unnormalized_obs=raw)
+        return info.update(obs=_standardized(info.obs, statistics, self.clip), unnormalized_obs=raw)
+
+
+class ExtraNormalizationWrapper(NormalizationWrapper):
+    """Standardise and clip an extra that belongs with `obs`, such as `global_obs`.
+
+    It is counted as `ObservationNormalizationWrapper` counts observations, once for all agents.
+    The raw value stays as `info.unnormalized_<name>`.
+
+    Args:
+        env: The environment to wrap.
+        frozen: Trained statistics to use in place of running ones. `freeze` sets this.
+        name: One of `env.extra_observation_spaces`.
+        stats_spec: The statistics' shape, as for `ObservationNormalizationWrapper`.
+        clip: The largest magnitude of a result, or None.
+
+    Example:
+        >>> env = enfold.create("enfold::Rendezvous-v0")
+        >>> env = enfold.ExtraNormalizationWrapper(env, "global_obs")
+        >>> env.extra_observation_spaces["global_obs"]
+        Continuous(-10, 10, shape=(6,))
+    """
+
+    name: str = static_field(default="critic_obs")
+    stats_spec: PyTree = static_field(default=None)
+    clip: float | None = 10.0
+
+    per_agent: ClassVar[bool] = False
+    state_type: ClassVar[type[HookState]] = ExtraNormalizationState
+
+    def __post_init__(self) -> None:
+        check_extra_name(self.name)
+        _check_settings(self)
+        declared_spaces(one_instance(self))
+
+    @property
+    def extra_observation_spaces(self) -> Mapping[str, Space]:
+        is_world = self.name == "global_obs"  # Only that one can be there undeclared.
+        spaces = self.env.extra_observation_spaces if is_world else declared_spaces(self.env)
+        if self.name not in spaces:
+            raise ValueError(
+                f"{self.name!r} is not an extra that belongs with obs; this stack has "
+                f"{', '.join(self.env.extra_observation_spaces) or 'none'}. Add it with "
+                "ObserveStateWrapper, or declare it in extra_observation_spaces."
+            )
+        space, raw = spaces[self.name], f"unnormalized_{self.name}"
+        return {self.name: _standard_space(self, space), raw: spaces.get(raw, space)}
+
+    def init_statistics(self, info: Info) -> PyTree:
+        value = getattr(info, self.name)
+        return _map_counted(self, space_like(value), _empty_like, value)
+
+    def measure(self, state: None, info: Info, first: bool) -> PyTree:
+        value = getattr(info, self.name)
+        return _map_counted(self, space_like(value), lambda x, shape: x, value)
+
+    def normalize(self, statistics: PyTree, info: Info) -> Info:
+        value, raw = info.get(self.name), f"unnormalized_{self.name}"
+        standard = _standardized(value, statistics, self.clip)
+        return info.update(**{self.name: standard, raw: info.get(raw, value)})
 
 
 def _fit(spec: Shape | None, leaf: Any) -> Shape | None:
@@ -291,9 +339,9 @@ class RewardNormalizationWrapper(NormalizationWrapper):
         )
 
 
-def _shapes(wrapper: ObservationNormalizationWrapper) -> list[Shape | None]:
+def _shapes(wrapper: Any, space: Space) -> list[Shape | None]:
     """Each leaf's statistics shape, at the leaf's rank; None if it passes through."""
-    leaves, structure = flatten_space(wrapper.env.observation_space)
+    leaves, structure = flatten_space(space)
     spec = for_agent(wrapper.env, wrapper.stats_spec)
     one_for_all = spec is None or _is_shape(spec)
     try:
@@ -301,15 +349,42 @@ def _shapes(wrapper: ObservationNormalizationWrapper) -> list[Shape | None]:
         return [_fit(s, leaf) for s, leaf in zip(specs, leaves, strict=True)]
     except (ValueError, TypeError):
         raise ValueError(
-            f"stats_spec {spec} does not fit the observation space, "
-            f"{wrapper.env.observation_space}. Give shapes that broadcast to its own."
+            f"stats_spec {spec} does not fit the observation space, {space}. Give shapes that "
+            "broadcast to its own."
         ) from None
 
 
 def _map_counted(
-    wrapper: ObservationNormalizationWrapper, fn: Callable[[jax.Array, Shape], Any], obs: PyTree
+    wrapper: Any, space: Space, fn: Callable[[jax.Array, Shape], Any], obs: PyTree
 ) -> PyTree:
     """`fn(leaf, statistics shape)` for each leaf that is normalised, and None for the rest."""
     leaves, structure = jax.tree.flatten(obs)
-    pairs = zip(leaves, _shapes(wrapper), strict=True)
+    pairs = zip(leaves, _shapes(wrapper, space), strict=True)
     return jax.tree.unflatten(structure, [None if s is None else fn(x, s) for x, s in pairs])
+
+
+def _check_settings(wrapper: Any) -> None:
+    _check_clip(wrapper.clip)
+    shapes = jax.tree.map(lambda s: getattr(s, "shape", s), wrapper.stats_spec, is_leaf=_is_shape)
+    assign(wrapper, stats_spec=shapes)
+
+
+def _standard_space(wrapper: Any, space: Space) -> Space:
+    _shapes(wrapper, space)
+    limit = _limit(wrapper.clip)
+    return map_space(
+        lambda leaf: (
+            Continuous.from_shape(-limit, limit, leaf.shape, leaf.dtype)
+            if isinstance(leaf, Continuous)
+            else leaf
+        ),
+        space,
+    )
+
+
+def _empty_like(x: jax.Array, shape: Shape) -> Moments:
+    return _empty(shape, np.promote_types(x.dtype, np.float32))
+
+
+def _standardized(obs: PyTree, statistics: PyTree, clip: Any) -> PyTree:
+    return jax.tree.map(lambda x, m: x if m is None else _standardize(x, m, clip), obs, statistics)

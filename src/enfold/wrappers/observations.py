@@ -10,13 +10,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import PyTree, check_count, check_fits, default_float, size_of, zeros_like
-from enfold._engine.agents import for_agent
+from enfold._engine.agents import AgentView, for_agent, only_others_have
 from enfold._engine.lifting import check_spaces
 from enfold.core import Environment, Info, conform
 from enfold.core.agents import stack_spaces
-from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
+from enfold.spaces import BatchedSpace, Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import assign, static_field
 from enfold.transforms import bounds
+from enfold.transforms.encoding import count_values, one_hot
 from enfold.transforms.flatten import flatten_observation, to_float
 from enfold.transforms.images import grayscale, on_images, resize
 from enfold.transforms.trees import SpaceRule, on_leaves
@@ -79,6 +80,45 @@ class ContinuousObservationWrapper(_ObservationRuleWrapper):
 @_rule.register
 def _(wrapper: ContinuousObservationWrapper, space: Space) -> SpaceRule:
     return to_float(space)
+
+
+class OneHotObservationWrapper(_ObservationRuleWrapper):
+    """Encode each discrete leaf as float32, with a new last axis that has an entry for each value.
+
+    Continuous leaves pass through.
+
+    Args:
+        env: The environment to wrap.
+    """
+
+    # By agent. They set shapes, so they are kept from when the bounds were not traced.
+    widths: dict[str | None, Any] | None = static_field(default=None, init=False, repr=False)
+
+    def __post_init__(self) -> None:
+        space: Any = self.env.observation_space
+        while isinstance(space, BatchedSpace):
+            space = space.space
+        by_agent = self.env.agents and not self.env.traits.stacks_agents
+        widths = {
+            agent: count_values(space[agent] if by_agent else space)
+            for agent in self.env.agents or (None,)
+        }
+        if None not in widths.values():
+            assign(self, widths=widths)
+        elif self.widths is None:
+            raise ValueError(
+                "One-hot encoding needs the number of values, which is traced here. Build the "
+                "wrapper outside jit and vmap, or make what sets that number a static_field."
+            )
+        super().__post_init__()
+
+
+@_rule.register
+def _(wrapper: OneHotObservationWrapper, space: Space) -> SpaceRule:
+    if only_others_have(wrapper.env, "observation_space", Discrete):
+        return space, lambda obs: obs
+    agent = wrapper.env.agent if isinstance(wrapper.env, AgentView) else None
+    return one_hot(space, (wrapper.widths or {})[agent])
 
 
 class GrayscaleWrapper(_ObservationRuleWrapper):

@@ -1,34 +1,26 @@
-"""Wrappers that choose how an episode starts: from a given state, or with drawn parameters."""
+"""Starting episodes from a given state."""
 
-from collections.abc import Callable
 from typing import Any, ClassVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.typing import ArrayLike
 
-from enfold._base import (
-    Key,
-    PyTree,
-    as_key,
-    fix_dtype,
-    is_key,
-    is_legacy_key,
-    named_leaves,
-    same_structure,
-    select,
-)
+from enfold._base import Key, PyTree, as_key, fix_dtype, is_key, named_leaves, select, summarize
 from enfold._engine import stepping
+from enfold._engine.extras import observed_extras
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of
-from enfold._engine.parameters import parameters_of, with_parameters
-from enfold.core import Environment, Fresh, Info, Result, State, Traits, WrappedState, wrappers_of
+from enfold.core import Fresh, Info, Result, State, Traits, WrappedState, wrappers_of
 from enfold.core.info import NEXT_FIELDS
-from enfold.core.state import STORED_COPY, RandomizeState, edit_state, find_state
+from enfold.core.reseeding import renew_keys
+from enfold.core.state import STORED_COPY, edit_state, find_state
 from enfold.core.wrapper import acts_on_stack
-from enfold.struct import copy_with, field, static_field
-from enfold.wrappers.arguments import check_function
+from enfold.struct import copy_with, field
 from enfold.wrappers.base import Wrapper
+from enfold.wrappers.normalization import NormalizationState
+from enfold.wrappers.randomization import report_drawn
 
 
 class InjectionState(WrappedState):
@@ -37,7 +29,7 @@ class InjectionState(WrappedState):
     Attributes:
         reset_state: The state that episodes start from, once `injected`.
         reset_info: Its Info.
-        injected: Whether `set_reset_state` has been called.
+        injected: Whether the instance has a state to start from.
         key: The key of the next injection.
     """
 
@@ -61,18 +53,29 @@ class StateInjectionWrapper(Wrapper):
 
     @acts_on_stack
     def set_reset_state(
-        self, state: State, reset_state: State, reset_obs: PyTree, **fields: PyTree
+        self,
+        state: State,
+        reset_state: State,
+        reset_obs: PyTree,
+        *,
+        where: ArrayLike | None = None,
+        restart: bool = True,
+        **fields: PyTree,
     ) -> State:
-        """Start an episode from `reset_state` now, and on every later reset.
+        """Start an episode from `reset_state` now or at the next reset, and on every later one.
 
-        Call this on the outermost wrapper, whose state it takes and returns. Wrappers in between
-        start a new episode too. To get the first Info as they report it, call `reset` next.
+        Call this on the outermost wrapper, whose state it takes and returns. On a restart, wrappers
+        in between start a new episode too, and the Info that you hold is out of date. To get the
+        first Info as they report it, call `reset` next.
         In a batch, each array is for all instances, or has the batch axes.
 
         Args:
             state: The state of the whole stack.
             reset_state: A state of the environment that `StateInjectionWrapper` wraps.
             reset_obs: That state's observation.
+            where: Booleans of the batch's shape: the instances to change. By default, all.
+            restart: Whether to cut their running episodes. If not, those go on, and the Info that
+                you hold stays valid.
             **fields: Further fields of its Info. Those that the agent sees, such as `action_mask`,
                 are required.
 
@@ -81,11 +84,16 @@ class StateInjectionWrapper(Wrapper):
         """
         node = find_state(state, InjectionState)
         template, batch = node.reset_info, node.injected.shape
+        if not isinstance(restart, bool):
+            raise TypeError(f"restart must be True or False, got {summarize(restart)}.")
+        inner = next(x.env for x in wrappers_of(self) if isinstance(x, StateInjectionWrapper))
+        seen = {*NEXT_FIELDS, *observed_extras(inner)}
+        seen -= {"drawn_params"} if inner.traits.draws_parameters else set()  # The state has them.
         have = [name for name, _ in template.items()]
         fields["obs"] = reset_obs
         if unknown := [name for name in fields if name not in have]:
             raise ValueError(f"The Info has no field {unknown[0]!r}; it has {', '.join(have)}.")
-        if missing := [name for name in have if name in NEXT_FIELDS and name not in fields]:
+        if missing := [name for name in have if name in seen and name not in fields]:
             raise ValueError(f"Pass {missing[0]}=... too: the agent sees it with the observation.")
         fitted = {name: _fit(name, x, template.get(name), batch) for name, x in fields.items()}
         changes = {
@@ -93,8 +101,29 @@ class StateInjectionWrapper(Wrapper):
             "reset_info": template.update(**fitted),
             "injected": jnp.ones(batch, bool),
         }
+        if where is not None:
+            where = _chosen(where, batch)
+            changes = select(where, changes, {name: vars(node)[name] for name in changes})
         state = edit_state(state, InjectionState, lambda old: copy_with(old, **changes))
-        return self.reset(node.key, state)[0]
+        if not restart:
+            return state
+        restarted = self.reset(node.key, state)[0]
+        return restarted if where is None else _select_instances(where, restarted, state)
+
+    @acts_on_stack
+    def clear_reset_state(self, state: State, *, where: ArrayLike | None = None) -> State:
+        """Let episodes start as usual again, from the next reset on.
+
+        Args:
+            state: The state of the whole stack.
+            where: Booleans of the batch's shape: the instances to change. By default, all.
+
+        Returns:
+            The new state of the whole stack.
+        """
+        injected = find_state(state, InjectionState).injected
+        injected &= ~_chosen(True if where is None else where, injected.shape)
+        return edit_state(state, InjectionState, lambda old: copy_with(old, injected=injected))
 
 
 @layer_of.register(StateInjectionWrapper)
@@ -109,15 +138,39 @@ class _InjectionLayer(HookLayer[StateInjectionWrapper]):
         if fresh:
             return InjectionState(inner, inner, info, jnp.bool_(False), next_key), info
         injected = (
-            _reseed(reseed_key, state.reset_state),
+            renew_keys(reseed_key, state.reset_state),
             info.update(**dict(state.reset_info.items())),
         )
         inner, info = select(state.injected, injected, (inner, info))
-        return copy_with(state, inner_state=inner, key=next_key), info
+        return copy_with(state, inner_state=inner, key=next_key), report_drawn(
+            self.env, inner, info
+        )
 
     def advance(self, state: State, action: PyTree) -> Result:
         inner, info = stepping.advance(self.env, state.inner_state, action)
         return copy_with(state, inner_state=inner), info
+
+
+def _chosen(where: ArrayLike, batch: tuple[int, ...]) -> jax.Array:
+    mask = jnp.asarray(where)
+    if mask.dtype != np.bool_ or mask.shape not in (batch, ()):
+        raise ValueError(
+            f"where must be Booleans of shape {batch}, one for each instance; got "
+            f"{mask.dtype}{list(mask.shape)}. From indices: jnp.zeros(n, bool).at[i].set(True)."
+        )
+    return jnp.broadcast_to(mask, batch)
+
+
+def _select_instances(where: jax.Array, new: State, old: State) -> State:
+    """A normaliser's statistics may be those of all instances, so they stay as they were."""
+
+    def pick(a: Any, b: Any) -> Any:
+        if not isinstance(a, NormalizationState):
+            return select(where, a, b)
+        inner, own = _select_instances(where, (a.inner_state, a.own), (b.inner_state, b.own))
+        return copy_with(b, inner_state=inner, own=own)
+
+    return jax.tree.map(pick, new, old, is_leaf=lambda node: isinstance(node, NormalizationState))
 
 
 def _fit(root: str, value: PyTree, template: PyTree, batch: tuple[int, ...]) -> PyTree:
@@ -140,65 +193,3 @@ def _fit(root: str, value: PyTree, template: PyTree, batch: tuple[int, ...]) -> 
         return jnp.broadcast_to(leaf, like.shape)
 
     return jax.tree.unflatten(jax.tree.structure(template), map(fit, wanted))
-
-
-def _reseed(key: Key, state: State) -> State:
-    def renew(index: int, name: str, leaf: Any) -> Any:
-        named_key = is_legacy_key(leaf) and name.rstrip("']").lower().endswith(("key", "rng"))
-        if not (is_key(leaf) or named_key):
-            return leaf
-        data = jax.random.key_data(leaf) if is_key(leaf) else leaf
-        bits = jax.random.bits(jax.random.fold_in(key, index), data.shape, np.uint32)
-        return bits if named_key else jax.random.wrap_key_data(bits, impl=jax.random.key_impl(leaf))
-
-    leaves = [renew(i, *item) for i, item in enumerate(named_leaves(state).items())]
-    return jax.tree.unflatten(jax.tree.structure(state), leaves)
-
-
-class RandomizeWrapper(Wrapper):
-    """Play each episode of each instance in `sample(key, env)`, drawn from the original `env`.
-
-    `sample` may change numeric parameters, as in `env.replace(gravity=...)`. The spaces stay those
-    of the original, so give it bounds that cover every draw.
-
-    Args:
-        env: The environment to wrap.
-        sample: From a key and one instance of `env` to the episode's environment.
-    """
-
-    sample: Callable[[Key, Any], Environment] = static_field()
-
-    controls_episodes: ClassVar[bool] = True
-
-    def __post_init__(self) -> None:
-        check_function("sample", self.sample)
-
-
-@layer_of.register(RandomizeWrapper)
-class _RandomizeLayer(HookLayer[RandomizeWrapper]):
-    declares = Traits(draws_parameters=True)
-
-    def start(self, key: Any, state: State) -> Result:
-        depth = sum(isinstance(layer, RandomizeWrapper) for layer in wrappers_of(self.wrapper))
-        drawn = self.wrapper.sample(jax.random.fold_in(key, 0x6000_0000 + depth), self.env)
-        if not same_structure(drawn, self.env):
-            raise ValueError(
-                f"sample must return the environment with other numeric parameters, got {drawn!r} "
-                f"for {self.env!r}. Use env.replace(...), and leave static fields as they are."
-            )
-        before, after = parameters_of(self.env), parameters_of(drawn)
-        fresh = isinstance(state, Fresh)
-        names = (
-            [name for name in after if after[name] is not before[name]] if fresh else state.params
-        )
-        params = {name: fix_dtype(after[name]) for name in names}
-        env, inner = self.inner(RandomizeState(state if fresh else state.inner_state, params))
-        inner, info = stepping.start(env, key, inner)
-        return RandomizeState(inner, params), info
-
-    def advance(self, state: State, action: PyTree) -> Result:
-        inner, info = stepping.advance(*self.inner(state), action)
-        return copy_with(state, inner_state=inner), info
-
-    def inner(self, state: State) -> tuple[Environment, State]:
-        return with_parameters(self.env, state.params), state.inner_state

@@ -9,6 +9,7 @@ import numpy as np
 
 from enfold._base import Key, PyTree, named_leaves
 from enfold._base.keys import bits
+from enfold._engine.extras import declared_spaces
 from enfold.core import Environment, Info, State, call
 from enfold.spaces import BatchedSpace, Discrete, Space, flatten_space
 from enfold.struct import copy_with
@@ -21,12 +22,20 @@ _REPEATED_CALLS = 4  # of each program, to catch a callback that answers differe
 def check_play(env: Environment, key: Key, num_steps: int, find_resets: bool) -> None:
     """Play `num_steps` steps. Without auto-reset, a batch starts anew when any instance ends."""
     observations, actions = env.observation_space, env.action_space
-    auto_resets = env.traits.auto_resets
+    auto_resets, extras = env.traits.auto_resets, declared_spaces(env)
+    extras.pop("global_obs", None)  # A wrapper may change or drop it without declaring that.
 
     def program(name: str, run: Callable[..., tuple[State, Info]]) -> "_Program":
         def judged(env: Environment, key: Key, count: int, *args: PyTree) -> Any:
             state, info = run(env, jax.random.fold_in(key, count), *args)
             inside = _inside(observations, info.obs, "info.obs")
+            for extra, space in extras.items():
+                if info.get(extra) is None:
+                    raise ContractError(
+                        f"extra_observation_spaces declares {extra}, but {name} does not report "
+                        "it. Add it to the Info, or remove the declaration."
+                    )
+                inside |= _inside(space, info.get(extra), f"info.{extra}")
             if auto_resets:
                 inside |= _inside(observations, info.next_obs, "info.next_obs")
             return state, info, inside
@@ -41,7 +50,7 @@ def check_play(env: Environment, key: Key, num_steps: int, find_resets: bool) ->
 
     def look(info: Info, inside: dict[str, Any], before: Info | None, when: str) -> Info:
         info = jax.device_get(jax.tree.map(bits, info))
-        _check_observation(observations, info, inside, when)
+        _check_observation(observations, extras, info, inside, when)
         _check_outcome(info, before is None, when)
         _check_masks(actions.unbatched, info, len(env.batch_shape), when)
         if env.agents:
@@ -122,10 +131,14 @@ def _inside(space: Space, obs: PyTree, root: str) -> dict[str, jax.Array]:
     return {name: leaf.contains(x) for name, (leaf, x) in _parts(space, obs, root).items()}
 
 
-def _check_observation(space: Space, info: Info, inside: dict[str, Any], when: str) -> None:
+def _check_observation(
+    space: Space, extras: dict[str, Space], info: Info, inside: dict[str, Any], when: str
+) -> None:
     for name, holds in inside.items():
         if not holds:
             parts = _parts(space, info.obs, "info.obs")
+            for extra, own in extras.items():
+                parts |= _parts(own, info.get(extra), f"info.{extra}")
             leaf, x = (parts | _parts(space, info.next_obs, "info.next_obs"))[name]
             found = "holds NaN" if np.isnan(x).any() else f"runs from {x.min()} to {x.max()}"
             raise ContractError(
@@ -171,7 +184,7 @@ def _check_agents(env: Environment, info: Info, before: Info | None, when: str) 
             f"info.active does not name exactly one agent {when}. Make only the mover active, "
             "or set turn_based = False."
         )
-    restarted = info.done & env.traits.auto_resets
+    restarted = (info.done & env.traits.auto_resets) | info.get("inner_done", False)
     for agent in env.agents:
         if before and np.any(of(agent, info.alive) & ~of(agent, before.alive) & ~restarted):
             raise ContractError(
