@@ -3,6 +3,9 @@
 import gc
 import importlib.metadata
 import os
+import sys
+
+import pytest
 
 flags = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
 if importlib.metadata.version("jaxlib").startswith(("0.9.", "0.10.")):  # Later ones lack the flag.
@@ -11,3 +14,10 @@ os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
 
 # Tracing makes many small objects, and each full collection walks all of JAX's caches.
 gc.set_threshold(200_000, 50, 100)
+
+
+@pytest.fixture(autouse=True)
+def _forget_registered_environments():
+    yield
+    if registry := sys.modules.get("enfold.registry"):
+        registry._registered.clear()

@@ -129,16 +129,11 @@ def test_adapt_takes_an_object_with_gymnaxs_methods_and_imports_no_suite():
     assert "gymnax" not in set(sys.modules) - before
 
 
-@pytest.fixture
-def own_names(monkeypatch):
-    monkeypatch.setattr(enfold.registry, "_registered", {})
-
-
 class Mine(Counter):
     pass
 
 
-def test_a_registered_class_is_created_listed_and_configured(own_names):
+def test_a_registered_class_is_created_listed_and_configured():
     enfold.register("lab::Mine-v0", Mine)
     env = enfold.create("lab::Mine-v0", {"length": 9}, env_params={"start": 2.0})
     assert (env, env.id) == (Mine(9, 2.0), "lab::Mine-v0")
@@ -150,7 +145,7 @@ def test_a_registered_class_is_created_listed_and_configured(own_names):
         enfold.create("lab::Mien-v0")
 
 
-def test_a_registered_function_may_build_a_stack(own_names):
+def test_a_registered_function_may_build_a_stack():
     enfold.register("lab::Clipped", lambda: enfold.ClipActionWrapper(enfold.envs.Pendulum()))
     env = enfold.create("lab::Clipped", max_steps=999, env_params={"mass": 2.0})
     assert (env.id, env.unwrapped) == (
@@ -172,7 +167,7 @@ def test_a_registered_function_may_build_a_stack(own_names):
         ("lab::Mine", Mine(), "pass lambda: env"),
     ],
 )
-def test_a_bad_registration_is_refused(own_names, env_id, factory, message):
+def test_a_bad_registration_is_refused(env_id, factory, message):
     with pytest.raises((TypeError, ValueError), match=message):
         enfold.register(env_id, factory)
 

@@ -106,7 +106,7 @@ def test_too_much_to_keep_is_refused_with_its_size(num_steps):
     [
         ({"num_steps": 0}, "num_steps"),
         ({"key": 0}, "PRNG key"),
-        ({"env": "enfold::CartPole-v1"}, "Environment first"),
+        ({"env": "enfold::CartPole-v1"}, "takes an enfold Environment"),
         ({"policy": 1}, "A policy is a function"),
         ({"policy": lambda key, info: jnp.zeros(2, int)}, r"shape \(2,\)"),
         ({"start": 0}, r"\(state, info\)"),

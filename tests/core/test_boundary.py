@@ -143,7 +143,7 @@ def test_the_default_device_counts_and_not_the_default_backend(monkeypatch):
 
 
 def test_a_hash_that_differs_from_jaxs_is_not_used(monkeypatch):
-    monkeypatch.setattr(hashing, "_ROUNDS", 16)
+    monkeypatch.setattr(hashing, "ROUNDS", 16)
     boundary._hash_matches.cache_clear()
     try:
         with pytest.warns(UserWarning, match="Threefry differs"):

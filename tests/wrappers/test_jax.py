@@ -15,6 +15,7 @@ from tests.wrappers.helpers import KEY, close, run, stack
 
 PENDULUM = e.create("enfold::Pendulum-v1", max_steps=2)
 GAME = e.create("enfold::TicTacToe-v0")
+MAZE = e.create("enfold::Maze-v0", {"size": 5})
 
 
 def heavier(key, env):
@@ -38,13 +39,27 @@ def one_of_each():
         e.MapActionWrapper: (identity, PENDULUM.action_space),
         e.MapObservationWrapper: (identity, PENDULUM.observation_space),
         **dict.fromkeys([e.MapRewardWrapper, e.MapInfoWrapper, e.MetadataWrapper], (identity,)),
+        **dict.fromkeys([e.ActionNoiseWrapper, e.ObservationNoiseWrapper], (0.1,)),
+        **dict.fromkeys([e.ActionDelayWrapper, e.ObservationDelayWrapper], (2,)),
+        e.StickyActionWrapper: (0.25,),
+        e.DiscretizeActionWrapper: (3,),
+        e.MetaEpisodeWrapper: (2,),
+        e.ObserveStateWrapper: (identity,),
     }
     names = [name for name in e.__all__ if name.endswith("Wrapper")]
     for cls in (getattr(e, name) for name in names):
         if cls is e.VmapEnvsWrapper:
             yield cls(copy_with(PENDULUM, gravity=np.array([5.0, 10.0])), 2)
-        elif cls in (e.StackAgentsWrapper, e.CurrentPlayerWrapper):
+        elif cls in (e.StackAgentsWrapper, e.CurrentPlayerWrapper, e.OneHotObservationWrapper):
             yield cls(GAME)
+        elif cls is e.GrayscaleWrapper:
+            yield cls(MAZE)
+        elif cls is e.ResizeWrapper:
+            yield cls(MAZE, (2, 2))
+        elif cls is e.MultiTaskWrapper:
+            yield cls([PENDULUM, MAZE], [1.0, 2.0])
+        elif cls is e.ExtraNormalizationWrapper:
+            yield cls(e.ObserveStateWrapper(PENDULUM, identity))
         elif cls is not e.NormalizationWrapper:
             yield cls(PENDULUM, *arguments.get(cls, ()))
 
@@ -185,7 +200,8 @@ def test_gradients_through_wrappers_match_finite_differences():
 def test_a_wrapper_forwards_renders_and_pickles(env):
     base = env.unwrapped
     suffix = "" if isinstance(env, e.MetadataWrapper) else f"/{type(env).__name__}"
-    assert (env.id, env.metadata) == (base.id + suffix, base.metadata)
+    if env is not base:  # MultiTaskWrapper is the bottom of its stack.
+        assert (env.id, env.metadata) == (env.env.id + suffix, base.metadata)
     state = jax.jit(env.init)(KEY)[0]
     copy, copied_state = pickle.loads(pickle.dumps((env, state)))
     assert copy == env
@@ -193,8 +209,9 @@ def test_a_wrapper_forwards_renders_and_pickles(env):
     inner = getattr(state, "unwrapped", state)
     if env.batch_shape:
         inner = jax.tree.map(lambda x: x[1], inner)
-    image = (GAME if base.agents else PENDULUM).render(inner)
-    np.testing.assert_array_equal(copy.render(copied_state, 1), image)
+    image = (PENDULUM if env.batch_shape else base).render(inner)
+    index = () if env is base else (1,)
+    np.testing.assert_array_equal(copy.render(copied_state, *index), image)
 
 
 class Photo(Counter):

@@ -36,13 +36,15 @@ def on_images(rule: Callable[[ArraySpace], Any], space: Space, needs: str) -> Sp
     def apply(obs: PyTree) -> PyTree:
         parts = zip(rules, spaces, structure.flatten_up_to(obs), strict=True)
         return structure.unflatten(
-            [
-                _like(new, found[1](x.astype(jnp.promote_types(x.dtype, "f4")))) if found else x
-                for found, new, x in parts
-            ]
+            [_like(new, found[1](_as_float(x))) if found else x for found, new, x in parts]
         )
 
     return as_space(structure.unflatten(spaces)), apply
+
+
+def _as_float(x: jax.Array) -> jax.Array:
+    with jax.numpy_dtype_promotion("standard"):
+        return x.astype(jnp.promote_types(x.dtype, "f4"))
 
 
 def _like(space: Any, x: jax.Array) -> jax.Array:

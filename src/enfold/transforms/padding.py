@@ -162,7 +162,8 @@ def _common_dtype(leaves: Sequence[Any]) -> np.dtype:
     if not floats and common.kind != "f" and common == jax.dtypes.canonicalize_dtype(common):
         return common
     dtypes = floats + [np.dtype(np.float32)] * (len(floats) < len(leaves))
-    return np.dtype(functools.reduce(jnp.promote_types, dtypes))
+    with jax.numpy_dtype_promotion("standard"):
+        return np.dtype(functools.reduce(jnp.promote_types, dtypes))
 
 
 def _observation_leaf(column: Sequence[Any]) -> Any:
