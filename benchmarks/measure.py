@@ -17,12 +17,14 @@ import jax.numpy as jnp
 import numpy as np
 
 import enfold
-from benchmarks.rivals import ALL, Rival, build
+from benchmarks.ports import PORTS, PortRunner
+from benchmarks.rivals import ALL, EndAtRandom, Rival, build
 from enfold._base.arrays import fix_dtype, fix_dtypes
 from enfold._base.memory import size_of
 
 SLICES = 8  # The rivals take turns after each slice of the steps.
 ACTION_ROWS = 251
+OWN_LIMITS = ("jaxmarl::", "pgx::")  # Their own auto-reset knows nothing of max_steps.
 
 
 class Runner:
@@ -92,21 +94,33 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     """Compile every rival, then time them in turns. Each slice counts with its best pass."""
     limit = {} if options.max_steps is None else {"max_steps": options.max_steps}
     env = enfold.create(options.id, **limit)
+    names = options.rivals.split(",")
+    if options.end_share:
+        env = EndAtRandom(env, options.end_share)
+    is_own = [name.startswith("enfold") for name in names]
+    if not all(is_own) and (options.end_share or (limit and options.id.startswith(OWN_LIMITS))):
+        raise SystemExit(
+            "Only enfold's episodes would end sooner, so the work would not be equal. Leave out "
+            "--max-steps and --end-share, or compare with --rivals enfold,enfold-plain."
+        )
     size, length = options.envs, math.ceil(options.steps / SLICES)
     steps = length * SLICES
     actions = draw_actions(env, size, min(ACTION_ROWS, steps))
     jax.jit(jnp.sin)(1.0)  # The first compilation also starts the compiler.
-    runners: dict[str, Runner] = {}
+    runners: dict[str, Runner | PortRunner] = {}
     failed, pool = {}, 1
-    for name in options.rivals.split(","):
+    for name in names:
         try:
-            if rival := build(name, env, size, pool):
+            if name == "envpool":
+                if options.id in PORTS:
+                    runners[name] = PortRunner(options.id, np.asarray(actions), SLICES, **limit)
+            elif rival := build(name, env, size, pool):
                 runners[name] = Runner(rival, actions, options.sum_all)
         except Exception as error:
             if name.startswith("enfold"):
                 raise
             failed[name] = f"{type(error).__name__}: {str(error).splitlines()[0][:200]}"
-        if name == "enfold":  # The peer's pool holds the mean number of ends a step.
+        if name == "enfold" and "envelope-pooled" in names:  # Its pool holds the mean ends a step.
             for index in range(SLICES):
                 runners[name].run_slice(index, length)
             pool = max(1, math.ceil(runners[name].episodes.sum() / steps))
@@ -133,6 +147,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         "envs": size,
         "steps": steps,
         **limit,
+        "end_share": options.end_share,
         "sum_all": options.sum_all,
         "pool": pool,
         "passes": passes,
@@ -150,6 +165,7 @@ def main() -> None:
     parser.add_argument("--envs", type=int, default=1024)
     parser.add_argument("--steps", type=int, default=256)
     parser.add_argument("--max-steps", type=int, help="a time limit in place of the suite's")
+    parser.add_argument("--end-share", type=float, default=0, help="end so many more at random")
     parser.add_argument("--rivals", "--contenders", default=ALL, help=f"default: {ALL}")
     parser.add_argument("--seconds", type=float, default=8, help="repeat passes for this long")
     parser.add_argument("--sum-all", action="store_true", help="also sum every observation")

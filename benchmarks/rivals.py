@@ -1,7 +1,7 @@
 """The ways to step a batch that are compared, behind one interface."""
 
 from collections.abc import Callable
-from typing import Any, NamedTuple
+from typing import Any, ClassVar, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -11,7 +11,7 @@ from benchmarks import suites
 from enfold._base.arrays import zeros_like
 from enfold._base.keys import episode_key
 
-ALL = "enfold,envelope,envelope-pooled,suite,stoa,raw,enfold-noreset,reset"
+ALL = "enfold,enfold-native,envelope,suite,stoa,envpool"
 ENVELOPE_SUITES = ("brax", "craftax", "gymnax", "jumanji", "kinetix", "mujoco_playground", "navix")
 
 
@@ -25,6 +25,8 @@ class Rival(NamedTuple):
 def build(name: str, env: Any, size: int, pool: int) -> Rival | None:
     """The named rival for `size` instances of the task, or None where it does not apply."""
     family, _, variant = name.partition("-")
+    if name == "enfold-plain":
+        return Rival(*map(_on_the_plain_path, build("enfold", env, size, pool)))
     if family == "enfold":
         return _of_env(_stack(enfold, env, size, variant, pool))
     if family == "envelope":
@@ -46,6 +48,28 @@ def build(name: str, env: Any, size: int, pool: int) -> Rival | None:
     return _of_driver(suites.direct(env, auto_reset={"suite": True, "raw": False}[name]), size)
 
 
+def _on_the_plain_path(fn: Callable[..., Any]) -> Callable[..., Any]:
+    def plain(*args: Any) -> Any:
+        with enfold.fast_path(False):
+            return fn(*args)
+
+    return plain
+
+
+class EndAtRandom(enfold.Wrapper):
+    """Also ends an episode with this probability on each step."""
+
+    probability: float
+
+    controls_episodes: ClassVar[bool] = True
+
+    def on_start(self, state: None, info: Any, key: jax.Array) -> Any:
+        return jax.random.geometric(key, self.probability), info
+
+    def on_step(self, left: jax.Array, action: Any, info: Any) -> Any:
+        return left - 1, info.update(truncated=(info.truncated | (left <= 1)) & ~info.terminated)
+
+
 def _stack(library: Any, env: Any, size: int, variant: str, pool: int) -> Any:
     if variant == "pooled":
         return library.PooledInitVmapWrapper(env, batch_size=size, pool_size=pool)
@@ -55,7 +79,8 @@ def _stack(library: Any, env: Any, size: int, variant: str, pool: int) -> Any:
         env = library.EpisodeStatisticsWrapper(env)
     options = {"strategy": variant} if variant in ("select", "sparse") else {}
     options |= {"chunk_size": int(variant)} if variant.isdigit() else {}
-    env = library.VmapWrapper(library.AutoResetWrapper(env, **options), batch_size=size)
+    backend = {"backend": variant} if variant == "native" else {}
+    env = library.VmapWrapper(library.AutoResetWrapper(env, **options), batch_size=size, **backend)
     if variant == "wrapped":
         env = library.ClipObservationWrapper(library.EpisodeStatisticsWrapper(env))
         return library.FlattenObservationWrapper(env)

@@ -1,0 +1,45 @@
+"""envpool's hand-written C++ versions of the tasks, stepped from Python as its users do."""
+
+import time
+
+import numpy as np
+
+PORTS = {
+    "brax::hopper": "Hopper-v5",
+    "craftax::Craftax-Classic-Symbolic-v1": "Craftax-Classic-Symbolic-v1",
+    "gymnax::CartPole-v1": "CartPole-v1",
+    "jumanji::Maze-v0": "Maze-v0",
+    "jumanji::Snake-v1": "Snake-v1",
+    "navix::Navix-DoorKey-8x8-v0": "MiniGrid-DoorKey-8x8-v0",
+    "xminigrid::MiniGrid-DoorKey-8x8": "MiniGrid-DoorKey-8x8-v0",
+}
+
+
+class PortRunner:
+    """Takes the place of a compiled loop.
+
+    envpool resets in a step of its own, after the one that ends an episode. Those steps are counted
+    like any other, which favours it.
+    """
+
+    compile_seconds = 0.0
+    peak_bytes = 0
+
+    def __init__(self, env_id: str, actions: np.ndarray, slices: int, **limit: int) -> None:
+        import envpool
+
+        options = {"max_episode_steps": limit["max_steps"]} if limit else {}
+        self.pool = envpool.make_gymnasium(PORTS[env_id], num_envs=actions.shape[1], **options)
+        self.actions = actions.astype(np.float64 if actions.dtype.kind == "f" else np.int32)
+        self.best = np.full(slices, np.inf)
+        self.episodes = np.zeros(slices, int)
+
+    def run_slice(self, index: int, length: int) -> None:
+        if not index:
+            self.pool.reset()
+        began, ends = time.perf_counter(), 0
+        for t in range(index * length, (index + 1) * length):
+            _, _, terminated, truncated, _ = self.pool.step(self.actions[t % len(self.actions)])
+            ends += np.count_nonzero(terminated | truncated)
+        self.best[index] = min(self.best[index], time.perf_counter() - began)
+        self.episodes[index] = ends
