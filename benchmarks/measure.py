@@ -24,7 +24,6 @@ from enfold._base.memory import size_of
 
 SLICES = 8  # The rivals take turns after each slice of the steps.
 ACTION_ROWS = 251
-OWN_LIMITS = ("jaxmarl::", "pgx::")  # Their own auto-reset knows nothing of max_steps.
 
 
 class Runner:
@@ -97,12 +96,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     names = options.rivals.split(",")
     if options.end_share:
         env = EndAtRandom(env, options.end_share)
-    is_own = [name.startswith("enfold") for name in names]
-    if not all(is_own) and (options.end_share or (limit and options.id.startswith(OWN_LIMITS))):
-        raise SystemExit(
-            "Only enfold's episodes would end sooner, so the work would not be equal. Leave out "
-            "--max-steps and --end-share, or compare with --rivals enfold,enfold-plain."
-        )
+        if not all(name.startswith("enfold") for name in names):
+            raise SystemExit("Only enfold takes --end-share. Try --rivals enfold,enfold-select.")
     size, length = options.envs, math.ceil(options.steps / SLICES)
     steps = length * SLICES
     actions = draw_actions(env, size, min(ACTION_ROWS, steps))
@@ -133,6 +128,12 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         for index in range(SLICES):
             for name, runner in runners.items():
                 runner.run_slice(index, lengths[name])
+    if limit:  # Some suites' own auto-reset knows nothing of it, and would do less work.
+        ends = runners[names[0]].episodes.sum()
+        for name in [name for name in runners if name.startswith(("suite", "stoa"))]:
+            if runners[name].episodes.sum() < 0.85 * ends:
+                failed[name] = "It does not take the time limit."
+                del runners[name]
     results = {
         name: {
             "step_seconds": float(f"{runner.best.sum() / SLICES / lengths[name]:.4g}"),

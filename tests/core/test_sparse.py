@@ -267,6 +267,28 @@ def test_tiers_always_end_with_one_that_serves_the_last_instance(backend):
         assert all(1 <= tier.least <= tier.chunk <= size for tier in tiers)
 
 
+def test_on_a_cpu_only_a_cheap_reset_is_also_compiled_for_the_whole_batch():
+    choose = functools.partial(choose_tiers, 1024, strategy="auto", chunk_size=None, platform="cpu")
+    everyone, few = choose(cost=Cost(23_000, 120, 140))
+    assert everyone.chunk == 1024
+    assert few.chunk < everyone.least < 0.9 * 1024
+    assert len(choose(cost=Cost(2e6, 3e5, 1e3))) == 1
+
+
+def test_a_flattened_leaf_keeps_its_values_and_gradients():
+    def restart(mask, level, old):
+        fresh = lambda _: (level * jnp.arange(24.0).reshape(2, 3, 4).transpose().ravel(),)  # noqa: E731
+        return apply_where(mask, fresh, (old,), "sparse", 2)[0]
+
+    mask, levels, old = jnp.arange(5) % 2 == 0, jnp.arange(5.0), jnp.ones((5, 24))
+    grid = np.arange(24.0).reshape(2, 3, 4).transpose().ravel()
+    batched = jax.jit(jax.vmap(restart))
+    expected = np.where(mask[:, None], levels[:, None] * grid, old)
+    np.testing.assert_array_equal(batched(mask, levels, old), expected)
+    slopes = jax.grad(lambda levels: batched(mask, levels, old).sum())(levels)
+    np.testing.assert_array_equal(slopes, mask * grid.sum())
+
+
 def test_on_an_accelerator_only_expensive_resets_branch():
     choose = functools.partial(choose_tiers, 4096, chunk_size=None, platform="gpu")
     cheap, expensive = Cost(45_000, 200, 140), Cost(5e7, 5e6, 2e4)

@@ -75,16 +75,21 @@ def apply_sparsely(
         outvars=[jaxpr.outvars[i] for i in targets],
     )
     jaxpr = dce_jaxpr(jaxpr, [True] * len(targets), instantiate=True)[0]
+    shapes, carried = [leaves[i].shape for i in targets], _unflattened_shapes(jaxpr)
     jaxpr = rewrite(jaxpr) if rewrites else jaxpr
+
+    def reshaped(values: Sequence[Any], shapes: list[Shape]) -> Arrays:
+        return _put(values, targets, list(map(jnp.reshape, [values[i] for i in targets], shapes)))
 
     @jax.jit
     def update(*xs: jax.Array) -> Arrays:
-        return jax.core.eval_jaxpr(jaxpr, [], *xs)
+        fresh = jax.core.eval_jaxpr(jaxpr, [], *reshaped(xs, shapes))
+        return list(map(jnp.reshape, fresh, carried))
 
     is_read = arguments_read(jaxpr)
     cost = estimate_cost(jaxpr, [leaves[i].size for i in targets])
     plan = _Plan(update, targets, [i for i in targets if is_read[i]], lambda size: [])
-    values = [*leaves, *map(jnp.asarray, traced.consts)]
+    values = [*reshaped(leaves, carried), *map(jnp.asarray, traced.consts)]
 
     def for_platform(platform: str) -> Callable[..., Arrays]:
         tiers = functools.partial(
@@ -95,8 +100,21 @@ def apply_sparsely(
     run, count = functools.partial(_select, plan), len(values)
     if strategy != "select":
         run = functools.partial(substitute, Versions("reset", run, for_platform, platform))
-    updated = run(mask, *values)
-    return structure.unflatten(_put(results, targets, updated))
+    return structure.unflatten(reshaped(_put(results, targets, run(mask, *values)), shapes))
+
+
+def _unflattened_shapes(jaxpr: Any) -> list[Shape]:
+    """The shape that each result had before it was flattened, in which the loop carries it.
+
+    The step flattens it too. Were that its last operation before the loop, XLA would compute the
+    whole leaf by flat indices, which took a third longer on Breakout. After the loop it is free.
+    """
+    before = {
+        id(eqn.outvars[0]): eqn.invars[0].aval.shape
+        for eqn in jaxpr.eqns
+        if eqn.primitive.name == "reshape" and eqn.outvars[0].aval.ndim == 1
+    }
+    return [before.get(id(out), out.aval.shape) for out in jaxpr.outvars]
 
 
 def _put(values: Sequence[Any], positions: list[int], new: Sequence[Any]) -> list[Any]:

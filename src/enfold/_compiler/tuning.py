@@ -91,13 +91,17 @@ def choose_tiers(
     # For the usual few ends, overhead and unused rows cost least at this size.
     best = _power_of_two(math.sqrt(2 * ends * break_even), size)
     # When most instances end at once, a chunk must pass the break-even to keep up with the select.
-    # Two sizes would compile the reset twice, so one serves both cases, and is wider where that
-    # costs a typical step little.
+    # It is wider still where that costs a typical step little.
     chunk = max(best, _power_of_two(1.5 * break_even, size))
     while chunk < _power_of_two(5 * break_even, size):
         if typical_step(2 * chunk) > _SLACK * typical_step(best):
             break
         chunk = min(2 * chunk, size)
+    # From so many ends on, resetting everyone in place is cheaper than gathering them. That
+    # compiles the reset twice, so it is only for a reset that is little more than its writes.
+    many = math.ceil(size * (cost.each + cost.moving / 4) / (each + cost.overhead / chunk))
+    if cost.each < 4 * cost.moving and chunk < many < size:
+        return [Tier(size, many), Tier(chunk)]
     return [Tier(chunk)]
 
 

@@ -52,7 +52,9 @@ def clip(bounds: Bounds, relax: bool = False) -> Rule:
     low, high = bounds
 
     def apply(x: Any) -> Any:
-        return namespace_of(x, bounds).clip(x, low, high).astype(low.dtype)
+        # XLA's own clip is the slower on a CPU, and halves the gradient of a value on a bound.
+        where = namespace_of(x, bounds).where
+        return where(x < low, low, where(x > high, high, x)).astype(low.dtype)[()]
 
     if not (relax and _is_float(bounds)):
         return bounds, apply
