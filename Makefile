@@ -7,6 +7,8 @@ UV = .venv/bin/uv --system-certs
 INSTALL = $(UV) pip install -q
 PYTEST = -m pytest -q -n auto --maxprocesses 4 --dist loadfile $(ARGS)
 SEEDS ?= 200
+# JAX's extra for the accelerator: cuda12, cuda13, tpu, or cpu for a trial.
+DEVICE ?= cuda12
 
 # A second run of the tests finds its programs compiled. CI, which has no second run, turns this off.
 test test-suites: export JAX_COMPILATION_CACHE_DIR ?= $(CURDIR)/.venv/jax-cache
@@ -20,9 +22,9 @@ SB3_TESTS = tests/bridges/test_sb3.py tests/bridges/test_manual.py
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym)
 # What a new JAX is most likely to break.
 NEWEST_TESTS = tests/core tests/test_checkpoint.py tests/test_sharding.py tests/test_struct.py \
-	tests/wrappers/test_jax.py tests/wrappers/test_random_stacks.py
+	tests/wrappers/test_jax.py tests/wrappers/test_random_stacks.py tests/native/test_backend.py
 
-.PHONY: run train test test-newest test-stacks test-suites test-sb3 test-popgym test-extras sweep lint docs bench
+.PHONY: run train test test-newest test-stacks test-suites test-sb3 test-popgym test-extras sweep lint docs bench bench-gpu
 
 run: .venv/core
 	@.venv/bin/enfold run $(ARGS)
@@ -68,6 +70,9 @@ docs: .venv/with-docs
 bench: .venv-suites/ready
 	.venv-suites/bin/python -m benchmarks $(ARGS)
 
+bench-gpu: .venv-$(DEVICE)/accelerated
+	.venv-$(DEVICE)/bin/python -m benchmarks.gpu $(ARGS)
+
 .venv/bin/uv:
 	$(PYTHON) -m venv .venv
 	.venv/bin/pip install -q "uv>=0.11"
@@ -93,6 +98,12 @@ bench: .venv-suites/ready
 .venv-suites/ready: pyproject.toml constraints.txt | .venv/bin/uv
 	$(UV) venv -q --clear -p $(PYTHON312) .venv-suites
 	$(INSTALL) -p .venv-suites -c constraints.txt -e ".[bench,test]"
+	touch $@
+
+.venv-%/accelerated: pyproject.toml constraints.txt | .venv/bin/uv
+	$(UV) venv -q --clear -p $(PYTHON312) .venv-$*
+	$(INSTALL) -p .venv-$* -c constraints.txt -e ".[brax,craftax,gymnax,jumanji,navix,xminigrid]" \
+		"jax[$*]" pytest
 	touch $@
 
 .venv-popgym/ready: pyproject.toml | .venv/bin/uv

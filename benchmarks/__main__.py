@@ -1,7 +1,8 @@
 """Run groups of benchmark cases, each case in a process of its own, and print their tables.
 
 python -m benchmarks                  the headline cases
-python -m benchmarks all --save       every case; rewrites the results and docs/performance.md
+python -m benchmarks all --save       every case; rewrites the results and the manual's tables
+python -m benchmarks sizes --stored   print the stored results, and run nothing
 """
 
 import argparse
@@ -10,18 +11,20 @@ import os
 import subprocess
 import sys
 
-from benchmarks import report
+from benchmarks import report, tables
 from benchmarks.cases import GROUPS, Case
 
 
-def run(case: Case) -> dict | None:
-    """The case's results, or None if its process failed."""
+def run(case: Case, seconds: float | None = None) -> dict | None:
+    """The case's results, or None if its process failed. After `seconds`, `TimeoutExpired`."""
     print(f"{case.id} with {case.envs:,} instances ...", file=sys.stderr, flush=True)
     command = [sys.executable, "-m", "benchmarks.measure", case.id, *case.flags]
     command += [f"--envs={case.envs}", f"--steps={case.steps}", f"--rivals={case.rivals}"]
     variables = {**os.environ, "JAX_NUM_CPU_DEVICES": "1"}
     variables["JAX_ENABLE_COMPILATION_CACHE"] = "false"
-    done = subprocess.run(command, env=variables, capture_output=True, text=True, check=False)
+    done = subprocess.run(
+        command, env=variables, capture_output=True, text=True, check=False, timeout=seconds
+    )
     if done.returncode:
         print(done.stderr[-1500:], file=sys.stderr)
         return None
@@ -35,19 +38,22 @@ def main() -> int:
     parser.add_argument("groups", nargs="*", choices=[*GROUPS, "all"], default="headline")
     parser.add_argument("--match", default="", help="only ids that contain this")
     parser.add_argument("--save", action="store_true", help="store the results, update the docs")
+    parser.add_argument("--stored", action="store_true", help="print the stored results")
     options = parser.parse_args()
     names = [options.groups] if isinstance(options.groups, str) else options.groups
     failures = 0
     for group in GROUPS if "all" in names else names:
-        rows = []
-        for case in (case for case in GROUPS[group] if options.match in case.id):
+        rows = [
+            row for row in report.stored(group) if options.stored and options.match in row["id"]
+        ]
+        for case in (c for c in GROUPS[group] if options.match in c.id and not options.stored):
             if (row := run(case)) is None:
                 failures += 1
                 continue
             rows.append(row)
             if options.save:
                 report.store(group, row)
-        print(f"\n## {group}\n\n{report.table(group, rows)}", flush=True)
+        print(f"\n## {group}\n\n{tables.table(group, rows)}", flush=True)
     if options.save:
         report.update_docs()
     return 1 if failures else 0

@@ -48,7 +48,7 @@ def run(envs: Any, actions: Iterator[np.ndarray], steps: int) -> float:
 
 
 def compare(rivals: dict[str, Any], table: np.ndarray, rounds: int, seconds: float) -> None:
-    """Print each rival's median speed, and the median of its ratios to enfold's by round."""
+    """Print each rival's median time, and its ratio to enfold's."""
     actions = {name: itertools.cycle(table) for name in rivals}
     lengths, ends = {}, {}
     for name, envs in rivals.items():
@@ -60,15 +60,10 @@ def compare(rivals: dict[str, Any], table: np.ndarray, rounds: int, seconds: flo
     for _ in range(rounds):
         for name, envs in rivals.items():
             times[name].append(run(envs, actions[name], lengths[name]))
-    print("| Rival | µs a call | Steps/s | Ends a step | enfold is faster by (quartiles) |")
-    print("|---|---:|---:|---:|---:|")
-    for name, own in times.items():
-        call = statistics.median(own)
-        low, ratio, high = np.percentile(np.divide(own, times[OURS]), [25, 50, 75])
-        print(
-            f"| {name} | {call * 1e6:,.0f} | {table.shape[1] / call:,.0f} | {ends[name]:.1%} "
-            f"| {ratio:.2f} ({low:.2f} to {high:.2f}) |"
-        )
+    calls = {name: round(statistics.median(own) * 1e6, 1) for name, own in times.items()}
+    print("| Rival | Ends a step | µs a call | Times as long as enfold |\n|---|---|---|---|")
+    for name, call in calls.items():
+        print(f"| {name} | {ends[name]:.1%} | {call:,} | {call / calls[OURS]:.2f} |")
 
 
 def watch_memory(envs: Any, table: np.ndarray, steps: int) -> None:

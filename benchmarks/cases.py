@@ -16,9 +16,7 @@ class Case(NamedTuple):
 
 
 PEERS = "enfold,envelope,suite"
-# These compile for a minute or so each, so they leave out the lesser comparisons.
-FLOOR = "enfold,envelope,raw,reset"
-HEAVY = f"{FLOOR},envelope-pooled"
+PARTS = "enfold,enfold-select,enfold-plain"
 SHORT = ("--max-steps", "16")
 
 HEADLINE = [
@@ -27,12 +25,13 @@ HEADLINE = [
     Case("navix::Navix-DoorKey-8x8-v0", 640),
     Case("jumanji::Snake-v1", 200),
     Case("jumanji::Maze-v0", 200),
-    Case("craftax::Craftax-Classic-Symbolic-v1", 256, 256, HEAVY),
+    Case("xminigrid::MiniGrid-DoorKey-8x8", 640),
+    Case("craftax::Craftax-Classic-Symbolic-v1", 256, 256),
+    Case("brax::hopper", 64, 256),
 ]
 
 LIGHT = [
     Case("navix::Navix-Dynamic-Obstacles-6x6-v0", 64),
-    Case("xminigrid::MiniGrid-DoorKey-8x8", 640),
     Case("xminigrid::MiniGrid-EmptyRandom-6x6", 288),
     Case("pgx::connect_four", 128),
     Case("pgx::minatar-breakout", 128),
@@ -41,33 +40,18 @@ LIGHT = [
     Case("jumanji::Minesweeper-v0", 64),
 ]
 
-PHYSICS = [
-    Case("brax::inverted_pendulum", 32, rivals=HEAVY),
-    Case("brax::reacher", 32, rivals=FLOOR, flags=SHORT),
-    Case("mujoco_playground::CartpoleBalance", 32, rivals=HEAVY, flags=SHORT),
-    Case("mujoco_playground::PendulumSwingup", 32, rivals=FLOOR, flags=SHORT),
-    Case("kinetix::s/h0_weak_thrust", 16, rivals=f"{HEAVY},suite", flags=SHORT),
-    Case("kinetix::s/h1_thrust_over_ball", 16, rivals=FLOOR, flags=SHORT),
+HEAVY = [
+    Case("brax::inverted_pendulum", 32),
+    Case("mujoco_playground::CartpoleBalance", 32, flags=SHORT),
+    Case("kinetix::s/h0_weak_thrust", 16, flags=SHORT),
+    Case("craftax::Craftax-Symbolic-v1", 16, 256, "enfold,enfold-native,envelope", SHORT),
 ]
 
-CRAFTAX = [
-    Case("craftax::Craftax-Classic-Symbolic-v1", 16, 1024, PEERS, SHORT),
-    Case("craftax::Craftax-Symbolic-v1", 16, 1024, "enfold,envelope", SHORT),
-]
-
-_QUICK = HEADLINE[:5] + LIGHT
-
-
-def _resized(cases: list[Case], envs: int, **changes: object) -> list[Case]:
-    """The cases at another size, against the peer; the quick ones against the suite too."""
-    return [
-        case._replace(envs=envs, rivals=PEERS if case in _QUICK else "enfold,envelope", **changes)
-        for case in cases
-    ]
-
+_SMALL = [HEADLINE[0], HEADLINE[1], HEADLINE[3], HEADLINE[4], LIGHT[2], LIGHT[5]]
 
 GROUPS = {
     "headline": HEADLINE,
+    "gain": [case._replace(rivals=PARTS) for case in HEADLINE[:6]],
     "wrappers": [
         Case("gymnax::Breakout-MinAtar", 200, rivals="enfold,enfold-wrapped"),
         Case("gymnax::Breakout-MinAtar", 64, rivals="enfold-normalized,envelope-normalized"),
@@ -82,15 +66,19 @@ GROUPS = {
             Case(id, min(steps // 4, 128), envs, f"{PEERS},suite-last", ("--max-steps", "1"))
             for id, steps, envs, *_ in HEADLINE[:5]
         ),
+        # Nearly every move that is drawn is illegal, and ends the game.
         Case("pgx::othello", 64, rivals=PEERS),
+        *(
+            case._replace(rivals=PARTS, flags=("--end-share", share))
+            for case in HEADLINE[:2]
+            for share in ("0.3", "0.6", "0.9")
+        ),
     ],
-    "suites": LIGHT + PHYSICS + CRAFTAX,
+    "suites": LIGHT + HEAVY,
     "sizes": [
-        *_resized(HEADLINE[:5] + LIGHT[1::2] + PHYSICS[:1], 1, steps=1000),
-        *_resized(_QUICK + PHYSICS + CRAFTAX, 64),
-        # At this size, Craftax needs more memory than the 8 GB that a case may have.
-        *_resized(_QUICK, 16384, steps=32, flags=SHORT),
-        *_resized(PHYSICS, 16384, steps=16, flags=SHORT),
+        case._replace(envs=envs, steps=steps, rivals=f"{PEERS},suite-last")
+        for case in _SMALL
+        for envs, steps in ((1, 2000), (64, 1000), (16384, 32))
     ],
     "growth": [
         case._replace(envs=envs, rivals="enfold,raw", steps=512, flags=SHORT)

@@ -1,5 +1,6 @@
 """envpool's hand-written C++ versions of the tasks, stepped from Python as its users do."""
 
+import os
 import time
 
 import numpy as np
@@ -29,6 +30,7 @@ class PortRunner:
         import envpool
 
         options = {"max_episode_steps": limit["max_steps"]} if limit else {}
+        options["num_threads"] = len(os.sched_getaffinity(0))
         self.pool = envpool.make_gymnasium(PORTS[env_id], num_envs=actions.shape[1], **options)
         self.actions = actions.astype(np.float64 if actions.dtype.kind == "f" else np.int32)
         self.best = np.full(slices, np.inf)

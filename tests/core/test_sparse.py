@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 from jax.experimental import checkify
 
+import enfold
 from enfold import (
     AutoResetWrapper,
     Continuous,
@@ -95,6 +96,20 @@ def test_sparse_reset_equals_the_select(size, chunk):
     assert_trees_match(
         (state.unwrapped, (infos.obs, infos.next_obs, infos.reward)), by_hand(Walk(), actions)
     )
+
+
+def test_every_strategy_gives_the_same_episodes():
+    maze = enfold.create("enfold::Maze-v0", {"size": 5}, max_steps=7)
+    actions = np.random.default_rng(0).integers(4, size=(30, 256))
+    select, *others = (
+        run(VmapWrapper(AutoResetWrapper(maze, strategy=strategy), 256), actions)
+        for strategy in ("select", "sparse", "auto")
+    )
+    counts = select[2].done.sum(1)
+    assert ((counts > 0) & (counts < 16)).any()
+    assert counts.max() > 200
+    for other in others:
+        assert_trees_match(other, select)
 
 
 def test_inside_outside_and_a_users_vmap_agree():

@@ -21,6 +21,15 @@ def test_observations_are_clipped_to_their_space():
     assert_trees_match(run(env, VALUES)[2].obs, clipped)
 
 
+def test_a_clip_keeps_nan_and_the_whole_gradient_of_a_value_on_a_bound():
+    env = e.ClipObservationWrapper(Echo(Continuous.from_shape(0, 1, (4,))))
+    state = env.init(jax.random.key(0))[0]
+    seen = env.step(state, np.float32([np.nan, -np.inf, np.inf, 0.5]))[1].obs
+    np.testing.assert_array_equal(seen, [np.nan, 0, 1, 0.5])
+    slopes = jax.grad(lambda x: env.step(state, x)[1].obs.sum())(np.float32([0, 0.5, 1, 2]))
+    np.testing.assert_array_equal(slopes, [1, 1, 1, 0])
+
+
 def test_mixed_leaves_flatten_to_float32_in_pytree_order():
     env = e.FlattenObservationWrapper(Echo(MIXED))
     assert env.observation_space == Continuous([0, 0, -1, -1], [4, 1, 1, 1], np.float32)

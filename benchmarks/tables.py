@@ -1,0 +1,130 @@
+"""Results as Markdown tables. Each ratio is computed from the times as they are printed."""
+
+from collections.abc import Callable
+from typing import Any, TypeAlias
+
+Row: TypeAlias = dict[str, Any]
+Columns: TypeAlias = dict[str, Callable[[Row], str]]
+
+# Those that start every episode afresh. A pool of starts, or no reset at all, is not exact.
+EXACT = {
+    "envelope": "jax-envelope",
+    "envelope-normalized": "jax-envelope",
+    "suite": "the suite's own",
+    "suite-last": "the suite's own, with last observations",
+    "gymnax-suite": "gymnax's own",
+    "stoa": "Stoa",
+    "envpool": "envpool",
+    "enfold-plain": "resetting every instance",
+}
+
+
+def time_of(row: Row, name: str | None = None) -> float:
+    """Nanoseconds for one instance's step, to three digits; by default of the first rival."""
+    result = row["results"][name or next(iter(row["results"]))]
+    return float(f"{result['step_seconds'] / row['envs'] * 1e9:.3g}")
+
+
+def fastest_rival(row: Row) -> str:
+    """The fastest exact rival. A suite that can give last observations, as enfold does, must."""
+    names = EXACT.keys() & row["results"].keys()
+    if "suite-last" in names:
+        names.discard("suite")
+    if not names:
+        raise KeyError("no exact rival")
+    return min(sorted(names), key=lambda name: time_of(row, name))
+
+
+def speedup(row: Row, name: str | None = None) -> float:
+    """How many times as long the fastest exact rival takes."""
+    return time_of(row, fastest_rival(row)) / time_of(row, name)
+
+
+def _printed(time: float) -> str:
+    return f"{time:,g}" if time < 1000 else f"{time:,.0f}"
+
+
+def _time(name: str | None) -> Callable[[Row], str]:
+    return lambda row: _printed(time_of(row, name))
+
+
+def _ratio(slower: str, faster: str) -> Callable[[Row], str]:
+    return lambda row: f"{time_of(row, slower) / time_of(row, faster):.2f}"
+
+
+def _compiling(row: Row) -> str:
+    results = [row["results"][name] for name in ("enfold", "enfold-native")]
+    return " / ".join(f"{result['compile_seconds']:.1f}" for result in results)
+
+
+def _ends(row: Row) -> str:
+    episodes = next(iter(row["results"].values()))["episodes"]
+    return f"{episodes / row['steps'] / row['envs']:.1%}"
+
+
+TASK: Columns = {
+    "Environment": lambda row: f"`{row['id']}`",
+    "Instances": lambda row: f"{row['envs']:,}",
+}
+RACE: Columns = {
+    "Fastest exact rival": lambda row: EXACT[fastest_rival(row)],
+    "Rival, ns": lambda row: _printed(time_of(row, fastest_rival(row))),
+    "enfold, ns": _time(None),
+    "Ratio": lambda row: f"{speedup(row):.2f}",
+}
+NATIVE: Columns = {
+    "Native, ns": _time("enfold-native"),
+    "Native ratio": lambda row: f"{speedup(row, 'enfold-native'):.2f}",
+}
+BACKENDS: Columns = {
+    "Native over default": _ratio("enfold", "enfold-native"),
+    "Compile, s": _compiling,
+}
+ENDS: Columns = {"Ends a step": _ends}
+
+_LAYOUTS: dict[str, Columns] = {
+    "headline": RACE | NATIVE | BACKENDS,
+    "suites": RACE | NATIVE | BACKENDS,
+    "gain": {
+        "Plain, ns": _time("enfold-plain"),
+        "With rewriting, ns": _time("enfold-select"),
+        "And sparse reset, ns": _time("enfold"),
+        "From rewriting": _ratio("enfold-plain", "enfold-select"),
+        "From sparse reset": _ratio("enfold-select", "enfold"),
+    },
+    "wrappers": RACE
+    | {"Wrapped, ns": _time("enfold-wrapped"), "Cost": _ratio("enfold-wrapped", "enfold")},
+    "growth": {
+        "enfold, ns": _time(None),
+        "With no reset, ns": _time("raw"),
+        "Bytes an instance": lambda row: (
+            f"{row['results']['enfold']['peak_bytes'] / row['envs']:,.0f}"
+        ),
+    },
+    "strategies": {
+        "Select, ns": _time("enfold-select"),
+        "Sparse, ns": _time("enfold-sparse"),
+        "Default, ns": _time("enfold"),
+        "Sparse over select": _ratio("enfold-select", "enfold-sparse"),
+        "Default over select": _ratio("enfold-select", "enfold"),
+    },
+}
+
+
+def _cell(column: Callable[[Row], str], row: Row) -> str:
+    try:
+        return column(row)
+    except KeyError:  # The case lacks that rival.
+        return ""
+
+
+def table(group: str, rows: list[Row]) -> str:
+    """A group's table."""
+    return markdown(TASK | _LAYOUTS.get(group, ENDS | RACE), rows)
+
+
+def markdown(shown: Columns, rows: list[Row]) -> str:
+    """A table of the columns that any row fills."""
+    columns = [[name, "---", *(_cell(fn, row) for row in rows)] for name, fn in shown.items()]
+    lines = zip(*(column for column in columns if any(column[2:])), strict=True)
+    return "\n".join(f"| {' | '.join(line)} |" for line in lines)
