@@ -27,11 +27,13 @@ nav:
       - Games: suites-games.md
   - Several agents: agents.md
   - Experiments: experiments.md
+  - Recipes: recipes.md
   - Examples: examples.md
   - Bridges: bridges.md
   - Debugging: debugging.md
   - Command line: cli.md
   - Devices and hosts: scaling.md
+  - The native backend: native.md
   - Performance: performance.md
   - Coming from another library: migrating.md
   - API reference: api.md

@@ -114,9 +114,11 @@ def check(env_id, kwargs, trace_only):
         total += contract.episode_length(played[3])
         episodes.append((seed, played))
     column, remark = "options" if kwargs else "played", f"limit {env.max_steps}, {total} steps"
+    # Craftax Classic computes its observation in 16-bit floats.
+    tolerance = 1e-2 if is_physics else 1e-3 if "Craftax-Classic" in env_id else 1e-4
     try:
         for seed, played in episodes:
-            contract.check_native(env, played, seed, 1e-2 if is_physics else 1e-4)
+            contract.check_native(env, played, seed, tolerance)
     except NotImplementedError as error:
         return column, f"{remark}; {error}"
     return column if kwargs else f"{column} native", remark
