@@ -46,7 +46,7 @@ class Engine(Protocol):
         """Release the environments."""
 
 
-class Session:
+class Connection:
     """An engine, and the one token that stands for its present state."""
 
     def __init__(self, engine: Engine) -> None:
@@ -92,33 +92,33 @@ class Session:
 class HostInstance(Environment):
     """One instance of an engine, as the wrappers around it see it. Only the batch can step."""
 
-    session: Session = static_field(repr=False)
+    connection: Connection = static_field(repr=False)
     id: str | None = static_field(default=None)
 
     @property
     def observation_space(self) -> Space:
-        return self.session.engine.observation_space
+        return self.connection.engine.observation_space
 
     @property
     def action_space(self) -> Space:
-        return self.session.engine.action_space
+        return self.connection.engine.action_space
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        return self.session.engine.metadata
+        return self.connection.engine.metadata
 
     @property
     def max_steps(self) -> int | None:
         """The time limit, where the engine says."""
-        return self.session.engine.max_steps
+        return self.connection.engine.max_steps
 
     @property
     def suite_env(self) -> Any:
         """The engine's own vector environment."""
-        return self.session.engine.env
+        return self.connection.engine.env
 
     def close(self) -> None:
-        self.session.engine.close()
+        self.connection.engine.close()
 
 
 class HostEnvironment(BatchWrapper):
@@ -131,9 +131,9 @@ class HostEnvironment(BatchWrapper):
         return self.env.id
 
     def render(self, state: State, index: int | tuple[int, ...] = 0) -> np.ndarray:
-        self.session.check(state.unwrapped.token)
+        self.connection.check(state.unwrapped.token)
         return np.asarray(
-            self.session.engine.render(range(self.batch_size)[np.ravel(index)[0]]), np.uint8
+            self.connection.engine.render(range(self.batch_size)[np.ravel(index)[0]]), np.uint8
         )
 
     def __repr__(self) -> str:
@@ -145,7 +145,7 @@ class HostEnvironment(BatchWrapper):
 
 def on_host(engine: Engine, env_id: str | None = None) -> HostEnvironment:
     """The environment that an engine runs."""
-    return HostEnvironment(HostInstance(Session(engine), env_id), engine.size)
+    return HostEnvironment(HostInstance(Connection(engine), env_id), engine.size)
 
 
 @layer_of.register(HostEnvironment)
@@ -160,14 +160,14 @@ class _HostLayer(CopiesLayer[HostEnvironment]):
             2**31 - 1
         )
         blank = self._blank()
-        token, seen = self._call(self.wrapper.session.start, (_TOKEN, _seen(blank)), seeds)
+        token, seen = self._call(self.wrapper.connection.start, (_TOKEN, _seen(blank)), seeds)
         counts = jnp.zeros(self.size, jnp.uint32)
         return AutoResetState(HostState(token), keys, counts), Info(**zeros_like(blank) | seen)
 
     def transition(self, state: State, action: PyTree) -> Crossing:
-        blank, session = self._blank(), self.wrapper.session
+        blank, connection = self._blank(), self.wrapper.connection
         token, fields, seen = self._call(
-            session.step, (_TOKEN, blank, _seen(blank)), state.inner_state.token, action
+            connection.step, (_TOKEN, blank, _seen(blank)), state.inner_state.token, action
         )
         last = Info(**fields)
         first = select(last.done, Info(**zeros_like(blank) | seen), last).update(**seen)
@@ -183,7 +183,7 @@ class _HostLayer(CopiesLayer[HostEnvironment]):
             "terminated": flag,
             "truncated": flag,
         }
-        one |= self.wrapper.session.engine.extras
+        one |= self.wrapper.connection.engine.extras
         return jax.tree.map(lambda x: jax.ShapeDtypeStruct((self.size, *x.shape), x.dtype), one)
 
     def _call(self, method: Callable[..., PyTree], shapes: PyTree, *args: PyTree) -> PyTree:
