@@ -1,5 +1,6 @@
-"""envpool's hand-written C++ versions of the tasks, stepped from Python as its users do."""
+"""envpool's hand-written C++ versions of the tasks, stepped from Python."""
 
+import functools
 import os
 import time
 
@@ -20,7 +21,8 @@ class PortRunner:
     """Takes the place of a compiled loop.
 
     envpool resets in a step of its own, after the one that ends an episode. Those steps are counted
-    like any other, which favours it.
+    like any other, which favours it. Its jumanji tasks override `recv` to keep a copy of each
+    instance's output for rendering, which takes longer than the step, so the base class's is called.
     """
 
     compile_seconds = 0.0
@@ -28,10 +30,12 @@ class PortRunner:
 
     def __init__(self, env_id: str, actions: np.ndarray, slices: int, **limit: int) -> None:
         import envpool
+        from envpool.python.envpool import EnvPoolMixin
 
         options = {"max_episode_steps": limit["max_steps"]} if limit else {}
         options["num_threads"] = len(os.sched_getaffinity(0))
         self.pool = envpool.make_gymnasium(PORTS[env_id], num_envs=actions.shape[1], **options)
+        self.receive = functools.partial(EnvPoolMixin.recv, self.pool)
         self.actions = actions.astype(np.float64 if actions.dtype.kind == "f" else np.int32)
         self.best = np.full(slices, np.inf)
         self.episodes = np.zeros(slices, int)
@@ -41,7 +45,8 @@ class PortRunner:
             self.pool.reset()
         began, ends = time.perf_counter(), 0
         for t in range(index * length, (index + 1) * length):
-            _, _, terminated, truncated, _ = self.pool.step(self.actions[t % len(self.actions)])
+            self.pool.send(self.actions[t % len(self.actions)])
+            _, _, terminated, truncated, _ = self.receive()
             ends += np.count_nonzero(terminated | truncated)
         self.best[index] = min(self.best[index], time.perf_counter() - began)
         self.episodes[index] = ends
