@@ -22,7 +22,7 @@ class PortRunner:
 
     envpool resets in a step of its own, after the one that ends an episode. Those steps are counted
     like any other, which favours it. Its jumanji tasks override `recv` to keep a copy of each
-    instance's output for rendering, which takes longer than the step, so the base class's is called.
+    instance's output for rendering, which takes longer than the step, so that is skipped.
     """
 
     compile_seconds = 0.0
