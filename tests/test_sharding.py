@@ -112,6 +112,22 @@ def shared_statistics_are_global():
 
 
 @case
+def a_wide_batch_is_normalised_where_it_lies():
+    def normalised(mesh):
+        env = VmapWrapper(AutoResetWrapper(Walk()), 4096, mesh=mesh)
+        env = ObservationNormalizationWrapper(env)
+        state, _ = env.init(jax.random.key(0))
+        actions = np.tile(ACTIONS[0], 256)
+        step = jax.jit(env.step).lower(state, actions).compile()
+        return step(state, actions)[0].statistics, collectives(step)
+
+    (statistics, used), (expected, _) = normalised(mesh_of(4)), normalised(None)
+    assert set(used) == {"all-reduce"}
+    np.testing.assert_array_equal(statistics.count, expected.count)
+    np.testing.assert_allclose(statistics.var, expected.var, rtol=1e-4)
+
+
+@case
 def rollout_and_gradients_work():
     def total(start):
         env = VmapWrapper(AutoResetWrapper(Counter(start=start)), 8, mesh=mesh_of(4))

@@ -1,4 +1,4 @@
-"""A large `final` takes its own path through the normaliser, which must change no result."""
+"""A wide batch takes its own path through the normaliser, which must change no result."""
 
 import jax
 import jax.numpy as jnp
@@ -35,6 +35,31 @@ def test_moments_of_a_wide_batch(share, shape):
     np.testing.assert_array_equal(moments.count, np.isfinite(seen).sum(axes).reshape(shape))
     np.testing.assert_allclose(moments.mean, np.nanmean(seen, axes).reshape(shape), rtol=1e-4)
     np.testing.assert_allclose(moments.var, np.nanvar(seen, axes).reshape(shape), rtol=1e-3)
+
+
+@pytest.mark.parametrize("mask_axes", [0, 1, 2, 3])
+def test_a_wide_batch_is_counted_alike_under_vmap_shard_map_and_grad(mask_axes):
+    rng = np.random.default_rng(1)
+    values = rng.normal(5, 2, (2, 16, 24, 200)).astype(np.float32)
+    masks = rng.random(values.shape[: mask_axes + 1]) < 0.5 if mask_axes else np.arange(2) == 0
+    counted = np.broadcast_to(masks.reshape(masks.shape + (1,) * (3 - mask_axes)), values.shape)
+    means = (values * counted).sum((1, 2)) / np.maximum(counted.sum((1, 2)), 1)
+
+    def mean(x, mask):
+        return Moments.empty((200,)).update(x, mask).mean
+
+    np.testing.assert_allclose(jax.jit(jax.vmap(mean))(values, masks), means, rtol=1e-4)
+    mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("seeds",))
+    spec = jax.P("seeds")
+
+    def local_mean(x, mask):
+        empty = jax.lax.pcast(Moments.empty((200,)), "seeds", to="varying")
+        return empty.update(x[0], mask[0]).mean
+
+    sharded = jax.shard_map(local_mean, mesh=mesh, in_specs=spec, out_specs=spec)
+    np.testing.assert_allclose(jax.jit(sharded)(values, masks), means[0], rtol=1e-4)
+    slope = jax.jit(jax.grad(lambda x: (x - mean(x, masks[0])).sum()))(values[0])
+    np.testing.assert_array_equal(slope, 1)
 
 
 @pytest.mark.parametrize("pooled", [False, True])

@@ -9,6 +9,7 @@ from jax.typing import ArrayLike
 from enfold._base import Shape, select
 from enfold._base.arrays import two_sum
 from enfold.struct import FrozenPyTreeNode
+from enfold.transforms._sums import batch_sums, is_counted
 
 
 class Moments(FrozenPyTreeNode):
@@ -56,19 +57,19 @@ class Moments(FrozenPyTreeNode):
         values, shape = jax.lax.stop_gradient(values).astype(self.mean.dtype), self.mean.shape
         batch = values.ndim - self.mean.ndim
         axes = [i for i in range(values.ndim) if i < batch or shape[i - batch] == 1]
-        valid = jnp.isfinite(values) & jnp.expand_dims(mask, range(jnp.ndim(mask), values.ndim))
+        mask = jnp.asarray(mask)
 
         def from_a_value() -> jax.Array:
-            largest = jnp.max(values, axes, where=valid, initial=-jnp.inf).reshape(shape)
+            counted = is_counted(values, mask)
+            largest = jnp.max(values, axes, where=counted, initial=-jnp.inf).reshape(shape)
             return jnp.where((self.count == 0) & jnp.isfinite(largest), largest, self.mean)
 
         # Sums are of deviations from the mean or, at first, from a value. That loses no digits
         # to a large offset, and leaves a constant feature exactly at its mean.
         pivot = jax.lax.cond(jnp.any(self.count == 0), from_a_value, lambda: self.mean)
-        centre = jnp.broadcast_to(jax.lax.stop_gradient(pivot), values.shape)
-        away = jnp.where(valid, values, centre) - centre
-        terms = valid.astype(away.dtype), away, away**2
-        count, total, squares = (term.sum(axes).reshape(shape) for term in terms)
+        sums = batch_sums(values, mask, jax.lax.stop_gradient(pivot))
+        shared = [axis - batch for axis in axes[batch:]]
+        count, total, squares = (term.sum(shared, keepdims=True) for term in sums)
         divisor = jnp.maximum(count, 1)
         return _merge(self, count, pivot, total / divisor, squares / divisor)
 
