@@ -39,6 +39,18 @@ def test_an_episode_equals_the_suites(name, options, max_steps, flag):
     )
 
 
+@pytest.mark.parametrize(
+    ("name", "largest"), [("categorical", 10), ("categorical_first_person", 100)]
+)
+def test_the_space_holds_walls_and_cells_off_the_grid(name, largest):
+    options = {"observation_fn": getattr(navix.observations, name)}
+    env = enfold.create("navix::Navix-Empty-5x5-v0", options)
+    obs = jax.jit(env.init)(KEY)[1].obs
+    assert (obs.min(), obs.max()) == (-1, largest)
+    assert env.observation_space.contains(obs)
+    assert np.max(env.observation_space.high) == largest
+
+
 def test_the_horizon_is_the_suites():
     assert enfold.create("navix::Navix-DoorKey-16x16-v0").max_steps == 1024
 

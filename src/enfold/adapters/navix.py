@@ -21,6 +21,7 @@ from enfold.struct import FrozenPyTreeNode, assign
 __all__ = ["NavixAdapter", "NavixParams", "create", "list_envs"]
 
 _CATEGORICAL = (observations.categorical, observations.categorical_first_person)
+_WALL, _OFF_GRID = -1, 100  # Those two show these, though navix's own space has neither.
 _WITHOUT_PIXELS = (
     observations.none,
     *_CATEGORICAL,
@@ -108,9 +109,11 @@ class NavixAdapter(SuiteAdapter):
 
     def observation_bounds(self) -> Space:
         declared: Any = _convert(self.suite_env.observation_space)
-        if self.suite_env.observation_fn in _CATEGORICAL:  # A wall is -1.
-            return declared.replace(low=np.minimum(declared.low, -1))
-        return declared
+        if self.suite_env.observation_fn not in _CATEGORICAL:
+            return declared
+        is_cropped = self.suite_env.observation_fn is observations.categorical_first_person
+        high = np.maximum(declared.high, _OFF_GRID) if is_cropped else declared.high
+        return box(np.minimum(declared.low, _WALL), high, declared.shape, declared.dtype)
 
 
 def _convert(space: Any) -> Space:
