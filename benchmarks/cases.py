@@ -44,7 +44,8 @@ HEAVY = [
     Case("brax::inverted_pendulum", 32),
     Case("mujoco_playground::CartpoleBalance", 32, flags=SHORT),
     Case("kinetix::s/h0_weak_thrust", 16, flags=SHORT),
-    Case("craftax::Craftax-Symbolic-v1", 16, 256, "enfold,enfold-native,envelope", SHORT),
+    # The rivals that reset every instance would take minutes for one pass.
+    Case("craftax::Craftax-Symbolic-v1", 256, 256, "enfold,enfold-native,envpool"),
 ]
 
 _SMALL = [HEADLINE[0], HEADLINE[1], HEADLINE[3], HEADLINE[4], LIGHT[2], LIGHT[5]]

@@ -108,7 +108,8 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         try:
             if name == "envpool":
                 if options.id in PORTS:
-                    runners[name] = PortRunner(options.id, np.asarray(actions), SLICES, **limit)
+                    moves = np.asarray(actions[env.agents[0]] if env.turn_based else actions)
+                    runners[name] = PortRunner(options.id, moves, SLICES, **limit)
             elif rival := build(name, env, size, pool):
                 runners[name] = Runner(rival, actions, options.sum_all)
         except Exception as error:

@@ -8,12 +8,19 @@ import numpy as np
 
 PORTS = {
     "brax::hopper": "Hopper-v5",
+    "brax::inverted_pendulum": "InvertedPendulum-v5",
     "craftax::Craftax-Classic-Symbolic-v1": "Craftax-Classic-Symbolic-v1",
+    "craftax::Craftax-Symbolic-v1": "Craftax-Symbolic-v1",
     "gymnax::CartPole-v1": "CartPole-v1",
     "jumanji::Maze-v0": "Maze-v0",
+    "jumanji::Minesweeper-v0": "Minesweeper-v0",
     "jumanji::Snake-v1": "Snake-v1",
+    "mujoco_playground::CartpoleBalance": "CartpoleBalance-v1",
     "navix::Navix-DoorKey-8x8-v0": "MiniGrid-DoorKey-8x8-v0",
+    "navix::Navix-Dynamic-Obstacles-6x6-v0": "MiniGrid-Dynamic-Obstacles-6x6-v0",
+    "pgx::connect_four": "ConnectFour-v1",
     "xminigrid::MiniGrid-DoorKey-8x8": "MiniGrid-DoorKey-8x8-v0",
+    "xminigrid::MiniGrid-EmptyRandom-6x6": "MiniGrid-Empty-Random-6x6-v0",
 }
 
 
