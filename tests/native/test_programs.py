@@ -135,6 +135,8 @@ def test_a_batch_that_is_worth_several_threads_runs_each_instance_once():
     ("fn", "named"),
     [
         (lambda x: jnp.linalg.eigvalsh(jnp.outer(x, x)), "the operation eigh"),
+        (lambda x: jnp.linalg.svdvals(jnp.outer(x, x)), "the operation svd"),
+        (lambda x: abs(jnp.fft.rfft(x)), "the operation fft"),
         (lambda x: (x * 1j).imag, "complex64"),
         (lambda x: x.at[x.argmax()].apply(jnp.sin), "scatter with a function"),
         (lambda x: (jax.debug.print("{}", x), x)[1], "the operation debug_"),
