@@ -15,6 +15,7 @@ from tests.adapters.originals import original
         ("jaxued::SixteenRooms", 9, "truncated"),
         ("gymnasium::phys2d/CartPole-v1", "default", "terminated"),
         ("gymnasium::tabular/Blackjack-v0", "default", "terminated"),
+        ("gymnasium::tabular/CliffWalking-v0", 12, "truncated"),
     ],
 )
 def test_an_episode_equals_the_suites(env_id, max_steps, flag):

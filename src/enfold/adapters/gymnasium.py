@@ -57,20 +57,25 @@ class FunctionalAdapter(SuiteAdapter):
         return from_gymnasium(self.suite_env.observation_space)
 
     def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
-        state = self.suite_env.initial(key, self.env_params)
-        return state, Info(self.suite_env.observation(state, key, self.env_params), 0, False)
+        state = self.suite_env.initial(key, *self._params)
+        return state, Info(self.suite_env.observation(state, key, *self._params), 0, False)
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        env, params = self.suite_env, self.env_params
-        after = env.transition(state, action, key, params)
-        reward = env.reward(state, action, after, key, params)
-        outcome = (jnp.reshape(x, ()) for x in (reward, env.terminal(after, key, params)))
-        extras = env.transition_info(state, action, after, params)
-        return after, Info(env.observation(after, key, params), *outcome, suite=extras)
+        env, params = self.suite_env, self._params
+        after = env.transition(state, action, key, *params)
+        reward = env.reward(state, action, after, key, *params)
+        outcome = (jnp.reshape(x, ()) for x in (reward, env.terminal(after, key, *params)))
+        extras = env.transition_info(state, action, after, *params)
+        return after, Info(env.observation(after, key, *params), *outcome, suite=extras)
+
+    @property
+    def _params(self) -> tuple[PyTree, ...]:
+        """Gymnasium passes none, so an environment without any may have no place for them."""
+        return () if self.env_params is None else (self.env_params,)
 
     def render(self, state: AdapterState) -> np.ndarray:
         env = self.suite_env
-        canvas, image = env.render_image(state.suite_state, env.render_init(), self.env_params)
+        canvas, image = env.render_image(state.suite_state, env.render_init(), *self._params)
         env.render_close(canvas)
         return np.array(image, np.uint8)
 
