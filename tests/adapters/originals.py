@@ -150,7 +150,10 @@ def kinetix(suite, name, kwargs):
         obs, state, reward, done, _ = move(key, state, action, params)
         return state, obs, reward, done
 
-    return lambda key: reset(key, params, draw(key) if name == "random" else level)[::-1], step
+    def start(key):  # Kinetix's reset gives its generator the second half of the key.
+        return reset(key, params, draw(jax.random.split(key)[1]) if name == "random" else level)
+
+    return lambda key: start(key)[::-1], step
 
 
 def octax(suite, name, kwargs):
