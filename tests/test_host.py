@@ -167,3 +167,17 @@ def test_noise_and_delay_work_outside_the_host_and_what_needs_its_state_is_refus
         enfold.reseed(run.state, KEY)
     with pytest.raises(ValueError, match="state, which is not in JAX"):
         enfold.ObserveStateWrapper(host, abs)
+
+
+@pytest.mark.parametrize("eagerly", [False, True])
+def test_an_engine_that_reuses_its_buffers_does_not_change_earlier_results(eagerly):
+    def observations(copy):
+        options = {"copy": copy}
+        env = enfold.adapt(gymnasium.make_vec("CartPole-v1", 64, "sync", vector_kwargs=options))
+        with jax.disable_jit(eagerly):
+            state, first = env.init(jax.random.key(0))
+            infos = jax.lax.scan(env.step, state, np.ones((12, 64), np.int32))[1]
+        assert infos.done.any()
+        return np.concatenate([first.obs[None], infos.obs, infos.next_obs])
+
+    np.testing.assert_array_equal(observations(copy=False), observations(copy=True))

@@ -188,8 +188,8 @@ class _HostLayer(CopiesLayer[HostEnvironment]):
 
     def _call(self, method: Callable[..., PyTree], shapes: PyTree, *args: PyTree) -> PyTree:
         def cast(*args: PyTree) -> PyTree:
-            # Always a copy, since an engine may write into its buffers on the next step.
-            return jax.tree.map(lambda like, x: np.array(x, like.dtype), shapes, method(*args))
+            # JAX copies these before the engine's next step can write into them.
+            return jax.tree.map(lambda like, x: np.asarray(x, like.dtype), shapes, method(*args))
 
         return call_host(cast, shapes, *args)
 
