@@ -21,7 +21,7 @@ LISTINGS = {
         "enfold.bridges.gymnasium",
         "enfold.bridges.pettingzoo",
     ],
-    "public_adapters": [f"enfold.adapters.{suite}" for suite in _ADAPTERS if "popgym" not in suite],
+    "public_adapters": [f"enfold.adapters.{x}" for x in sorted(_ADAPTERS) if "popgym" not in x],
     "public_popgym": ["enfold.adapters.popgym_arcade"],
     "public_trainers": [
         f"enfold.bridges.{x}" for x in ("brax", "gymnax", "jaxmarl", "jumanji", "stoa")

@@ -144,4 +144,4 @@ def test_render(name, capsys):
 
 def test_discrete_robots_get_no_mask_of_the_wrong_size():
     env = enfold.create("jaxmarl::jaxnav", env_kwargs={"act_type": "Discrete"})
-    assert jax.eval_shape(env.init, jax.random.key(0))[1].action_mask is None
+    assert jax.eval_shape(env.init, jax.random.key(0))[1].get("action_mask") is None

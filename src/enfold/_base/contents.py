@@ -56,7 +56,9 @@ def _restore(data: bytes) -> ByContents:
 @functools.cache
 def is_library(module: str | None) -> bool:
     """Whether a module is enfold's or an installed package's, which nobody edits while it runs."""
-    if module is None or module.partition(".")[0] in ("enfold", "builtins"):
+    if module is None:  # as for code that `exec` ran
+        return False
+    if module.partition(".")[0] in ("enfold", "builtins"):
         return True
     file = getattr(sys.modules.get(module), "__file__", None)
     return module in sys.builtin_module_names or (file or "").startswith(_LIBRARIES)
