@@ -3,6 +3,7 @@
 python -m tests.extras UV PYTHON [EXTRA ...]
 """
 
+import os
 import subprocess
 import sys
 import tempfile
@@ -72,8 +73,7 @@ def works_alone(extra, uv, python):
 
 
 if __name__ == "__main__":
-    import tests.conftest  # noqa: F401  Compiling is all of the cost.
-
+    os.environ["XLA_FLAGS"] = "--xla_backend_optimization_level=0"  # Compiling is all of the cost.
     uv, python, *chosen = sys.argv[1:]
     failures = []
     for extra in chosen or sorted(extras()):
