@@ -17,14 +17,15 @@ test test-suites: export JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS ?= 0
 # Without cached bytecode, every process spends seconds on importing JAX.
 unexport PYTHONDONTWRITEBYTECODE
 
-SUITE_TESTS = tests/adapters tests/ecosystem tests/examples tests/stored
+# The slowest come first, so that the workers end together.
+SUITE_TESTS = tests/examples tests/adapters tests/ecosystem tests/stored
 SB3_TESTS = tests/bridges/test_sb3.py tests/bridges/test_manual.py
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym)
 # What a new JAX is most likely to break.
 NEWEST_TESTS = tests/core tests/test_checkpoint.py tests/test_sharding.py tests/test_struct.py \
 	tests/wrappers/test_jax.py tests/wrappers/test_random_stacks.py tests/native/test_backend.py
 
-.PHONY: run train test test-newest test-stacks test-suites test-sb3 test-popgym test-extras sweep lint docs bench bench-gpu
+.PHONY: run train test test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras sweep lint docs bench bench-gpu
 
 run: .venv/core
 	@.venv/bin/enfold run $(ARGS)
@@ -43,8 +44,11 @@ test-stacks: .venv/with-test
 
 # The bridges and the fast path's switch run here too, on the oldest JAX and Gymnasium.
 test-suites: .venv-suites/ready
-	.venv-suites/bin/python $(PYTEST) $(SUITE_TESTS) tests/bridges tests/core/test_boundary.py \
-		$(addprefix --ignore=,$(SB3_TESTS))
+	.venv-suites/bin/python $(PYTEST) --no-loadscope-reorder $(SUITE_TESTS) tests/bridges \
+		tests/core/test_boundary.py $(addprefix --ignore=,$(SB3_TESTS))
+
+test-long: .venv-suites/ready
+	.venv-suites/bin/python $(PYTEST) --dist load -m long $(SUITE_TESTS)
 
 test-sb3: .venv/with-test .venv/with-torch .venv/with-sb3
 	.venv/bin/python -m pytest -q $(SB3_TESTS)

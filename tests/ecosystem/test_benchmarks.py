@@ -12,6 +12,8 @@ from benchmarks.cases import HEADLINE
 from benchmarks.rivals import build
 from tests.pages import ROOT
 
+QUICK_TO_LOWER = ("gymnax::", "jumanji::")
+
 
 def row(**seconds):
     results = {
@@ -42,7 +44,13 @@ def test_the_accelerator_benchmark_names_its_device_and_its_tests_exist():
         assert f"def {name}(" in (ROOT / path).read_text(encoding="utf-8")
 
 
-@pytest.mark.parametrize("env_id", [case.id for case in HEADLINE])
+@pytest.mark.parametrize(
+    "env_id",
+    [
+        pytest.param(case.id, marks=() if case.id.startswith(QUICK_TO_LOWER) else pytest.mark.long)
+        for case in HEADLINE
+    ],
+)
 def test_the_headline_cases_lower_for_cuda_with_each_strategy(env_id):
     env, loops = enfold.create(env_id), {}
     key = jax.random.key(0)

@@ -167,6 +167,7 @@ SHORT = [
 ]
 
 
+@pytest.mark.usefixtures("optimized")
 def test_pixels_from_the_host_train_and_resume(monkeypatch):
     create = enfold.create
     monkeypatch.setattr(
