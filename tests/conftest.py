@@ -12,11 +12,6 @@ if importlib.metadata.version("jaxlib").startswith(("0.9.", "0.10.")):  # Later 
     flags.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
 
-# With a worker on every core, XLA's threads only take turns with those of the other workers.
-if os.environ.get("PIN_WORKERS") and (worker := os.environ.get("PYTEST_XDIST_WORKER")):
-    cores = sorted(os.sched_getaffinity(0))
-    os.sched_setaffinity(0, {cores[int(worker.removeprefix("gw")) % len(cores)]})
-
 # Tracing makes many small objects, and each full collection walks all of JAX's caches.
 gc.set_threshold(200_000, 50, 100)
 

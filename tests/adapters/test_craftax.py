@@ -12,7 +12,9 @@ CLASSIC = "Craftax-Classic-Symbolic-v1"
 KEY = jax.random.key(0)
 
 
-@pytest.mark.parametrize("name", [CLASSIC, "Craftax-Symbolic-v1"])
+@pytest.mark.parametrize(
+    "name", [CLASSIC, pytest.param("Craftax-Symbolic-v1", marks=pytest.mark.long)]
+)
 def test_episodes_equal_the_suites(name):
     env = enfold.create(f"craftax::{name}", max_steps=6)
     suite = make_craftax_env_from_name(name, auto_reset=False)

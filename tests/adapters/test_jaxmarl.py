@@ -22,7 +22,7 @@ DUEL = {"num_allies": 2, "num_enemies": 1, "map_width": 12, "map_height": 12}
     ("name", "kwargs", "steps", "truncated"),
     [
         ("MPE_simple_speaker_listener_v4", {}, 26, True),
-        ("HeuristicEnemySMAX", DUEL, 60, False),
+        pytest.param("HeuristicEnemySMAX", DUEL, 60, False, marks=pytest.mark.long),
         ("hanabi", {"shuffle_player_order": True}, 60, False),
         ("switch_riddle", {}, 6, True),
     ],

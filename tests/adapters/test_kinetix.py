@@ -55,6 +55,7 @@ def test_contract(env):
     check_identity(lambda: enfold.create(f"kinetix::{THRUST}"))
 
 
+@pytest.mark.long
 def test_the_generator_with_entities_and_several_choices():
     kwargs = {"size": "s", "action_type": "multi_discrete", "observation_type": "symbolic_entity"}
     env = enfold.create("kinetix::random", kwargs, max_steps=None)

@@ -20,7 +20,10 @@ def load(name):
     return registry.load(name, config_overrides={"impl": "jax"})
 
 
-@pytest.mark.parametrize(("name", "repeat"), [("PendulumSwingup", 2), ("CartpoleBalance", 1)])
+@pytest.mark.parametrize(
+    ("name", "repeat"),
+    [("PendulumSwingup", 2), pytest.param("CartpoleBalance", 1, marks=pytest.mark.long)],
+)
 def test_tasks_equal_the_suite_through_an_episode_end(name, repeat):
     def make():
         return enfold.create(f"mujoco_playground::{name}", {"action_repeat": repeat}, max_steps=4)

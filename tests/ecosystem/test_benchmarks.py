@@ -12,8 +12,6 @@ from benchmarks.cases import HEADLINE
 from benchmarks.rivals import build
 from tests.pages import ROOT
 
-QUICK_TO_LOWER = ("gymnax::", "jumanji::")
-
 
 def row(**seconds):
     results = {
@@ -35,6 +33,7 @@ def test_the_manual_shows_the_stored_results(page):
     assert report.with_tables(text) == text
 
 
+@pytest.mark.long
 def test_the_accelerator_benchmark_names_its_device_and_its_tests_exist():
     command = [sys.executable, "-m", "benchmarks.gpu", "--match=CartPole", "--envs=8", "--no-tests"]
     printed = subprocess.run(command, cwd=ROOT, capture_output=True, text=True, check=True).stdout
@@ -47,7 +46,7 @@ def test_the_accelerator_benchmark_names_its_device_and_its_tests_exist():
 @pytest.mark.parametrize(
     "env_id",
     [
-        pytest.param(case.id, marks=() if case.id.startswith(QUICK_TO_LOWER) else pytest.mark.long)
+        pytest.param(case.id, marks=() if case.id.startswith("gymnax::") else pytest.mark.long)
         for case in HEADLINE
     ],
 )

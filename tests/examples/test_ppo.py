@@ -54,6 +54,7 @@ def test_cartpole_is_solved_by_each_seed_and_resumes_bit_for_bit(monkeypatch):
 
 
 @pytest.mark.usefixtures("optimized")
+@pytest.mark.long
 def test_pendulum_is_solved_by_each_seed_and_recorded():
     scores = ppo.main(["enfold::Pendulum-v1", "--seeds", "3", "--video", "video.gif"])
     assert len(set(scores)) == 3
@@ -168,6 +169,7 @@ SHORT = [
 
 
 @pytest.mark.usefixtures("optimized")
+@pytest.mark.long
 def test_pixels_from_the_host_train_and_resume(monkeypatch):
     create = enfold.create
     monkeypatch.setattr(

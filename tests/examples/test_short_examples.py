@@ -2,9 +2,12 @@ import curriculum
 import ippo
 import numpy as np
 import own_environment
+import pytest
 import randomization
 import self_play
 from PIL import Image
+
+pytestmark = pytest.mark.long
 
 
 def test_independent_ppo_improves_on_random_play():
