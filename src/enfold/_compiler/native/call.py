@@ -7,14 +7,12 @@ from typing import Any
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from jax.extend.core import ClosedJaxpr, Literal, Primitive
 from jax.interpreters import batching, mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from enfold._base import PyTree, is_key, is_traced, size_of
-from enfold._compiler.native.kernel import compile_kernel
-from enfold._compiler.native.program import flatten
+from enfold._base import PyTree, is_traced, size_of
+from enfold._compiler.native.lowering import call_kernel
 from enfold._compiler.substitute import cpu_only, substitute
 
 _BUILT_IN = 2**16  # bytes; a larger constant is an operand, and no part of the kernel
@@ -81,19 +79,7 @@ def _result_types(*operands: Any, instance: _Instance, size: int) -> list[Any]:
 
 
 def _call_kernel(*operands: jax.Array, instance: _Instance, size: int) -> list[jax.Array]:
-    region = flatten(instance.jaxpr)
-    kernel = compile_kernel(region, size, list(map(len, operands)), instance.reused)
-    wanted = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in region.outputs]
-    types = [*jax.eval_shape(_without_keys, wanted), jax.ShapeDtypeStruct(kernel.scratch, np.uint8)]
-    call = jax.ffi.ffi_call(kernel.target, types, input_output_aliases=instance.reused)
-    return [
-        jax.random.wrap_key_data(x, impl="threefry2x32") if is_key(like) else x
-        for x, like in zip(call(*_without_keys(operands))[:-1], wanted, strict=True)
-    ]
-
-
-def _without_keys(arrays: Sequence[jax.Array]) -> list[jax.Array]:
-    return [jax.random.key_data(x) if is_key(x) else x for x in arrays]
+    return call_kernel(instance.jaxpr, instance.reused, size, operands)
 
 
 def _batch(operands: Sequence[Any], axes: Sequence[Any], instance: _Instance, size: int) -> Any:

@@ -24,7 +24,7 @@ _CALLS = {
 }
 _IDENTITIES = {
     *("copy", "copy_p", "device_put", "stop_gradient", "optimization_barrier", "name"),
-    *("random_clone", "sharding_constraint", "pvary"),
+    *("random_clone", "sharding_constraint", "pvary", "reshard", "mesh_cast"),
 }
 
 

@@ -1,0 +1,40 @@
+"""Calling a kernel from a program that XLA compiles."""
+
+from collections.abc import Sequence
+
+import jax
+import numpy as np
+from jax.extend.core import ClosedJaxpr
+
+from enfold._base import is_key
+from enfold._compiler.native.kernel import compile_kernel
+from enfold._compiler.native.program import flatten
+
+
+def call_kernel(
+    jaxpr: ClosedJaxpr, reused: dict[int, int], size: int, operands: Sequence[jax.Array]
+) -> list[jax.Array]:
+    """Run one instance's jaxpr for a batch.
+
+    Args:
+        jaxpr: What one instance does.
+        reused: For an operand, the result that is written over it.
+        size: The number of instances.
+        operands: Arrays of rows. Where there are fewer than `size`, neighbours share a row.
+
+    Returns:
+        The results, each with a leading axis of `size`.
+    """
+    region = flatten(jaxpr)
+    kernel = compile_kernel(region, size, list(map(len, operands)), reused)
+    wanted = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in region.outputs]
+    types = [*jax.eval_shape(_without_keys, wanted), jax.ShapeDtypeStruct(kernel.scratch, np.uint8)]
+    call = jax.ffi.ffi_call(kernel.target, types, input_output_aliases=reused)
+    return [
+        jax.random.wrap_key_data(x, impl="threefry2x32") if is_key(like) else x
+        for x, like in zip(call(*_without_keys(operands))[:-1], wanted, strict=True)
+    ]
+
+
+def _without_keys(arrays: Sequence[jax.Array]) -> list[jax.Array]:
+    return [jax.random.key_data(x) if is_key(x) else x for x in arrays]
