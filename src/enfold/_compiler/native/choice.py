@@ -1,5 +1,6 @@
 """What `backend="auto"` takes for a jaxpr on a CPU."""
 
+import sys
 from typing import Literal, NamedTuple
 
 from jax.extend.core import ClosedJaxpr
@@ -23,3 +24,8 @@ def choose(jaxpr: ClosedJaxpr, size: int) -> Choice:
     except NotImplementedError as error:
         return Choice("xla", str(error))
     return Choice("native", "every operation has a native rule")
+
+
+def unusable() -> str | None:
+    """Why no kernel can run in this process, if that is so."""
+    return "kernels do not run on Windows" if sys.platform == "win32" else None
