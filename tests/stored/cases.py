@@ -121,25 +121,33 @@ def step_bridge(name, bridge):
     return [bridge.step(action)[:4] for _ in range(STEPS)]
 
 
-def write(folder):
-    def dump(name, value):
-        (folder / f"{name}.pickle.xz").write_bytes(lzma.compress(pickle.dumps(value)))
+def dump(folder, name, value):
+    (folder / f"{name}.pickle.xz").write_bytes(lzma.compress(pickle.dumps(value)))
 
+
+def write_stack(folder, name, env):
+    run = e.rollout(env, None, jax.random.key(0), STEPS)
+    dump(folder, name, (env, run, go_on(env, run).steps))
+    e.save(folder / f"{name}.safetensors", (run.state, run.info))
+
+
+def write(folder):
     key = jax.random.key(0)
     for name, build in CORE.items():
-        env = build()
-        run = e.rollout(env, None, key, STEPS)
-        dump(name, (env, run, go_on(env, run).steps))
-        e.save(folder / f"{name}.safetensors", (run.state, run.info))
+        write_stack(folder, name, build())
     errors = e.ContractError("a"), e.CheckpointError("b"), e.MissingSuiteError("c")
     space = e.BatchedSpace(team().env.env.action_space, 2)
-    dump("others", (e.evaluate(envs.CartPole(), None, key, 2), space, errors))
+    dump(folder, "others", (e.evaluate(envs.CartPole(), None, key, 2), space, errors))
     made = bridges()
     stored = pickle.dumps(made)
-    dump("bridges", (stored, {name: step_bridge(name, bridge) for name, bridge in made.items()}))
+    dump(
+        folder,
+        "bridges",
+        (stored, {name: step_bridge(name, bridge) for name, bridge in made.items()}),
+    )
     for name, env_id in SUITES.items():
         env = e.create(env_id)
-        dump(name, (env, *jax.jit(env.init)(key)))
+        dump(folder, name, (env, *jax.jit(env.init)(key)))
 
 
 if __name__ == "__main__":

@@ -1,4 +1,4 @@
-"""What the first release stored still opens, and goes on as it did there.
+"""What each release stored still opens, and goes on as it did there.
 
 JAX's keys unpickle only under the JAX that pickled them, so this runs on the pinned versions.
 """
@@ -11,37 +11,56 @@ import pytest
 
 import enfold
 from enfold._base.trees import named_leaves
-from tests.stored import FOLDER, cases, unpickle
+from tests.stored import FOLDERS, cases, later_cases, unpickle
 from tests.toys import assert_trees_match
 
+STACKS = cases.CORE | later_cases.STACKS
 
-@pytest.mark.parametrize("name", cases.CORE)
-def test_a_pickled_stack_and_a_saved_state_go_on_as_they_did(name):
-    env, run, expected = unpickle(name)
+
+@pytest.mark.parametrize(
+    ("name", "release"),
+    [(x, release) for x in STACKS for release in FOLDERS if x in cases.CORE or release > 1],
+)
+def test_a_pickled_stack_and_a_saved_state_go_on_as_they_did(name, release):
+    env, run, expected = unpickle(name, release)
     assert isinstance(run, enfold.Rollout)
-    assert jax.tree.structure(env) == jax.tree.structure(cases.CORE[name]())
+    assert str(jax.tree.structure(env)) == str(jax.tree.structure(STACKS[name]()))
     assert_trees_match(cases.go_on(env, run).steps, expected, tolerance=1e-3)
     like = jax.eval_shape(env.init, jax.random.key(0))
-    saved = enfold.load(FOLDER / f"{name}.safetensors", like)
+    saved = enfold.load(FOLDERS[release] / f"{name}.safetensors", like)
     loaded, pickled = named_leaves(saved), named_leaves((run.state, run.info))
     assert_trees_match({name: loaded.pop(name) for name in pickled}, pickled, tolerance=0)
     assert not any(map(np.any, loaded.values()))  # the leaves that are newer than the file
     assert_trees_match(cases.go_on(env, saved).steps, expected, tolerance=1e-3)
 
 
-def test_results_spaces_and_errors_keep_their_classes():
-    evaluation, space, errors = unpickle("others")
+@pytest.mark.parametrize("release", FOLDERS)
+def test_results_spaces_and_errors_keep_their_classes(release):
+    evaluation, space, errors = unpickle("others", release)
     assert isinstance(evaluation, enfold.Evaluation)
     assert space.shape == dict.fromkeys(["agent_0", "agent_1", "agent_2"], (2, 2))
     kinds = enfold.ContractError, enfold.CheckpointError, enfold.MissingSuiteError
     assert tuple(map(type, errors)) == kinds
 
 
-def test_pickled_bridges_go_on_as_they_did():
-    stored, expected = unpickle("bridges")
+@pytest.mark.parametrize("release", FOLDERS)
+def test_pickled_bridges_go_on_as_they_did(release):
+    stored, expected = unpickle("bridges", release)
     for name, bridge in pickle.loads(stored).items():
-        jax.tree.map(
-            lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5),
-            cases.step_bridge(name, bridge),
-            expected[name],
-        )
+        assert_close(cases.step_bridge(name, bridge), expected[name])
+
+
+def test_pickled_games_and_native_and_adapted_batches_go_on_as_they_did():
+    stored, expected = unpickle("numpy_bridges", 2)
+    for name, bridge in pickle.loads(stored).items():
+        assert_close(later_cases.step_numpy(name, bridge), expected[name])
+
+
+@pytest.mark.xfail(raises=KeyError, strict=True, reason="The info of to_brax does not unpickle.")
+def test_pickled_bridges_to_jax_trainers_step_their_states():
+    for name, (bridge, state, expected) in unpickle("jax_bridges", 2).items():
+        assert_trees_match(later_cases.step_jax(name, bridge, state), expected, tolerance=1e-5)
+
+
+def assert_close(actual, expected):
+    jax.tree.map(lambda a, b: np.testing.assert_allclose(a, b, atol=1e-5), actual, expected)

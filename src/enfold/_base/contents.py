@@ -7,7 +7,6 @@ classes, globals and modules that it reads. What cannot be looked into counts by
 import functools
 import hashlib
 import itertools
-import pickle
 import site
 import sys
 import sysconfig
@@ -19,6 +18,7 @@ import jax
 import numpy as np
 
 from enfold._base.keys import is_key
+from enfold._base.pickling import dumps, loads
 from enfold._base.trees import is_readable
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
@@ -41,16 +41,14 @@ class ByContents:
         return hash(self.digest)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        import cloudpickle  # Suites keep closures in their objects, which plain pickle refuses.
-
-        return _restore, (cloudpickle.dumps(self.value),)
+        return _restore, (dumps(self.value),)
 
     def __repr__(self) -> str:
         return type(self.value).__name__
 
 
 def _restore(data: bytes) -> ByContents:
-    return ByContents(pickle.loads(data))
+    return ByContents(loads(data))
 
 
 @functools.cache
