@@ -4,12 +4,18 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold._compiler.boundary import map_instances
+from enfold._compiler.native.call import map_natively
+
+OPTIMISER = {"xla_backend_optimization_level": 3}
+EMITTERS = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
+
+
+def without_keys(x):
+    return jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x
 
 
 def as_numpy(x):
-    is_key = jnp.issubdtype(x.dtype, jax.dtypes.prng_key)
-    return np.asarray(jax.random.key_data(x) if is_key else x)
+    return np.asarray(without_keys(x))
 
 
 def assert_alike(got, expected, tolerance=1e-5):
@@ -26,13 +32,22 @@ def assert_alike(got, expected, tolerance=1e-5):
         np.testing.assert_allclose(a, b, rtol=near, atol=near, err_msg=where)
 
 
+def optimised(fn, **options):
+    """`jax.jit(fn)` as users have it, whatever `tests/conftest.py` has turned off."""
+    return jax.jit(fn, compiler_options=OPTIMISER | EMITTERS, **options)
+
+
+def in_kernel(fn, *args):
+    """`jax.vmap(fn)(*args)` as a kernel, in a function that is being traced."""
+    return map_natively(fn, len(jax.tree.leaves(args)[0]), *args)
+
+
 def natively(fn, *args):
-    size = len(jax.tree.leaves(args)[0])
-    return jax.jit(lambda *xs: map_instances("native", fn, size, *xs))(*args)
+    return jax.jit(lambda *xs: in_kernel(fn, *xs))(*args)
 
 
 def check(fn, *args, tolerance=1e-5):
-    assert_alike(natively(fn, *args), jax.jit(jax.vmap(fn))(*args), tolerance)
+    assert_alike(natively(fn, *args), optimised(jax.vmap(fn))(*args), tolerance)
 
 
 def draw(seed, dtype, *shape):

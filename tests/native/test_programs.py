@@ -1,8 +1,5 @@
 """Branches, loops and the reuse of memory, against JAX."""
 
-import os
-import random
-
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -10,66 +7,14 @@ import pytest
 from jax import lax
 
 from enfold._compiler.boundary import map_instances
-from tests.native.compare import assert_alike, check, draw, natively, normal, places
-
-# Each takes two square arrays of integers and an index, and gives another.
-MOVES = [
-    lambda a, b, i: a + b,
-    lambda a, b, i: a.T,
-    lambda a, b, i: a[::-1] * 3 - b,
-    lambda a, b, i: a.at[i].set(b[0]),
-    lambda a, b, i: a.at[:, i].add(a[1]),
-    lambda a, b, i: lax.dynamic_update_slice(a, b[1:, 1:], (i, i)),
-    lambda a, b, i: jnp.where(i > 0, a, b),
-    lambda a, b, i: a[b[0] % len(a)],
-    lambda a, b, i: jnp.concatenate([a[1:], b[:1]]),
-    lambda a, b, i: (a.T + 1).reshape(-1)[::-1].reshape(a.shape),
-    lambda a, b, i: a - b.sum(0),
-]
+from tests.native import fuzz
+from tests.native.compare import assert_alike, check, natively, normal, places
 
 
-def random_program(rng, depth):
-    """A function from three arrays and an index to three arrays, some of which may be the same."""
-    steps = []
-    for _ in range(rng.randint(0, 4) if depth < 2 else 6):
-        kind = rng.choice(["move"] * 3 + ["switch", "scan", "while"] * (depth > 0))
-        bodies = [random_program(rng, depth - 1) for _ in range(2 * (kind != "move"))]
-        steps.append((kind, rng.choice(MOVES), bodies, [rng.randrange(99) for _ in range(4)]))
-    kept = [rng.randint(1, 4) for _ in range(3)]
-
-    def run(arrays, i):
-        arrays = list(arrays)
-        for kind, move, bodies, picks in steps:
-            *chosen, outside = (arrays[pick % len(arrays)] for pick in picks)
-            arrays += apply(kind, move, bodies, chosen, outside, i)
-        return [arrays[-back % len(arrays)] for back in kept]
-
-    return run
-
-
-def apply(kind, move, bodies, chosen, outside, i):
-    if kind == "move":
-        return [move(chosen[0], chosen[1], i)]
-    if kind == "switch":
-        return lax.switch(outside[0, 1] % 3, [*bodies, lambda xs, _: xs], chosen, i)
-
-    def again(xs, n):
-        return bodies[0]([xs[0], xs[1], move(xs[2], outside, i)], n)
-
-    if kind == "while":
-        loop = lambda carry: (again(*carry), carry[1] + 1)  # noqa: E731
-        return lax.while_loop(lambda carry: carry[1] < 2, loop, (chosen, i % 4))[0]
-    xs, rows = lax.scan(lambda xs, row: (again(xs, row[0] % 3), xs[0][1] + row), chosen, outside)
-    return [rows, *xs]
-
-
-@pytest.mark.parametrize("seed", range(int(os.environ.get("STACK_SEEDS", "8"))))
-def test_random_programs_overwrite_nothing_that_is_still_read(seed):
-    size = (3, 9)[seed % 4 > 0]
-    arrays = [draw(seed + i, np.int32, 12, size, size) for i in range(3)]
-    fn, index = random_program(random.Random(seed), 2), places(seed, 3, 12)
-    expected = jax.jit(lambda *xs: lax.map(lambda x: fn(*x), xs))(arrays, index)
-    assert_alike(natively(fn, arrays, index), expected)
+@pytest.mark.parametrize("seed", range(24))
+def test_random_programs(seed):
+    """`python -m tests.native.fuzz --start SEED --seeds 1` prints the program of one that fails."""
+    fuzz.run(seed)
 
 
 def test_loops_of_every_kind():
