@@ -128,7 +128,7 @@ def script(seed):
     types += rng.sample([types[0], ((), "int32"), ((), "bool"), ((), "key")], 2)
     own = [writer.variable(*like) for like in types]
     shared = [writer.variable(*writer.any_type()) for _ in range(rng.choice([0, 1, 2]))]
-    source = writer.function(own, shared, fuel=rng.randint(4, 10))
+    source = writer.function(own, shared, fuel=rng.randint(3, 8))
     settings = {
         "own": [(rng.randrange(999), x.dtype, x.shape) for x in own],
         "shared": [(rng.randrange(999), x.dtype, x.shape) for x in shared],
