@@ -21,3 +21,18 @@ def _forget_registered_environments():
     yield
     if registry := sys.modules.get("enfold.registry"):
         registry._registered.clear()
+
+
+@pytest.fixture
+def kernel_calls(monkeypatch):
+    """The jaxpr and the batch size of each kernel that a program calls."""
+    from enfold._compiler.native import call
+
+    seen, call_kernel = [], call.call_kernel
+
+    def record(jaxpr, reused, size, operands):
+        seen.append((jaxpr, size))
+        return call_kernel(jaxpr, reused, size, operands)
+
+    monkeypatch.setattr(call, "call_kernel", record)
+    return seen

@@ -3,7 +3,7 @@
 from enfold import _moved, adapters, envs
 from enfold._compiler.boundary import fast_path
 from enfold.adapters._choosing import adapt
-from enfold.core.environment import Environment
+from enfold.core.environment import Environment, with_backend
 from enfold.core.info import EpisodeStatistics, Info, InfoContainer
 from enfold.core.reseeding import reseed
 from enfold.core.state import AutoResetState, HookState, RandomizeState, WrappedState, find_state
@@ -176,6 +176,7 @@ __all__ = [
     "save",
     "static_field",
     "summarize_episodes",
+    "with_backend",
 ]
 
 

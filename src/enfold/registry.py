@@ -8,9 +8,12 @@ from typing import Any, Literal, Protocol
 
 from enfold._base import check_count, is_default, summarize
 from enfold._base.extras import install_extra
+from enfold._compiler.boundary import check_backend
+from enfold._compiler.settings import BACKENDS, Backend
 from enfold.adapters._options import FUNCTIONAL
 from enfold.adapters._registered import RegisteredSuite
 from enfold.core import Environment
+from enfold.core.environment import with_backend
 
 ENTRY_POINT_GROUP = "enfold.suites"
 
@@ -45,6 +48,8 @@ def create(
     env_id: str,
     env_kwargs: Mapping[str, Any] | None = None,
     max_steps: int | Literal["default"] | None = "default",
+    *,
+    backend: Backend | None = None,
     **kwargs: Any,
 ) -> Environment:
     """Build the environment `"suite::name"`.
@@ -54,6 +59,8 @@ def create(
         env_kwargs: Arguments for the suite's own constructor.
         max_steps: The time limit, together with whatever depends on it. By default it is the
             suite's own. None removes it, and is refused where the task depends on it.
+        backend: "xla", "native" or "auto": see `with_backend`. Without it, XLA runs. A suite's
+            own argument of this name, such as brax's, goes in `env_kwargs`.
         **kwargs: Arguments for the adapter, such as `env_params`, a dict of the parameters to
             change. An environment on the host takes `batch_size`.
 
@@ -72,6 +79,9 @@ def create(
         raise ValueError(f"An id has the form 'suite::name', got {env_id!r}.{hint}")
     if not isinstance(env_kwargs, Mapping | None):
         raise TypeError(f"env_kwargs is a dict of the suite's arguments, got {env_kwargs!r}.")
+    if backend not in (None, *BACKENDS) and prefix not in ("enfold", *_ADAPTERS):
+        kwargs["backend"], backend = backend, None  # A user's factory may have this argument.
+    check_backend(backend or "xla")
     suite = _load(prefix)
     names = suite.list_envs()
     if name not in names and not getattr(suite, "accepts", lambda _: False)(name):
@@ -85,7 +95,8 @@ def create(
         if max_steps is not None:
             check_count("max_steps", max_steps, traceable=True)
         kwargs["max_steps"] = max_steps
-    return suite.create(name, **kwargs)
+    env = suite.create(name, **kwargs)
+    return env if backend is None else with_backend(env, backend)
 
 
 def register(id: str, factory: Callable[..., Environment]) -> None:

@@ -13,6 +13,9 @@ from enfold._base.contents import ByContents
 
 NodeT = TypeVar("NodeT", bound="FrozenPyTreeNode")
 
+# The name of one static value that a node may hold beside its fields: an environment's backend.
+NOTE = "__backend__"
+
 
 def field(*, pytree_node: bool = True, **options: Any) -> Any:
     """Declare a field of a `FrozenPyTreeNode`.
@@ -93,9 +96,9 @@ class FrozenPyTreeNode:
 
     @classmethod
     def __unflatten__(cls, aux: Any, children: Any) -> Self:
-        node, static = object.__new__(cls), declared_fields(cls).static
+        node, static = object.__new__(cls), (*declared_fields(cls).static, NOTE)
         values = (x.value if type(x) is _HoldsArrays else x for x in aux[1])
-        node.__dict__.update(zip(aux[0] + static, (*children, *values), strict=True))
+        node.__dict__.update(zip(aux[0] + static, (*children, *values), strict=False))
         return node
 
     def __getstate__(self) -> dict[str, Any]:
@@ -173,7 +176,7 @@ def _comparable(value: Any) -> Any:
 def _names(node: FrozenPyTreeNode) -> FieldNames:
     leaves, static = declared = declared_fields(type(node))
     if not isinstance(node, Container):
-        return declared
+        return FieldNames(leaves, (*static, NOTE)) if NOTE in node.__dict__ else declared
     return FieldNames(leaves + tuple(sorted(node.__dict__.keys() - {*leaves, *static})), static)
 
 

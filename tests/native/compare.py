@@ -3,8 +3,9 @@
 import jax
 import jax.numpy as jnp
 import numpy as np
+import pytest
 
-from enfold._compiler.native.call import map_natively
+from enfold._compiler.native.call import call_instance
 
 OPTIMISER = {"xla_backend_optimization_level": 3}
 EMITTERS = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
@@ -39,7 +40,7 @@ def optimised(fn, **options):
 
 def in_kernel(fn, *args):
     """`jax.vmap(fn)(*args)` as a kernel, in a function that is being traced."""
-    return map_natively(fn, len(jax.tree.leaves(args)[0]), *args)
+    return jax.vmap(lambda *xs: call_instance("native", True, pytest.fail, fn, *xs))(*args)
 
 
 def natively(fn, *args):

@@ -84,7 +84,6 @@ def test_a_batch_that_is_worth_several_threads_runs_each_instance_once():
         (lambda x: abs(jnp.fft.rfft(x)), "the operation fft"),
         (lambda x: (x * 1j).imag, "complex64"),
         (lambda x: x.at[x.argmax()].apply(jnp.sin), "scatter with a function"),
-        (lambda x: (jax.debug.print("{}", x), x)[1], "the operation debug_"),
         (lambda x: jax.random.bits(jax.random.key(x.argmax(), impl="rbg")), "key<rbg>"),
     ],
 )

@@ -56,7 +56,6 @@ def test_pickled_games_and_native_and_adapted_batches_go_on_as_they_did():
         assert_close(later_cases.step_numpy(name, bridge), expected[name])
 
 
-@pytest.mark.xfail(raises=KeyError, strict=True, reason="The info of to_brax does not unpickle.")
 def test_pickled_bridges_to_jax_trainers_step_their_states():
     for name, (bridge, state, expected) in unpickle("jax_bridges", 2).items():
         assert_trees_match(later_cases.step_jax(name, bridge, state), expected, tolerance=1e-5)

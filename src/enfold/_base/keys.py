@@ -1,5 +1,6 @@
 """PRNG keys: typed and legacy ones, one for each instance, and one for each episode."""
 
+import functools
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
@@ -34,13 +35,15 @@ def as_key(key: Any) -> Key:
 
 
 def instance_keys(key: Key, batch_shape: tuple[int, ...]) -> Key:
-    """Return keys for the outermost batch axis, given one key or one per instance."""
+    """Return a key for each instance, given one key, or one for each place on the first axes."""
     if key.shape != batch_shape[: key.ndim]:
         raise ValueError(
             f"Got keys of shape {key.shape} for a batch of shape {batch_shape}. "
             "Pass one key, or one per instance."
         )
-    return jax.random.split(key, batch_shape[0]) if batch_shape and not key.ndim else key
+    for size in batch_shape[key.ndim :]:
+        key = for_each_key(functools.partial(jax.random.split, num=size), key)
+    return key
 
 
 def for_each_key(fn: Callable[..., Any], keys: Key, *args: Any) -> Any:

@@ -5,21 +5,19 @@ fails, enfold warns once and runs the plain path, whose results are the same.
 """
 
 import functools
+import importlib.util
 import os
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any, Literal, TypeAlias
+from typing import Any
 
 import jax
 import numpy as np
 
-from enfold._base import Key, PyTree, is_key, is_traced, needs_package, select
-
-Strategy: TypeAlias = Literal["auto", "sparse", "select"]
-STRATEGIES = ("auto", "sparse", "select")
-Backend: TypeAlias = Literal["xla", "native"]
-BACKENDS = ("xla", "native")
+from enfold._base import Key, PyTree, is_key, needs_package, select
+from enfold._compiler.choices import report_choice
+from enfold._compiler.settings import BACKENDS, Backend, Strategy
 
 _DEBUGGING = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs", "jax_debug_key_reuse")
 _PLAIN_AT_START = os.environ.get("ENFOLD_FAST_PATH", "1").lower() in ("0", "false", "off", "no")
@@ -116,13 +114,67 @@ def check_backend(backend: Backend) -> None:
             import llvmlite  # noqa: F401
 
 
-def map_instances(backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree) -> PyTree:
-    """`jax.vmap(fn)(*args)` over `size` instances. Outside `jit`, nothing is compiled for it."""
-    if backend == "native" and is_traced(args) and is_fast() and platform_in_use() == "cpu":
-        from enfold._compiler.native.call import map_natively
+def call_on(
+    backend: Backend, fn: Callable[..., PyTree], *args: PyTree, required: bool = True
+) -> PyTree:
+    """Call `fn(*args)` for one instance. Under any number of `vmap`s, the backend runs the batch.
 
-        return map_natively(fn, size, *args)
-    return jax.vmap(fn, axis_size=size)(*args)
+    Unless it is `required`, "native" leaves to XLA what it cannot compile.
+    """
+    if backend == "xla":
+        return fn(*args)
+    if reason := _ruled_out(backend):
+        report_choice("xla", reason)
+        return fn(*args)
+    from enfold._compiler.native.call import call_instance
+
+    def rule_out(reason: str) -> None:
+        _warn_if_native(backend, reason)
+        report_choice("xla", reason)
+
+    return call_instance(backend, required, rule_out, fn, *args)
+
+
+def map_instances(backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree) -> PyTree:
+    """`jax.vmap(fn)(*args)` over `size` instances, on a backend."""
+    return jax.vmap(functools.partial(call_on, backend, fn), axis_size=size)(*args)
+
+
+def choose_backend(
+    backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree
+) -> tuple[str, str]:
+    """The backend that `size` instances of `call_on` would take, and why. Nothing is compiled."""
+    if reason := "it was asked for" if backend == "xla" else _ruled_out(backend):
+        return "xla", reason
+    from enfold._compiler.native.call import choose_for
+
+    return choose_for(backend, fn, size, *args)
+
+
+def _ruled_out(backend: Backend) -> str | None:
+    """Why no kernel can run now, whatever it holds."""
+    if not is_fast():
+        return "the fast path is off, or one of JAX's debugging flags is on"
+    if platform_in_use() != "cpu":
+        return f"the device is a {platform_in_use()}"
+    check_backend(backend)
+    if importlib.util.find_spec("llvmlite") is None:
+        return "the extra native is not installed"
+    from enfold._compiler.native.choice import unusable
+
+    if reason := unusable():
+        _warn_if_native(backend, reason)
+    return reason
+
+
+@functools.cache
+def _warn_if_native(backend: Backend, reason: str) -> None:
+    if backend == "native":
+        warnings.warn(
+            f'XLA runs in place of backend="native": {reason}. Results are the same. With '
+            'backend="auto" there is no warning.',
+            stacklevel=2,
+        )
 
 
 def _tried_once(loss: str) -> Callable[[Callable[[], None]], Callable[[], bool]]:

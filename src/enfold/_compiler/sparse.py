@@ -18,11 +18,11 @@ from jax.extend.core import Literal, jaxpr_as_fun
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from enfold._base import PyTree, Shape, select
-from enfold._compiler.boundary import Strategy
 from enfold._compiler.compaction import compact
 from enfold._compiler.reading import arguments_read
 from enfold._compiler.rewriting import rewrite
-from enfold._compiler.substitute import Versions, substitute
+from enfold._compiler.settings import Strategy
+from enfold._compiler.substitute import Versions, kept, substitute
 from enfold._compiler.tuning import Tier, choose_tiers, estimate_cost
 
 Arrays: TypeAlias = list[jax.Array]
@@ -91,16 +91,33 @@ def apply_sparsely(
     plan = _Plan(update, targets, [i for i in targets if is_read[i]], lambda size: [])
     values = [*reshaped(leaves, carried), *map(jnp.asarray, traced.consts)]
 
-    def for_platform(platform: str) -> Callable[..., Arrays]:
-        tiers = functools.partial(
-            choose_tiers, cost=cost, strategy=strategy, chunk_size=chunk_size, platform=platform
-        )
-        return _batchable(plan._replace(tiers=tiers), (), [()] * count)
-
-    run, count = functools.partial(_select, plan), len(values)
+    run = functools.partial(_select, plan)
     if strategy != "select":
-        run = functools.partial(substitute, Versions("reset", run, for_platform, platform))
+        tiers = functools.partial(choose_tiers, cost=cost, strategy=strategy, chunk_size=chunk_size)
+        types = list(map(jax.typeof, values))
+        run = functools.partial(substitute, _versions(plan, types, tiers, platform))
     return structure.unflatten(reshaped(_put(results, targets, run(mask, *values)), shapes))
+
+
+def _versions(plan: _Plan, types: list[Any], tiers: Callable[..., Any], platform: str) -> Versions:
+    """The update of one instance, whose arguments after the mask have these `types`."""
+
+    def for_platform(platform: str) -> Callable[..., Arrays]:
+        here = functools.partial(tiers, platform=platform)
+        return _batchable(plan._replace(tiers=here), (), [()] * len(types))
+
+    def pruned(used: list[bool]) -> tuple[list[bool], Versions]:
+        targets, traced = kept(plan.targets, used), jax.make_jaxpr(plan.update)(*types)
+        jaxpr, needed = dce_jaxpr(traced.jaxpr, used, [i in targets for i in range(len(types))])
+        moved = {old: new for new, old in enumerate(kept(range(len(types)), needed))}
+        smaller = plan._replace(
+            update=functools.partial(jax.core.eval_jaxpr, jaxpr, traced.consts),
+            targets=[moved[i] for i in targets],
+            reads=[moved[i] for i in plan.reads if i in targets],
+        )
+        return [True, *needed], _versions(smaller, kept(types, needed), tiers, platform)
+
+    return Versions("reset", functools.partial(_select, plan), for_platform, platform, pruned)
 
 
 def _unflattened_shapes(jaxpr: Any) -> list[Shape]:

@@ -6,13 +6,15 @@ which fails on a `lax.cond` or a `custom_vjp`. This operation keeps the order th
 """
 
 import dataclasses
-from collections.abc import Callable, Sequence
+import itertools
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import jax
 from jax._src import checkify
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
+from jax.interpreters.partial_eval import dce_rules
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -29,12 +31,15 @@ class Versions:
         plain: The one for JAX's tools.
         for_platform: Gives the fastest on "cpu", "cuda" and so on.
         platform: The one that is expected, whose version is traced at once.
+        pruned: Given which results are used, gives the arguments that they need, and the versions
+            from those to them. If it is None, the call stays whole.
     """
 
     name: str
     plain: Function
     for_platform: Callable[[str], Function]
     platform: str
+    pruned: Callable[[list[bool]], tuple[list[bool], "Versions"]] | None = None
 
     def __repr__(self) -> str:
         return self.name
@@ -77,27 +82,63 @@ def _batch(args: Sequence[Any], axes: Sequence[Any], versions: Versions, fast: C
         versions,
         plain=mapped(versions.plain),
         for_platform=lambda platform: mapped(versions.for_platform(platform)),
+        pruned=None,
     )
     results = _bind(batched, mapped(jaxpr_as_fun(fast)), args)
     return results, [0] * len(results)
 
 
-def _differentiate(
-    primals: Sequence[Any], tangents: Sequence[Any], versions: Versions, fast: Any
-) -> Any:
-    live = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
-    return jax.jvp(
-        lambda varied: versions.plain(*(varied.get(i, x) for i, x in enumerate(primals))),
-        [{i: primals[i] for i in live}],
-        [live],
-    )
+def _without_unused(used: list[bool], versions: Versions, fast: ClosedJaxpr) -> Any:
+    if versions.pruned is None:
+        return None
+    needed, versions = versions.pruned(used)
+    if all(used) and all(needed):
+        return None
+    traced = jax.make_jaxpr(versions.for_platform(versions.platform))(*kept(fast.in_avals, needed))
+    return needed, {"versions": versions, "fast": traced}
 
 
-def _check(*args: Any, versions: Versions, fast: ClosedJaxpr) -> Any:
-    start = len(args) - len(fast.in_avals)
-    *context, error, enabled = args[:start]  # From JAX 0.11 on, there is a context.
-    plain = jax.make_jaxpr(versions.plain)(*args[start:])
-    return checkify.checkify_jaxpr(*context, plain, enabled, error, *args[start:])  # type: ignore[call-arg]
+def kept(values: Iterable[Any], flags: Iterable[bool]) -> list[Any]:
+    """The values whose flags hold."""
+    return list(itertools.compress(values, flags))
+
+
+def add_dead_code_rule(primitive: Primitive, prune: Function) -> None:
+    """`prune(used, **params)` gives the operands that are needed and new parameters, or None."""
+
+    def rule(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
+        eqn = rest[-1]  # Newer versions of JAX put another argument before it.
+        if not (any(used) or eqn.effects):
+            return [False] * len(eqn.invars), None
+        pruned = None if eqn.effects else prune(used, **eqn.params)
+        if pruned is None:
+            return [True] * len(eqn.invars), eqn
+        needed, params = pruned
+        invars, outvars = kept(eqn.invars, needed), kept(eqn.outvars, used)
+        return needed, eqn.replace(invars=invars, outvars=outvars, params=params)
+
+    dce_rules[primitive] = rule
+
+
+def show_plain(primitive: Primitive, plain: Function) -> None:
+    """Give `grad` and `checkify` the function `plain(*operands, **params)` for an operation."""
+
+    def differentiate(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
+        live = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
+        return jax.jvp(
+            lambda varied: plain(*(varied.get(i, x) for i, x in enumerate(primals)), **params),
+            [{i: primals[i] for i in live}],
+            [live],
+        )
+
+    def check(*args: Any, **params: Any) -> Any:
+        start = next(i for i, x in enumerate(args) if isinstance(x, checkify.Error)) + 2
+        *context, error, enabled = args[:start]  # From JAX 0.11 on, there is a context.
+        traced = jax.make_jaxpr(lambda *xs: plain(*xs, **params))(*args[start:])
+        return checkify.checkify_jaxpr(*context, traced, enabled, error, *args[start:])  # type: ignore[call-arg]
+
+    ad.primitive_jvps[primitive] = differentiate
+    checkify.error_checks[primitive] = check
 
 
 _call.def_impl(_run)
@@ -105,5 +146,5 @@ _call.to_lojax = _run  # type: ignore[method-assign,assignment]
 _call.def_effectful_abstract_eval(lambda *_, versions, fast: (fast.out_avals, fast.effects))
 mlir.register_lowering(_call, _lower)
 batching.primitive_batchers[_call] = _batch
-ad.primitive_jvps[_call] = _differentiate
-checkify.error_checks[_call] = _check
+show_plain(_call, lambda *args, versions, fast: versions.plain(*args))
+add_dead_code_rule(_call, _without_unused)

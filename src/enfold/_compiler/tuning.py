@@ -10,8 +10,8 @@ from typing import Any, NamedTuple
 
 import jax
 
-from enfold._compiler.boundary import Strategy
 from enfold._compiler.hashing import HASHES, is_unrolled_hash
+from enfold._compiler.settings import Strategy
 
 _LAUNCH = 125  # for one operation, given that several fuse into a kernel
 _LOOP_TRIPS = 16  # for a while loop, whose count is unknown

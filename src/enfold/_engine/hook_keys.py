@@ -12,7 +12,7 @@ from typing import Any
 import jax
 import jax.numpy as jnp
 
-from enfold._base import Key, PyTree
+from enfold._base import Key, PyTree, instance_keys
 from enfold._base.keys import episode_key, for_each_key
 from enfold._engine.agents import AgentView
 from enfold.core import AutoResetState, State, WrappedState, WrapperHooks, wrappers_of
@@ -48,8 +48,7 @@ def first_keys(wrapper: WrapperHooks, key: Key | None, before: State) -> HookKey
     if key is None:
         node = find_states(before, AutoResetState)[0]
         key = for_each_key(episode_key, node.key, node.episodes)
-    for size in wrapper.batch_shape[key.ndim :]:
-        key = for_each_key(functools.partial(jax.random.split, num=size), key)
+    key = instance_keys(key, wrapper.batch_shape)
     # Only wrappers with such hooks count, so that the key is the same in every order.
     depth = sum(map(takes_keys, wrappers_of(wrapper.env)))
     key = for_each_key(lambda one: jax.random.fold_in(one, _HOOK_KEYS + depth), key)

@@ -47,9 +47,6 @@ class BatchLayer(Layer, Protocol):
     def map(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
         """Map `fn(instance, *args)` over the axis."""
 
-    def map_step(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
-        """As `map`, for an `fn` that steps: the part that is worth a backend of its own."""
-
     def map_space(self, get: Callable[[Environment], Space]) -> tuple[Space, bool]:
         """The instances' space, and whether its bounds have the axis."""
 

@@ -4,6 +4,7 @@ A batch wrapper adds no state of its own, so a stack without it is the stack of 
 its state differs only by a leading axis. Lifting removes the batch wrapper and maps over the rest.
 """
 
+import functools
 from collections.abc import Callable
 from typing import Any, cast
 
@@ -15,6 +16,7 @@ from enfold._engine.agents import SPACES, over_agents
 from enfold._engine.layer import BatchLayer, layer_of, own_traits
 from enfold._engine.parameters import Drawn, during_episode
 from enfold.core import Environment, WrapperHooks, wrappers_of
+from enfold.core.backend import on_backend
 from enfold.spaces import BatchedSpace, Space
 from enfold.struct import copy_with
 
@@ -41,18 +43,30 @@ def without_batch(env: Any, instance: Environment) -> Any:
     return copy_with(env, env=without_batch(env.env, instance))
 
 
-def over_batch(
-    env: Environment, fn: Callable[..., PyTree], *args: PyTree, steps: bool = False
-) -> PyTree:
-    """Map `fn(stack of one instance, *args)` over the outermost batch axis. Say if it `steps`."""
+def over_batch(env: Environment, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
+    """Map `fn(stack of one instance, *args)` over the outermost batch axis."""
     batch = outermost_batch(env)
     if odd := [x for x in map(np.shape, jax.tree.leaves(args)) if x[:1] != (batch.size,)]:
         raise ValueError(
             f"A batch of {batch.size} got a state with an array of shape {odd[0]}. Pass the state "
             "that init, reset or step returned for this same stack and batch size."
         )
-    run = batch.map_step if steps else batch.map
-    return run(lambda instance, *parts: fn(without_batch(env, instance), *parts), *args)
+    return batch.map(lambda instance, *parts: fn(without_batch(env, instance), *parts), *args)
+
+
+def instancewise(fn: Callable[..., PyTree], starts: bool = False) -> Callable[..., PyTree]:
+    """Make `fn(stack, *args)` run for each instance, on the stack's backend: the one way to step.
+
+    Where instances share state, `fn` gets the stack of all those that do.
+    """
+
+    @functools.wraps(fn)
+    def run(env: Environment, *args: PyTree) -> PyTree:
+        if is_separable(env):
+            return over_batch(env, run, *args)
+        return on_backend(env, fn, *args, starts=starts)
+
+    return run
 
 
 def per_instance(

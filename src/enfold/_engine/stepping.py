@@ -30,7 +30,7 @@ from enfold._base import (
 from enfold._compiler.boundary import apply_where
 from enfold._engine.extras import observed_extras
 from enfold._engine.layer import Crossing, layer_of, own_traits
-from enfold._engine.lifting import is_separable, over_batch
+from enfold._engine.lifting import instancewise, is_separable, over_batch
 from enfold.core import (
     AutoResetState,
     Environment,
@@ -51,23 +51,24 @@ _SMALL_FINAL = 256  # bytes for each instance
 
 def begin(wrapper: WrapperHooks, key: Key, state: State) -> Result:
     """A wrapper's public `init` and `reset`."""
-    return _ready_for_donation(*_begin(wrapper, key, state))
+    run = _begin if wrapper.traits.auto_resets else _start if wrapper.batch_shape else _start_layer
+    return _ready_for_donation(*run(wrapper, _keys_for(wrapper, key), state))
 
 
 def step(wrapper: WrapperHooks, state: State, action: PyTree) -> Result:
     """A wrapper's public `step`."""
-    if not wrapper.traits.auto_resets:
-        return _ready_for_donation(*_advance_layer(wrapper, state, action))
-    return call_compiled(_step_and_reset, wrapper, state, action)
+    if wrapper.traits.auto_resets:
+        return call_compiled(_step_and_reset, wrapper, state, action)
+    run = advance if wrapper.batch_shape else _advance_layer  # An override may have called this.
+    return _ready_for_donation(*run(wrapper, state, action))
 
 
 def start(env: Environment, key: Key | None, state: State) -> Result:
     """Begin an episode: the first if `state` is `Fresh`, an automatic one if `key` is None."""
-    if _has_layer(env):
-        return _start_layer(env, key, state)
-    return call(env, "init", key) if isinstance(state, Fresh) else call(env, "reset", key, state)
+    return _start(env, key if key is None else _keys_for(env, key), state)
 
 
+@instancewise
 def advance(env: Environment, state: State, action: PyTree) -> Result:
     """Make a transition, and reset nothing."""
     if _has_layer(env):
@@ -75,13 +76,12 @@ def advance(env: Environment, state: State, action: PyTree) -> Result:
     return call(env, "step", state, action)
 
 
+@instancewise
 def transition(env: Environment, state: State, action: PyTree) -> Crossing:
     """Step an auto-resetting stack. Gives the state, the step's Info, and the Info to act on next.
 
     The last of these is the new episode's first Info where one ended, and the step's elsewhere.
     """
-    if is_separable(env):
-        return over_batch(env, transition, state, action, steps=True)
     if env.traits.shares_state:
         layer = layer_of(env)
         with scope(env):
@@ -128,9 +128,8 @@ def scope(env: Environment) -> contextlib.AbstractContextManager[None]:
     return jax.named_scope(type(env).__name__)
 
 
+@functools.partial(instancewise, starts=True)
 def _begin(wrapper: WrapperHooks, key: Key, state: State) -> Result:
-    if not wrapper.traits.auto_resets:
-        return _start_layer(wrapper, key, state)
     if not isinstance(state, Fresh):
         state, final = _take_final(state)
         return _with_final(*_start_layer(wrapper, key, state), final)
@@ -141,9 +140,8 @@ def _begin(wrapper: WrapperHooks, key: Key, state: State) -> Result:
     return _with_final(state, info, over_batch(wrapper, lambda _, one: zeros_like(one), info))
 
 
+@instancewise
 def _step_and_reset(env: Environment, state: State, action: PyTree) -> Result:
-    if is_separable(env):
-        return over_batch(env, _step_and_reset, state, action, steps=True)
     (state, final), observed = _take_final(state), observed_extras(env)
     if env.traits.shares_state:
         layer = layer_of(env)
@@ -186,18 +184,24 @@ def _has_layer(env: Environment) -> bool:
     return isinstance(env, WrapperHooks) and not own_traits(env).overrides_methods
 
 
+def _keys_for(env: Environment, key: Key) -> Key:
+    """A batch that shares state splits the key itself: on the host, one key is a seed."""
+    return key if env.batch_shape and not is_separable(env) else instance_keys(key, env.batch_shape)
+
+
+@functools.partial(instancewise, starts=True)
+def _start(env: Environment, key: Key | None, state: State) -> Result:
+    if _has_layer(env):
+        return _start_layer(env, key, state)
+    return call(env, "init", key) if isinstance(state, Fresh) else call(env, "reset", key, state)
+
+
 def _start_layer(env: Environment, key: Key | None, state: State) -> Result:
-    if key is not None and is_separable(env):
-        return over_batch(env, start, instance_keys(key, env.batch_shape), state)
-    if key is not None and not env.batch_shape:
-        instance_keys(key, ())  # refuses several keys
     with scope(env):
         return layer_of(env).start(key, state)
 
 
 def _advance_layer(env: Environment, state: State, action: PyTree) -> Result:
-    if is_separable(env):
-        return over_batch(env, advance, state, action, steps=True)
     with scope(env):
         return layer_of(env).advance(state, action)
 
@@ -209,9 +213,8 @@ def _take_final(state: State) -> tuple[State, Info]:
             "This is not the state of an auto-resetting stack. Pass the state that init, reset or "
             "step returned for this same stack."
         )
-    return edit_state(state, AutoResetState, lambda node: copy_with(node, final=None)), found[
-        0
-    ].final
+    state = edit_state(state, AutoResetState, lambda node: copy_with(node, final=None))
+    return state, found[0].final
 
 
 def _with_final(state: State, info: Info, final: Info) -> Result:

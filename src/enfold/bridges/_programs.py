@@ -17,7 +17,7 @@ from enfold._base import PyTree, check_fits, is_key, mismatch, select, size_of, 
 from enfold._base.contents import ByContents
 from enfold._base.keys import bits
 from enfold._engine import stepping
-from enfold._engine.lifting import over_batch
+from enfold._engine.lifting import instancewise, over_batch
 from enfold.bridges._actions import ActionReader
 from enfold.bridges._packing import Layout, Typed, pack
 from enfold.bridges._spaces import convert_leaves, one_instance
@@ -129,7 +129,7 @@ class Programs:
             state, last, shown = stepping.transition(env, state, action)
             finals = {f"final_{name}": value for name, value in self._seen(last).items()}
         elif self.mode == "NextStep":
-            state, last = over_batch(env, _step_or_restart, state, action, flat[-1])
+            state, last = instancewise(_step_or_restart)(env, state, action, flat[-1])
             shown, finals = last, {}
         else:
             state, last = stepping.advance(env, state, action)

@@ -98,7 +98,8 @@ class _Info(dict[str, Any]):
     """brax's own EpisodeWrapper overwrites `truncation` by its own limit. This keeps ours too."""
 
     def __setitem__(self, name: str, value: Any) -> None:
-        super().__setitem__(name, jnp.maximum(value, self[name]) if name == "truncation" else value)
+        is_ours = name == "truncation" and name in self
+        super().__setitem__(name, jnp.maximum(value, self[name]) if is_ours else value)
 
     def tree_flatten(self) -> tuple[list[Any], list[str]]:
         return [self[name] for name in sorted(self)], sorted(self)

@@ -5,7 +5,7 @@ import importlib.metadata
 from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
-from enfold._compiler.boundary import BACKENDS
+from enfold._compiler.settings import BACKENDS
 from enfold.cli import _commands
 
 

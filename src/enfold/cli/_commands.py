@@ -9,7 +9,7 @@ from typing import Any
 
 import jax
 
-from enfold._compiler.boundary import Backend
+from enfold._compiler.settings import Backend
 from enfold.cli._machine import choose_devices, quiet_cache, use_cache
 from enfold.cli._play import RandomPlay
 from enfold.core import Environment

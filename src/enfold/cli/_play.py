@@ -11,7 +11,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from enfold._base import PyTree, check_fits, select, size_of, zeros_like
 from enfold._base.arrays import accumulate
-from enfold._compiler.boundary import Backend, call_rewritten
+from enfold._compiler.boundary import call_rewritten
+from enfold._compiler.settings import Backend
 from enfold.core import Environment, Info, State
 from enfold.tools.policies import random_action
 from enfold.wrappers.base import Wrapper

@@ -9,11 +9,14 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from enfold._base import Key, PyTree, Shape, as_key, fix_dtypes, is_key, is_legacy_key, summarize
+from enfold._compiler.boundary import check_backend
+from enfold._compiler.settings import Backend
+from enfold.core.backend import EnvT, noted, on_backend
 from enfold.core.conforming import conform
 from enfold.core.info import Info, as_info
 from enfold.core.observed import with_global_obs
 from enfold.spaces import Space
-from enfold.struct import FrozenPyTreeNode
+from enfold.struct import NOTE, FrozenPyTreeNode
 
 State: TypeAlias = Any
 StateT = TypeVar("StateT")
@@ -205,9 +208,8 @@ def changed_fields(env: Environment) -> list[str]:
     """The fields that differ from their defaults, as keyword arguments."""
     specs = dataclasses.fields(env)  # type: ignore[arg-type]
     texts = {spec: summarize(vars(env)[spec.name]) for spec in specs if spec.repr}
-    return [
-        f"{spec.name}={text}" for spec, text in texts.items() if text != summarize(spec.default)
-    ]
+    changed = [f"{x.name}={text}" for x, text in texts.items() if text != summarize(x.default)]
+    return [*changed, f"backend={vars(env)[NOTE]!r}"] if NOTE in vars(env) else changed
 
 
 def _reset_key(key: Key, state: State) -> Key:
@@ -217,15 +219,19 @@ def _reset_key(key: Key, state: State) -> Key:
 
 
 def _guard_init(method: Callable[..., Result]) -> Callable[..., Result]:
-    return lambda self, key: method(self, as_key(key))
+    return lambda self, key: on_backend(self, method, as_key(key), starts=True)
 
 
 def _guard_reset(method: Callable[..., Result]) -> Callable[..., Result]:
-    return lambda self, key, state: method(self, _reset_key(key, state), state)
+    return lambda self, key, state: on_backend(
+        self, method, _reset_key(key, state), state, starts=True
+    )
 
 
 def _guard_step(method: Callable[..., Result]) -> Callable[..., Result]:
-    return lambda self, state, action: method(self, state, conform(action, self.action_space))
+    return lambda self, state, action: on_backend(
+        self, method, state, conform(action, self.action_space)
+    )
 
 
 def check_environment(env: object, taker: str) -> None:
@@ -237,6 +243,34 @@ def check_environment(env: object, taker: str) -> None:
             else ("Make one with enfold.create, or put a suite's own environment in its adapter")
         )
         raise TypeError(f"{taker} takes an enfold Environment, got {summarize(env)}. {remedy}.")
+
+
+def with_backend(env: EnvT, backend: Backend) -> EnvT:
+    """Return `env`, set to run on a backend. Its class, its states and its results stay the same.
+
+    Whatever batches the environment then uses that backend, for the wrappers and the auto-reset
+    around it too: `VmapWrapper`, the tools, the bridges, and your own `jax.vmap` under `jit`.
+
+    Args:
+        env: Any environment or stack.
+        backend: "xla" runs a batch as `jax.vmap` does. On a CPU, "native" compiles one instance
+            to machine code with real branches; it needs the extra `native`. "auto" takes
+            "native" where that can run and should be faster, and logs its choice.
+
+    Returns:
+        A copy with that backend, in place of any that it had.
+
+    Example:
+        >>> enfold.with_backend(enfold.envs.CartPole(), "auto")
+        CartPole(backend='auto')
+    """
+    check_environment(env, "with_backend")
+    check_backend(backend)
+    if not env.traits.on_host:  # type: ignore[attr-defined]
+        return noted(env, backend)
+    if backend == "native":
+        raise ValueError(f'{env!r} runs on the host, in its own engine. Use "auto" or no backend.')
+    return env
 
 
 def call(env: Environment, method: str, *args: PyTree) -> Result:

@@ -14,7 +14,7 @@ from enfold._engine.agents import SPACES, for_agent
 from enfold._engine.definitions import check_definitions
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of, overrides, own_traits
-from enfold._engine.lifting import is_separable, lift_space, over_batch, take_instance
+from enfold._engine.lifting import instancewise, is_separable, lift_space, take_instance
 from enfold._engine.order import check_order, reset_reads_state
 from enfold._engine.parameters import drawn_parameters, during_episode
 from enfold.core import Environment, Fresh, Result, State, Traits, WrapperHooks
@@ -142,14 +142,16 @@ def _refuse_added_state(wrapper: Wrapper, method: str, state: State) -> None:
 def _lifted_method(name: str, method: Callable[..., Result]) -> Callable[..., Result]:
     """`init`, `reset` or `step` for a whole stack, from one that is written for one instance."""
 
+    @functools.partial(instancewise, starts=name != "step")
+    def run(one: Wrapper, first: PyTree, *rest: PyTree) -> Result:
+        drawn = drawn_parameters(one, first) if name == "step" else []
+        with stepping.scope(one):
+            return method(during_episode(one, drawn), first, *rest)
+
     @functools.wraps(method)
     def for_each_instance(self: Wrapper, first: PyTree, *rest: PyTree) -> Result:
-        if not self.batch_shape:
-            drawn = drawn_parameters(self, first) if name == "step" else []
-            with stepping.scope(self):
-                return method(during_episode(self, drawn), first, *rest)
-        first = first if name == "step" else instance_keys(first, self.batch_shape)
-        return over_batch(self, for_each_instance, first, *rest)
+        splits = name != "step" and self.batch_shape
+        return run(self, instance_keys(first, self.batch_shape) if splits else first, *rest)
 
     for_each_instance.is_override = True  # type: ignore[attr-defined]
     return for_each_instance

@@ -10,13 +10,16 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from enfold._base import PyTree, Shape, check_count, instance_keys, is_traced, named_leaves, select
-from enfold._compiler.boundary import Backend, check_backend, map_instances
 from enfold._compiler.compaction import compact
+from enfold._compiler.settings import Backend
 from enfold._engine import stepping
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import Crossing, layer_of
+from enfold._engine.lifting import instancewise
 from enfold._engine.order import reset_reads_state
 from enfold.core import AutoResetState, Environment, Result, State, Traits
+from enfold.core.backend import backend_of, noted
+from enfold.core.environment import with_backend
 from enfold.spaces import Space
 from enfold.struct import assign, copy_with, static_field
 from enfold.wrappers.base import Wrapper
@@ -61,9 +64,6 @@ class CopiesLayer(HookLayer[BatchT]):
         with stepping.scope(self.wrapper):
             return jax.vmap(functools.partial(fn, self.env), axis_size=self.size)(*args)
 
-    def map_step(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
-        return self.map(fn, *args)
-
     def map_space(self, get: Callable[[Environment], Space]) -> tuple[Space, bool]:
         return get(self.env), False
 
@@ -84,9 +84,7 @@ class VmapWrapper(BatchWrapper):
         env: The environment to wrap.
         batch_size: The number of instances.
         mesh: The devices to split the batch over, or None for one.
-        backend: "xla" steps the batch with `jax.vmap`. On a CPU, "native" compiles one instance's
-            step and reset to machine code with real branches, and runs that on all cores. Results
-            are the same. It needs the extra `native`.
+        backend: "xla", "native" or "auto", in place of the one that `env` has: see `with_backend`.
 
     Example:
         >>> env = enfold.create("enfold::CartPole-v1")
@@ -95,11 +93,12 @@ class VmapWrapper(BatchWrapper):
     """
 
     mesh: Mesh | None = static_field(default=None)
-    backend: Backend = static_field(default="xla", kw_only=True)
+    backend: Backend | None = static_field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
         super().__post_init__()
-        check_backend(self.backend)
+        if (backend := vars(self)["backend"]) is not None:
+            assign(self, env=with_backend(self.env, backend), backend=None)
         if self.mesh is None:
             return
         if not isinstance(self.mesh, Mesh):
@@ -118,21 +117,18 @@ class VmapWrapper(BatchWrapper):
         return _unpickle_vmap, (type(self), {**self.__getstate__(), "mesh": mesh})
 
 
+# The argument is handed on to the environment, and reads as what that has.
+VmapWrapper.backend = property(  # type: ignore[assignment]
+    backend_of, lambda self, backend: vars(self).update(backend=backend), doc="The backend in use."
+)
+
+
 @layer_of.register(VmapWrapper)
 class _VmapLayer(CopiesLayer[VmapWrapper]):
     def map(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
-        return self._map("xla", fn, args)
-
-    def map_step(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
-        return self._map(self.wrapper.backend, fn, args)
-
-    def _map(self, backend: Backend, fn: Callable[..., PyTree], args: PyTree) -> PyTree:
-        mesh = self.wrapper.mesh
-        size = self.size // (1 if mesh is None else mesh.size)
-        local = functools.partial(map_instances, backend, functools.partial(fn, self.env), size)
-        if mesh is None:
-            with stepping.scope(self.wrapper):
-                return local(*args)
+        if (mesh := self.wrapper.mesh) is None:
+            return super().map(fn, *args)
+        local = jax.vmap(functools.partial(fn, self.env), axis_size=self.size // mesh.size)
         if jax.sharding.AxisType.Explicit in jax.sharding.get_abstract_mesh().axis_types:
             raise ValueError(
                 "A sharded VmapWrapper cannot run under jax.set_mesh with explicit axes. Leave "
@@ -154,6 +150,8 @@ def _unpickle_vmap(cls: type[VmapWrapper], fields: dict[str, Any]) -> VmapWrappe
                 "Pickle env.replace(mesh=None) to move it between machines."
             )
         fields["mesh"] = Mesh(np.vectorize(devices.get, otypes=[object])(ids), names)
+    if backend := fields.pop("backend", None):  # An earlier release kept it in the wrapper.
+        fields["env"] = noted(fields["env"], backend)
     wrapper = object.__new__(cls)
     wrapper.__setstate__(fields)
     return wrapper
@@ -277,7 +275,9 @@ class _PoolLayer(CopiesLayer[PooledInitVmapWrapper]):
         # The first instances that ended reset as they would without a pool, and fill the pool.
         rows = jnp.minimum(compact(last.done)[1](jnp.int32(0), size), self.size - 1)
         first_ended = jax.tree.map(lambda leaf: leaf[rows], (state, last))
-        pool = jax.vmap(functools.partial(stepping.restart, self._exact.env))(*first_ended)
+        pool = instancewise(stepping.restart, starts=True)(
+            copy_with(self._exact, batch_size=size), *first_ended
+        )
         turn = (jnp.cumsum(last.done, dtype=jnp.int32) - 1) % size
         inner, first = jax.tree.map(lambda leaf: leaf[turn], (pool[0].inner_state, pool[1]))
         inner = select(last.done, inner, state.inner_state)

@@ -11,7 +11,7 @@ import numpy as np
 
 from enfold._base import Key, PyTree, call_compiled, check_count, is_traced, select, zeros_like
 from enfold._base.keys import base_key, episode_key
-from enfold._compiler.boundary import STRATEGIES, Strategy
+from enfold._compiler.settings import STRATEGIES, Strategy
 from enfold._engine import stepping
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of
@@ -30,7 +30,7 @@ class AutoResetWrapper(Wrapper):
         env: The environment to wrap.
         strategy: "sparse" resets chunks of finished instances in a loop; "select" resets every
             instance on every step, with no branch; "auto" chooses from the reset's cost and the
-            backend.
+            device.
         chunk_size: The one chunk size for a sparse reset. By default, sizes follow the cost.
 
     Example:

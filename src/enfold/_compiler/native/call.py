@@ -1,103 +1,185 @@
-"""`jax.vmap` as one call of a kernel, which is compiled when the program around it is."""
+"""An operation for what one instance does. Each `vmap` round it adds an axis to its batch.
 
-import dataclasses
+Only when the program is lowered does the whole batch become a kernel's call, or `jax.vmap`. By
+then the size is known, and the results that nobody reads are gone.
+"""
+
 import functools
+import math
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
-from jax.extend.core import ClosedJaxpr, Literal, Primitive
+from jax.extend.core import ClosedJaxpr, Literal, Primitive, jaxpr_as_fun
 from jax.interpreters import batching, mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 
-from enfold._base import PyTree, is_traced, size_of
+from enfold._base import PyTree, Shape, is_traced, size_of
+from enfold._compiler.choices import report_choice
+from enfold._compiler.native import choice
 from enfold._compiler.native.lowering import call_kernel
-from enfold._compiler.substitute import cpu_only, substitute
+from enfold._compiler.settings import Backend
+from enfold._compiler.substitute import add_dead_code_rule, kept, show_plain
 
 _BUILT_IN = 2**16  # bytes; a larger constant is an operand, and no part of the kernel
+_EFFECTS = (
+    "a kernel has no callbacks, checks or collectives, such as CheckWrapper and jax.debug.print use"
+)
 
-_call = Primitive("enfold_native")
+_call = Primitive("enfold_instances")
 _call.multiple_results = True
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
-class _Instance:
-    """What one instance does, and for an operand, the result that may be written over it."""
+class _Batch(NamedTuple):
+    """How a jaxpr is called."""
 
-    jaxpr: ClosedJaxpr
-    reused: dict[int, int]
+    backend: Backend
+    required: bool  # whether "native" raises on what it cannot compile
+    shape: Shape
+    axes: tuple[tuple[bool, ...], ...]  # for each operand, which of the batch's axes it has
+    places: tuple[int | None, ...]  # for each result, the operand that it may be written over
 
-    def __repr__(self) -> str:
-        return "instance"
 
-
-def map_natively(fn: Callable[..., PyTree], size: int, *args: PyTree) -> PyTree:
-    """`jax.vmap(fn)(*args)`. The first results take the place of the first arguments, if alike."""
+def call_instance(
+    backend: Backend,
+    required: bool,
+    rule_out: Callable[[str], None],
+    fn: Callable[..., PyTree],
+    *args: PyTree,
+) -> PyTree:
+    """`fn(*args)`. The first results take the place of the first arguments, if they are alike."""
     leaves = jax.tree.leaves(args)
-    rows: list[Any] = []  # Taken from vmap, their types are those that the plain path has.
-    jax.eval_shape(jax.vmap(lambda xs: rows.extend(map(jax.typeof, xs)), axis_size=size), leaves)
-    traced, shapes = jax.make_jaxpr(fn, return_shape=True)(
-        *jax.tree.unflatten(jax.tree.structure(args), rows)
-    )
-    jaxpr = traced.jaxpr
+    traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
+    jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
+    if jaxpr.effects:
+        rule_out(_EFFECTS)
+        return jax.tree.unflatten(structure, jaxpr_as_fun(traced)(*leaves))
 
     consts = dict(zip(jaxpr.constvars, traced.consts, strict=True))
-    shared = {v: x for v, x in consts.items() if is_traced(x) or size_of(x) > _BUILT_IN}
-    fixed = {v: x for v, x in consts.items() if v not in shared}
-    names = [id(out) if isinstance(out, Literal) else out for out in jaxpr.outvars]
-    distinct = dict(zip(names, jaxpr.outvars, strict=True))
-    places = {name: place for place, name in enumerate(distinct)}
-    jaxpr = jaxpr.replace(
-        constvars=[], invars=[*fixed, *jaxpr.invars, *shared], outvars=list(distinct.values())
-    )
-    jaxpr = dce_jaxpr(jaxpr, [True] * len(distinct), instantiate=True)[0]
-    one = functools.partial(jax.core.eval_jaxpr, jaxpr, [], *fixed.values())
-
-    over: dict[int, int] = {}
-    for i, (row, name) in enumerate(zip(rows, names, strict=False)):
-        if (row.shape, row.dtype) == (distinct[name].aval.shape, distinct[name].aval.dtype):
-            over.setdefault(places[name], i)
-    split = len(fixed)
-    closed = jaxpr.replace(constvars=jaxpr.invars[:split], invars=jaxpr.invars[split:])
-    instance = _Instance(ClosedJaxpr(closed, list(fixed.values())), {i: o for o, i in over.items()})
-
-    def fast(*xs: jax.Array) -> list[jax.Array]:
-        operands = [*xs[: len(rows)], *(x[None] for x in xs[len(rows) :])]
-        return _call.bind(*operands, instance=instance, size=size)
-
-    plain = jax.vmap(one, (0,) * len(rows) + (None,) * len(shared), axis_size=size)
-    results = substitute(cpu_only("native", plain, fast), *leaves, *shared.values())
-    return jax.tree.unflatten(jax.tree.structure(shapes), [results[places[name]] for name in names])
+    fixed = {v: x for v, x in consts.items() if not is_traced(x) and size_of(x) <= _BUILT_IN}
+    values = dict(zip(jaxpr.invars, leaves, strict=True))
+    values |= {v: x for v, x in consts.items() if v not in fixed}
+    places: dict[Any, int | None] = {}  # What is only passed on stays outside the call.
+    for i, out in enumerate(jaxpr.outvars):
+        if not isinstance(out, Literal) and out not in values and out not in places:
+            is_alike = i < len(leaves) and _layout(jaxpr.invars[i]) == _layout(out)
+            places[out] = i if is_alike else None
+    one = jaxpr.replace(constvars=[], invars=[*fixed, *values], outvars=list(places))
+    batch = _Batch(backend, required, (), ((),) * len(values), tuple(places.values()))
+    needed, params = _pruned(one, list(fixed.values()), batch, [True] * len(places))
+    operands = kept(list(values.values()), needed)
+    values |= zip(places, _call.bind(*operands, **params) if places else (), strict=True)
+    passing = jaxpr.replace(constvars=[], invars=list(values), eqns=[])
+    return jax.tree.unflatten(structure, jax.core.eval_jaxpr(passing, [], *values.values()))
 
 
-def _result_types(*operands: Any, instance: _Instance, size: int) -> list[Any]:
+def choose_for(backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree) -> Any:
+    """The backend and the reason, where `size` instances each call `fn(*args)`."""
+    jaxpr = jax.make_jaxpr(fn)(*args)
+    return ("xla", _EFFECTS) if jaxpr.effects else _choose(backend, jaxpr, size)
+
+
+def _choose(backend: Backend, jaxpr: ClosedJaxpr, size: int) -> tuple[str, str]:
+    return choice.choose(jaxpr, size) if backend == "auto" else (backend, "it was asked for")
+
+
+def _layout(var: Any) -> tuple[Shape, Any]:
+    return var.aval.shape, var.aval.dtype
+
+
+def _pruned(jaxpr: Any, consts: list[Any], batch: _Batch, used: list[bool]) -> tuple[Any, Any]:
+    """The operands that the `used` results need, and the call's parameters for those alone.
+
+    `jaxpr` takes the `consts` as its first arguments.
+    """
+    jaxpr, needed = dce_jaxpr(jaxpr, used)
+    consts, needed = kept(consts, needed[: len(consts)]), needed[len(consts) :]
+    jaxpr = jaxpr.replace(constvars=jaxpr.invars[: len(consts)], invars=jaxpr.invars[len(consts) :])
+    moved = {old: new for new, old in enumerate(kept(range(len(needed)), needed))}
+    places = tuple(map(moved.get, kept(batch.places, used)))
+    batch = batch._replace(axes=tuple(kept(batch.axes, needed)), places=places)
+    return needed, {"jaxpr": ClosedJaxpr(jaxpr, consts), "batch": batch}
+
+
+def _without_unused(used: list[bool], jaxpr: ClosedJaxpr, batch: _Batch) -> Any:
+    if all(used):
+        return None
+    inner = jaxpr.jaxpr
+    opened = inner.replace(constvars=[], invars=[*inner.constvars, *inner.invars])
+    return _pruned(opened, list(jaxpr.consts), batch, used)
+
+
+def run_plainly(*operands: jax.Array, jaxpr: ClosedJaxpr, batch: _Batch) -> list[jax.Array]:
+    """What the operation equals."""
+    fn = jaxpr_as_fun(jaxpr)
+    for level, size in reversed(list(enumerate(batch.shape))):
+        fn = jax.vmap(fn, tuple(0 if has[level] else None for has in batch.axes), axis_size=size)
+    return list(fn(*operands))
+
+
+def _run_kernel(*operands: jax.Array, jaxpr: ClosedJaxpr, batch: _Batch) -> list[jax.Array]:
+    def rows(x: jax.Array, has: tuple[bool, ...]) -> jax.Array:
+        """Neighbours can share a row, so only the axes before the operand's last are filled in."""
+        depth = max((level + 1 for level, present in enumerate(has) if present), default=0)
+        x = jnp.expand_dims(x, [level for level in range(depth) if not has[level]])
+        x = jnp.broadcast_to(x, batch.shape[:depth] + x.shape[depth:])
+        return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
+
+    size, operands = math.prod(batch.shape), tuple(map(rows, operands, batch.axes))
+    places = enumerate(batch.places)
+    reused = {i: result for result, i in places if i is not None and len(operands[i]) == size}
+    results = call_kernel(jaxpr, reused, size, operands)
+    return [x.reshape(batch.shape + x.shape[1:]) for x in results]
+
+
+def _run_fastest(*operands: jax.Array, jaxpr: ClosedJaxpr, batch: _Batch) -> list[jax.Array]:
+    backend, reason = _choose(batch.backend, jaxpr, math.prod(batch.shape))
+    try:
+        run = _run_kernel if backend == "native" else run_plainly
+        results = run(*operands, jaxpr=jaxpr, batch=batch)
+    except NotImplementedError as error:
+        if batch.required and batch.backend == "native":
+            raise
+        backend, reason = "xla", str(error)
+        results = run_plainly(*operands, jaxpr=jaxpr, batch=batch)
+    report_choice(backend, reason)
+    return results
+
+
+def _lower(context: Any, *operands: Any, jaxpr: ClosedJaxpr, batch: _Batch) -> Any:
+    on_cpu = tuple(context.platforms or context.module_context.platforms) == ("cpu",)
+    run = _run_fastest if on_cpu and all(batch.shape) else run_plainly
+    bound = functools.partial(run, jaxpr=jaxpr, batch=batch)
+    return mlir.lower_fun(bound, multiple_results=True)(context, *operands)
+
+
+def _result_types(*operands: Any, jaxpr: ClosedJaxpr, batch: _Batch) -> list[Any]:
     return [
-        aval.update(shape=(size, *aval.shape), sharding=aval.sharding.update(spec=jax.P()))
-        for aval in instance.jaxpr.out_avals
+        aval.update(shape=batch.shape + aval.shape, sharding=aval.sharding.update(spec=jax.P()))
+        for aval in jaxpr.out_avals
     ]
 
 
-def _call_kernel(*operands: jax.Array, instance: _Instance, size: int) -> list[jax.Array]:
-    return call_kernel(instance.jaxpr, instance.reused, size, operands)
+def _add_axis(
+    operands: Sequence[Any], axes: Sequence[Any], jaxpr: ClosedJaxpr, batch: _Batch
+) -> Any:
+    if any(any(jax.typeof(x).sharding.spec) for x in operands):
+        report_choice("xla", "the batch is sharded over explicit axes")
+        results = jax.vmap(functools.partial(run_plainly, jaxpr=jaxpr, batch=batch), tuple(axes))
+        return results(*operands), [0] * len(batch.places)
+    pairs = list(zip(operands, axes, strict=True))
+    size = next(x.shape[axis] for x, axis in pairs if axis is not None)
+    wider = tuple((axis is not None, *has) for axis, has in zip(axes, batch.axes, strict=True))
+    moved = [x if axis is None else jnp.moveaxis(x, axis, 0) for x, axis in pairs]
+    batch = batch._replace(shape=(size, *batch.shape), axes=wider)
+    return _call.bind(*moved, jaxpr=jaxpr, batch=batch), [0] * len(batch.places)
 
 
-def _batch(operands: Sequence[Any], axes: Sequence[Any], instance: _Instance, size: int) -> Any:
-    """A further axis makes a larger batch. What all instances share stays shared."""
-    count = next(x.shape[axis] for x, axis in zip(operands, axes, strict=True) if axis is not None)
-
-    def merge(i: int, x: jax.Array, axis: int | None) -> jax.Array:
-        if axis is None and len(x) == 1 and i not in instance.reused:
-            return x
-        x = jnp.broadcast_to(x, (count, *x.shape)) if axis is None else jnp.moveaxis(x, axis, 0)
-        return x.reshape(count * x.shape[1], *x.shape[2:])
-
-    merged = map(merge, range(len(axes)), operands, axes)
-    results = _call.bind(*merged, instance=instance, size=count * size)
-    return [x.reshape(count, size, *x.shape[1:]) for x in results], [0] * len(results)
-
-
-_call.def_impl(jax.jit(_call.bind, static_argnames=("instance", "size")))
+_call.def_impl(run_plainly)  # Outside jit, compiling a kernel would take longer than the call.
+_call.to_lojax = run_plainly  # type: ignore[method-assign,assignment]
 _call.def_abstract_eval(_result_types)
-mlir.register_lowering(_call, mlir.lower_fun(_call_kernel, multiple_results=True))
-batching.primitive_batchers[_call] = _batch
+mlir.register_lowering(_call, _lower)
+batching.primitive_batchers[_call] = _add_axis
+show_plain(_call, run_plainly)
+add_dead_code_rule(_call, _without_unused)

@@ -13,6 +13,7 @@ from enfold.bridges._programs import Programs
 from enfold.bridges._trees import plain
 from enfold.bridges.pettingzoo._game import Game
 from enfold.core import Environment, Fresh, State
+from enfold.core.backend import noted
 
 
 def to_aec(env: Environment, *, render_mode: str | None = None) -> AECEnv:
@@ -92,7 +93,7 @@ def _all_alive_are_active(programs: Programs) -> bool:
         infos = stepping.start(env, key, Fresh())[1], stepping.advance(env, state, action)[1]
         return [[info.get(name) for info in infos] for name in ("alive", "active")]
 
-    env, key = programs.env, jax.eval_shape(jax.random.key, 0)
+    env, key = noted(programs.env, "xla"), jax.eval_shape(jax.random.key, 0)
     if programs.info_shapes.get("active") is None:
         return True
     return halves_are_equal(
