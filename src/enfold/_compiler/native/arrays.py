@@ -1,24 +1,14 @@
 """The forms that an array takes in a kernel: in memory, in registers, or as a formula."""
 
-import dataclasses
-import hashlib
 import math
 from collections.abc import Callable, Sequence
 
 import numpy as np
 
 from enfold._base import Shape
-from enfold._compiler.native.code import SMALL, Code, Index, Scalar
+from enfold._compiler.native.code import ON_STACK, SMALL, Code, Index
+from enfold._compiler.native.instructions import Scalar, Storage
 from enfold._compiler.native.scalars import BOOL, Kind, literal
-
-
-@dataclasses.dataclass(eq=False)
-class Storage:
-    """A piece of memory; `span` is its place in the scratch space, if it is there."""
-
-    pointer: str
-    is_mutable: bool = True
-    span: range = range(0)
 
 
 class Array:
@@ -27,12 +17,13 @@ class Array:
     Attributes:
         storages: The memory that a read touches.
         cost: The operations that each read repeats.
+        depth: The formulas that a read goes through, one inside the other.
         is_flat: Whether the last coordinate may run on through the whole array, and a read touches
             only its own position in each storage.
     """
 
     storages: frozenset[Storage] = frozenset()
-    cost = 0
+    cost = depth = 0
     is_flat = True
 
     def __init__(self, code: Code, shape: Shape, kind: Kind) -> None:
@@ -55,32 +46,26 @@ class Buffer(Array):
         self.storage, self.storages = storage, frozenset([storage])
 
     def at(self, index: Index) -> Scalar:
-        x = self.code.let(f"load {self.kind.stored}, ptr {self._address(index)}")
-        return self.code.let(f"icmp ne i8 {x}, 0") if self.kind == BOOL else x
+        x = self.code.load(self.storage, self.code.offset(index, self.shape))
+        return self.code.apply("icmp ne", "i8", x, 0) if self.kind == BOOL else x
 
     def put(self, index: Index, x: Scalar) -> None:
         """Write an element."""
-        x = self.code.let(f"zext i1 {x} to i8") if self.kind == BOOL else x
-        self.code.do(f"store {self.kind.stored} {x}, ptr {self._address(index)}")
+        x = self.code.let("zext", "i8", ("i1", x)) if self.kind == BOOL else x
+        self.code.store(self.storage, self.code.offset(index, self.shape), x)
 
     def fill(self, source: Array) -> None:
         """Write all elements."""
         code = self.code
+        if isinstance(source, Undefined) and self.size * self.kind.size > ON_STACK:
+            return  # On the stack, LLVM would see that nothing was written, and assume anything.
         if isinstance(source, Buffer) and self.size > SMALL:
-            pointers = f"ptr {self.storage.pointer}, ptr {source.storage.pointer}"
-            count = self.size * self.kind.size
-            code.do(f"call void @llvm.memcpy.p0.p0.i64({pointers}, i64 {count}, i1 0)")
+            code.do("copy", ("ptr", self.storage), ("ptr", source.storage))
         elif source.is_flat:
             line = Buffer(code, (self.size,), self.kind, self.storage)
             code.for_each(line.shape, lambda i: line.put(i, source.at_position(i[0])))
         else:
             code.for_each(self.shape, lambda i: self.put(i, source.at(i)))
-
-    def _address(self, index: Index) -> str:
-        offset, base = self.code.offset(index, self.shape), self.storage.pointer
-        if offset == 0:
-            return base
-        return self.code.let(f"getelementptr inbounds {self.kind.stored}, ptr {base}, i64 {offset}")
 
 
 class Constant(Array):
@@ -96,16 +81,20 @@ class Constant(Array):
         if isinstance(offset, int):
             return literal(self._values[offset], self.kind)
         if self._table is None:
-            data = self._values.tobytes()
-            name, text = "@c" + hashlib.sha256(data).hexdigest()[:32], data.hex("\\")
-            line = f'{name} = private constant [{len(data)} x i8] c"\\{text}", align 16'
-            self.code.declarations[line] = None
-            self._table = Buffer(self.code, (self.size,), self.kind, Storage(name, False))
+            storage = Storage(self.kind.stored, self.size, False, self._values.tobytes())
+            self._table = Buffer(self.code, (self.size,), self.kind, storage)
         return self._table.at([offset])
 
 
+class Undefined(Array):
+    """An array on which no result depends."""
+
+    def at(self, index: Index) -> Scalar:
+        return literal(0, self.kind)
+
+
 class Cells(Array):
-    """A small array in registers. A read at an unknown index has it copied to the stack."""
+    """A small array in registers. A read at an unknown index has it stored."""
 
     def __init__(self, code: Code, shape: Shape, kind: Kind, values: Sequence[Scalar]) -> None:
         super().__init__(code, shape, kind)
@@ -117,7 +106,7 @@ class Cells(Array):
         if isinstance(offset, int) or len(set(self.values)) == 1:
             return self.values[offset if isinstance(offset, int) else 0]
         if self._copy is None:
-            storage = Storage(self.code.variable(f"[{self.size} x {self.kind.stored}]"))
+            storage = Storage(self.kind.stored, self.size)
             self._copy = Buffer(self.code, (self.size,), self.kind, storage)
             with self.code.writing(self._origin):
                 self._copy.fill(self)
@@ -152,5 +141,6 @@ def tabulate(
     formula = Formula(code, shape, kind, element)
     formula.storages = frozenset().union(*(source.storages for source in sources))
     formula.cost = cost + sum(source.cost for source in sources)
+    formula.depth = 1 + max((source.depth for source in sources), default=0)
     formula.is_flat = is_flat
     return formula

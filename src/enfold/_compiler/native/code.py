@@ -1,4 +1,4 @@
-"""Writing the text of one LLVM function: names, loops, branches and index arithmetic."""
+"""Building a block of instructions: names, loops, branches and index arithmetic."""
 
 import contextlib
 import itertools
@@ -9,11 +9,21 @@ from typing import Any, TypeAlias
 import numpy as np
 
 from enfold._base import Shape
+from enfold._compiler.native.instructions import (
+    Function,
+    Instruction,
+    Loop,
+    Scalar,
+    Storage,
+    Switch,
+    Typed,
+    tidy,
+)
 
-Scalar: TypeAlias = str | int  # an operand; an integer that is known stays a Python int
-Index: TypeAlias = Sequence[Scalar]
+Index: TypeAlias = Sequence[Scalar]  # of 32-bit integers
 
 SMALL = 32  # Up to this many elements, an array lives in registers and a loop is written out.
+ON_STACK = 256  # bytes; once its loops are unrolled, LLVM may keep such a storage in registers
 
 
 def refusal(what: str) -> NotImplementedError:
@@ -25,83 +35,65 @@ def refusal(what: str) -> NotImplementedError:
 
 
 class Code:
-    """A function's body. `lines` may hold lists, which can be filled in later."""
+    """The block that is being built. It may hold lists, which can be filled in later."""
 
-    def __init__(self) -> None:
-        self.entry: list[str] = []
-        self.lines: list[Any] = []
-        self.declarations: dict[str, None] = {}
-        self._numbers = itertools.count()
+    def __init__(self, prefix: str = "%n") -> None:
+        self.block: list[Any] = []
+        self._names = (f"{prefix}{number}" for number in itertools.count())
 
-    def text(self) -> str:
-        """The body so far."""
-
-        def walk(lines: list[Any]) -> Iterator[str]:
-            for line in lines:
-                yield from [line] if isinstance(line, str) else walk(line)
-
-        return "\n".join(walk([self.entry, self.lines]))
-
-    def name(self) -> str:
-        """A new name, for a label or, after a `%`, for a value."""
-        return f"n{next(self._numbers)}"
-
-    def do(self, *statements: str) -> None:
-        """Add statements that have no result."""
-        self.lines += statements
-
-    def let(self, instruction: str) -> str:
+    def let(self, op: str | Function, type: str, *args: Typed) -> str:
         """Add an instruction, and give its result."""
-        result = f"%n{next(self._numbers)}"
-        self.lines.append(f"{result} = {instruction}")
-        return result
+        self.block.append(Instruction(name := next(self._names), op, type, args))
+        return name
 
-    def call(self, function: str, kind: str, *args: tuple[str, Scalar]) -> str:
-        """Call a pure function of LLVM's or of the C library's; each argument has its type."""
-        if not function.startswith("llvm."):
-            kinds = ", ".join(own for own, _ in args)
-            attributes = "nounwind willreturn speculatable memory(none)"
-            self.declarations[f"declare {kind} @{function}({kinds}) {attributes}"] = None
-        return self.let(f"call {kind} @{function}({', '.join(f'{k} {x}' for k, x in args)})")
+    def do(self, op: str | Function, *args: Typed) -> None:
+        """Add an instruction that has no result."""
+        self.block.append(Instruction(None, op, "void", args))
+
+    def apply(self, op: str, type: str, *args: Scalar) -> str:
+        """Add an instruction whose operands all have this type."""
+        return self.let(op, "i1" if op[1:4] == "cmp" else type, *[(type, x) for x in args])
+
+    def load(self, storage: Storage, offset: Scalar = 0, type: str | None = None) -> str:
+        """Read an element, or from there on a value of another type."""
+        return self.let("load", type or storage.type, ("ptr", storage), ("i32", offset))
+
+    def store(self, storage: Storage, offset: Scalar, x: Scalar, type: str | None = None) -> None:
+        """Write an element, or from there on a value of another type."""
+        self.do("store", ("ptr", storage), ("i32", offset), (type or storage.type, x))
+
+    def function(
+        self, name: str, parameters: Sequence[Typed], result: Typed | None, attributes: str
+    ) -> Function:
+        """The function whose body is this block."""
+        return Function(name, parameters, tidy(self.block, {result and result[1]}), result, attributes)
 
     def slot(self) -> list[Any]:
-        """Keep this place for lines that are written later."""
-        self.lines.append(lines := [])  # type: ignore[var-annotated]
-        return lines
+        """Keep this place for instructions that are added later."""
+        self.block.append(block := [])  # type: ignore[var-annotated]
+        return block
 
     @contextlib.contextmanager
-    def writing(self, lines: list[Any]) -> Iterator[None]:
-        """Write to a slot, or to the entry."""
-        outer, self.lines = self.lines, lines
-        yield
-        self.lines = outer
-
-    def variable(self, kind: str) -> str:
-        """The address of a variable on the stack."""
-        with self.writing(self.entry):
-            return self.let(f"alloca {kind}, align 8")
+    def writing(self, block: list[Any]) -> Iterator[list[Any]]:
+        """Add to a slot, or to an inner block."""
+        outer, self.block = self.block, block
+        yield block
+        self.block = outer
 
     @contextlib.contextmanager
-    def when(self, condition: Scalar) -> Iterator[None]:
-        """Run the block if the condition holds."""
-        if condition == 1:
+    def when(self, condition: Scalar, odds: float = 1) -> Iterator[None]:
+        """Run the block if the condition holds, which it does with about these odds."""
+        with self.writing([]) as block:
             yield
-            return
-        then, end = self.name(), self.name()
-        self.do(f"br i1 {condition}, label %{then}, label %{end}", f"{then}:")
-        yield
-        self.do(f"br label %{end}", f"{end}:")
+        switch = Switch(("i1", condition), ([], block), (1 - odds, odds))
+        self.block.append(block if condition == 1 else switch)
 
     @contextlib.contextmanager
     def loop(self, count: int) -> Iterator[str]:
         """Run the block `count` times, at least once."""
-        before, head, latch, end, i, following = (self.name() for _ in range(6))
-        self.do(f"br label %{before}", f"{before}:", f"br label %{head}", f"{head}:")
-        self.do(f"%{i} = phi i64 [0, %{before}], [%{following}, %{latch}]")
-        yield f"%{i}"
-        self.do(f"br label %{latch}", f"{latch}:", f"%{following} = add nuw nsw i64 %{i}, 1")
-        more = self.let(f"icmp ult i64 %{following}, {count}")
-        self.do(f"br i1 {more}, label %{head}, label %{end}", f"{end}:")
+        with self.writing([]) as block:
+            yield (counter := next(self._names))
+        self.block.append(Loop(counter, count, (block,)))
 
     def for_each(self, shape: Shape, body: Callable[[Index], None], work: int = 1) -> None:
         """Write `body` for each index in order; as loops, if that is much `work` in all."""
@@ -116,13 +108,13 @@ class Code:
         """The sum of two indices."""
         if isinstance(a, int) and isinstance(b, int):
             return a + b
-        return a if b == 0 else b if a == 0 else self.let(f"add nsw i64 {a}, {b}")
+        return a if b == 0 else b if a == 0 else self.apply("add nsw", "i32", a, b)
 
     def scale(self, a: Scalar, factor: int) -> Scalar:
         """A multiple of an index."""
         if isinstance(a, int):
             return a * factor
-        return a if factor == 1 else self.let(f"mul nsw i64 {a}, {factor}")
+        return a if factor == 1 else self.apply("mul nsw", "i32", a, factor)
 
     def offset(self, index: Index, shape: Shape) -> Scalar:
         """An element's position in row-major order."""
@@ -135,21 +127,21 @@ class Code:
         """The nearest index from 0 to `highest`."""
         if isinstance(a, int) or not highest:
             return min(max(a, 0), highest) if isinstance(a, int) else 0
-        a = self.call("llvm.smax.i64", "i64", ("i64", a), ("i64", 0))
-        return self.call("llvm.smin.i64", "i64", ("i64", a), ("i64", highest))
+        a = self.apply("@llvm.smax.i32", "i32", a, 0)
+        return self.apply("@llvm.smin.i32", "i32", a, highest)
 
     def within(self, index: Index, highest: Sequence[int]) -> Scalar:
         """Whether each coordinate is from 0 to its `highest`."""
         inside: Scalar = 1
         for i, limit in zip(index, highest, strict=True):
             if not isinstance(i, int):
-                inside = self.select(self.let(f"icmp ule i64 {i}, {limit}"), "i1", inside, 0)
+                inside = self.select(self.apply("icmp ule", "i32", i, limit), "i1", inside, 0)
             elif not 0 <= i <= limit:
                 return 0
         return inside
 
-    def select(self, condition: Scalar, kind: str, a: Scalar, b: Scalar) -> Scalar:
+    def select(self, condition: Scalar, type: str, a: Scalar, b: Scalar) -> Scalar:
         """`a` if the condition holds, else `b`."""
         if isinstance(condition, int) or a == b:
             return a if condition else b
-        return self.let(f"select i1 {condition}, {kind} {a}, {kind} {b}")
+        return self.let("select", type, ("i1", condition), (type, a), (type, b))

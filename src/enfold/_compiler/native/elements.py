@@ -1,22 +1,26 @@
 """Rules for the operations that compute: on each element, over axes, and from keys."""
 
+import functools
 import math
 from collections.abc import Callable, Sequence
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from enfold._compiler.hashing import PARITY, ROTATIONS, ROUNDS
 from enfold._compiler.native.arrays import Array, tabulate
-from enfold._compiler.native.code import SMALL, Code, Index, Scalar, refusal
+from enfold._compiler.native.code import SMALL, Code, Index
 from enfold._compiler.native.indexing import broadcast
+from enfold._compiler.native.instructions import Function, Scalar, Storage
 from enfold._compiler.native.memory import Memory
 from enfold._compiler.native.program import Op
 from enfold._compiler.native.scalars import (
     ARITHMETIC,
     BOOL,
+    DOUBLE,
+    FLOAT,
     INDEX,
+    Kind,
     compute,
     convert,
     kind_of,
@@ -25,6 +29,7 @@ from enfold._compiler.native.scalars import (
 
 _REDUCTIONS = {"sum": "add", "prod": "mul"} | {x: x for x in ("max", "min", "and", "or", "xor")}
 _HASH_COST = 100
+_LONG_SUM = 2**12  # A longer one is summed in 64 bits, as its error grows with its length.
 
 
 def _map(
@@ -82,21 +87,24 @@ def _bitcast(memory: Memory, op: Op, x: Array) -> Array:
     """A change of width adds or takes away a last axis, whose first element is the lowest bits."""
     code, shape, kind = memory.code, op.outputs[0].shape, kind_of(op.outputs[0].dtype)
     old, new = x.kind.register, kind.register
-    if kind.size == x.kind.size:
-        return _map(memory, op, [x], lambda value: code.let(f"bitcast {old} {value} to {new}"))
+    narrow, wide = (f"i{bits}" for bits in sorted((kind.bits, x.kind.bits)))
+    if narrow == wide:
+        return _map(memory, op, [x], lambda value: code.let("bitcast", new, (old, value)))
 
     def split(index: Index) -> Scalar:
-        vector = f"<{shape[-1]} x {new}>"
-        parts = code.let(f"bitcast {old} {x.at(index[:-1])} to {vector}")
-        return code.let(f"extractelement {vector} {parts}, i64 {index[-1]}")
+        shift = convert(code, code.scale(index[-1], kind.bits), INDEX, Kind("u", wide, x.kind.size))
+        part = code.apply("lshr", wide, code.let("bitcast", wide, (old, x.at(index[:-1]))), shift)
+        return code.let("bitcast", new, (narrow, code.let("trunc", narrow, (wide, part))))
 
     def join(index: Index) -> Scalar:
-        vector, parts = f"<{x.shape[-1]} x {old}>", "poison"
+        whole: Scalar = 0
         for i in range(x.shape[-1]):
-            parts = code.let(f"insertelement {vector} {parts}, {old} {x.at([*index, i])}, i64 {i}")
-        return code.let(f"bitcast {vector} {parts} to {new}")
+            part = code.let("bitcast", narrow, (old, x.at([*index, i])))
+            part = code.apply("shl", wide, code.let("zext", wide, (narrow, part)), i * x.kind.bits)
+            whole = code.apply("or", wide, whole, part)
+        return code.let("bitcast", new, (wide, whole))
 
-    x = memory.settle(x)
+    x = memory.cheap_to_read(x)
     return tabulate(code, shape, kind, split if kind.size < x.kind.size else join, [x])
 
 
@@ -104,34 +112,36 @@ def _reduce(memory: Memory, op: Op, x: Array) -> Array:
     code, name, kind = memory.code, _REDUCTIONS[op.name.removeprefix("reduce_")], x.kind
     axes, result = sorted(op.params["axes"]), op.outputs[0]
     inner = tuple(x.shape[axis] for axis in axes)
-    count, neutral = math.prod(inner), literal(_neutral(name, result.dtype), kind)
+    count, is_sum = math.prod(inner), name == "add" and jnp.issubdtype(result.dtype, jnp.floating)
+    wide = FLOAT if kind.family in ("h", "bf") else kind
+    wide = DOUBLE if is_sum and count > _LONG_SUM else wide
 
     def element(outer: Index) -> Scalar:
         def read(index: Index) -> Scalar:
             kept, reduced = iter(outer), iter(index)
             return x.at([next(reduced if axis in axes else kept) for axis in range(len(x.shape))])
 
+        neutral = literal(_neutral(name, result.dtype), kind)
         if count <= SMALL:
-            total, *others = list(map(read, np.ndindex(*inner))) or [neutral]
-            for other in others:
-                total = compute(code, name, kind, total, other)
-            return total
-        variable = code.variable(kind.register)
-        code.do(f"store {kind.register} {neutral}, ptr {variable}")
+            parts = [convert(code, x, kind, wide) for x in [*map(read, np.ndindex(*inner))] or [neutral]]
+            total = functools.reduce(functools.partial(compute, code, name, wide), parts)
+            return convert(code, total, wide, kind)
+        variable = Storage(wide.register, 1)
+        code.store(variable, 0, convert(code, neutral, kind, wide))
 
         def include(value: Scalar) -> None:
-            total = code.let(f"load {kind.register}, ptr {variable}")
-            if kind.family == "f" and name == "add":  # in any order, so that it can be vectorised
-                value = code.let(f"fadd reassoc contract {kind.register} {total}, {value}")
+            total, value = code.load(variable), convert(code, value, kind, wide)
+            if is_sum:  # in any order, so that it can be vectorised
+                value = code.apply("fadd reassoc contract", wide.register, total, value)
             else:
-                value = compute(code, name, kind, total, value)
-            code.do(f"store {kind.register} {value}, ptr {variable}")
+                value = compute(code, name, wide, total, value)
+            code.store(variable, 0, value)
 
         if x.is_flat and count == x.size:
             code.for_each((count,), lambda index: include(x.at_position(index[0])))
         else:
             code.for_each(inner, lambda index: include(read(index)))
-        return code.let(f"load {kind.register}, ptr {variable}")
+        return convert(code, code.load(variable), wide, kind)
 
     if x.size <= SMALL or result.size == 1:
         return tabulate(code, result.shape, kind, element, [x], count)
@@ -149,41 +159,32 @@ def _neutral(name: str, dtype: np.dtype) -> np.ndarray:
     return np.array(lowest if name == "max" else highest, dtype)
 
 
-def _threefry() -> str:
+@functools.cache
+def _threefry(inlining: str) -> Function:
     """The cipher as a function of a key and a counter. The first word of each is the low one."""
     code = Code()
-
-    def words(name: str) -> list[str]:
-        high = code.let(f"lshr i64 {name}, 32")
-        return [code.let(f"trunc i64 {x} to i32") for x in (name, high)]
-
-    def add(x: Scalar, y: Scalar) -> str:
-        return code.let(f"add i32 {x}, {y}")
-
-    keys = words("%key")
-    keys.append(code.let(f"xor i32 {code.let(f'xor i32 {keys[0]}, {keys[1]}')}, {PARITY}"))
-    a, b = map(add, reversed(words("%counter")), keys)
+    add, xor = (functools.partial(code.apply, op, "i32") for op in ("add", "xor"))
+    halves = "%key", code.apply("lshr", "i64", "%key", 32)
+    keys = [code.let("trunc", "i32", ("i64", x)) for x in halves]
+    keys.append(xor(xor(*keys), PARITY))
+    a, b = keys[0], add("%counter", keys[1])
     for turn in range(1, ROUNDS + 1):
         a, bits = add(a, b), ROTATIONS[(turn - 1) % len(ROTATIONS)]
-        rotated = code.call("llvm.fshl.i32", "i32", ("i32", b), ("i32", b), ("i32", bits))
-        b = code.let(f"xor i32 {rotated}, {a}")
+        b = xor(code.apply("@llvm.fshl.i32", "i32", b, b, bits), a)
         if turn % 4 == 0:
             n = turn // 4
             a, b = add(a, keys[n % 3]), add(add(b, keys[(n + 1) % 3]), n)
-    a, b = (code.let(f"zext i32 {x} to i64") for x in (a, b))
-    code.do(f"ret i64 {code.let(f'or i64 {a}, ' + code.let(f'shl i64 {b}, 32'))}")
-    head = "define internal i64 @threefry(i64 %key, i64 %counter) nounwind willreturn memory(none)"
-    return "\n".join([head + " {", code.text(), "}"])
-
-
-_THREEFRY = _threefry()
+    a, b = (code.let("zext", "i64", ("i32", x)) for x in (a, b))
+    result = "i64", code.apply("or", "i64", a, code.apply("shl", "i64", b, 32))
+    parameters = ("i64", "%key"), ("i32", "%counter")
+    attributes = f"{inlining} willreturn memory(none)"
+    return code.function(f"threefry.{inlining}", parameters, result, attributes)
 
 
 def _hash(code: Code, op: Op, key: Scalar, counter: Scalar) -> str:
     """In a loop it is inlined, to be vectorised. Elsewhere a call compiles sooner."""
-    code.declarations[_THREEFRY] = None
     inlining = "alwaysinline" if op.outputs[0].size > SMALL else "noinline"
-    return code.let(f"call i64 @threefry(i64 {key}, i64 {counter}) {inlining}")
+    return code.let(_threefry(inlining), "i64", ("i64", key), ("i32", counter))
 
 
 def _fold_in(memory: Memory, op: Op, keys: Array, numbers: Array) -> Array:
@@ -197,12 +198,8 @@ def _fold_in(memory: Memory, op: Op, keys: Array, numbers: Array) -> Array:
 
 def _draw(memory: Memory, op: Op, keys: Array) -> Array:
     """Keys or bits: the hashes of 0, 1, 2, ..."""
-    if not jax.config.values.get("jax_threefry_partitionable", True):
-        raise refusal(f"the operation {op.name} with jax_threefry_partitionable off")
-    if op.params.get("num_streams", 1) != 1:
-        raise refusal(f"the operation {op.name} with several streams")
     code, shape, kind = memory.code, op.outputs[0].shape, kind_of(op.outputs[0].dtype)
-    keys, rank = memory.settle(keys), len(keys.shape)
+    keys, rank = memory.cheap_to_read(keys), len(keys.shape)
     keys = keys if rank else tabulate(code, (), keys.kind, keys.at)
 
     def element(index: Index) -> Scalar:
@@ -210,9 +207,9 @@ def _draw(memory: Memory, op: Op, keys: Array) -> Array:
         if kind.family == "key":
             return word
         if kind.size == 8:
-            return code.call("llvm.fshl.i64", "i64", ("i64", word), ("i64", word), ("i64", 32))
-        mixed = code.let(f"xor i64 {word}, {code.let(f'lshr i64 {word}, 32')}")
-        return code.let(f"trunc i64 {mixed} to {kind.register}")
+            return code.apply("@llvm.fshl.i64", "i64", word, word, 32)
+        mixed = code.apply("xor", "i64", word, code.apply("lshr", "i64", word, 32))
+        return code.let("trunc", kind.register, ("i64", mixed))
 
     return tabulate(code, shape, kind, element, [keys], _HASH_COST, is_flat=not rank)
 

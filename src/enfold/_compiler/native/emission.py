@@ -1,117 +1,124 @@
-"""Writing a region as code: its operations in order, with real branches and loops."""
+"""From a region to instructions: its operations in order, with real branches and loops."""
 
 import collections
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
+from typing import TypeAlias
 
 from enfold._compiler.native import elements, indexing
-from enfold._compiler.native.arrays import Array, Buffer, Cells, Constant, tabulate
-from enfold._compiler.native.code import Scalar, refusal
+from enfold._compiler.native.arrays import Array, Buffer, Cells, Constant, Undefined, tabulate
+from enfold._compiler.native.code import refusal
+from enfold._compiler.native.instructions import Scalar, Switch, While
 from enfold._compiler.native.memory import Memory
-from enfold._compiler.native.program import Op, Region, Value
+from enfold._compiler.native.program import Op, Region, Value, unbroadcast
 from enfold._compiler.native.scalars import kind_of
 
+Outer: TypeAlias = Mapping[Value, Array]
+
 _RULES = elements.RULES | indexing.RULES
+_DEEPEST = 24  # A read goes down a formula by recursion, so a deeper one is stored.
+_LARGEST = 2**26  # elements; in 16 lanes, a position must fit in a 32-bit integer
+_RARELY = 0.02
 
 
-def emit(memory: Memory, region: Region, args: Sequence[Array]) -> list[Array]:
-    """Write the region's code. It may overwrite an argument that no frame holds."""
-    uses = collections.Counter([*(x for op in region.ops for x in op.inputs), *region.outputs])
+def emit(memory: Memory, region: Region, args: Sequence[Array], outer: Outer) -> list[Array]:
+    """Write the region's code. It may overwrite any argument or outer value that is not held."""
+    uses = collections.Counter([*(x for op in region.ops for x in op.reads), *region.outputs])
     frame: dict[Value, Array] = {}
 
     def define(values: Sequence[Value], arrays: Sequence[Array]) -> None:
-        frame.update((x, array) for x, array in zip(values, arrays, strict=True) if uses[x])
-        for value in values:
-            if uses[value] > 1:
-                frame[value] = memory.settle(frame[value])
+        for value, array in zip(values, arrays, strict=True):
+            if uses[value]:
+                array = memory.copy(array) if array.depth > _DEEPEST else array
+                frame[value] = memory.cheap_to_read(array) if uses[value] > 1 else array
+                memory.hold(frame[value])
 
     def take(value: Value) -> Array:
         if value.known is not None:
-            return Constant(memory.code, value.known, kind_of(value.dtype))
+            known = Constant(memory.code, unbroadcast(value.known), kind_of(value.dtype))
+            return indexing.broadcast(memory, known, value.shape, range(len(value.shape)))
         uses[value] -= 1
-        return frame[value] if uses[value] else frame.pop(value)
+        if uses[value]:
+            return frame[value]
+        memory.release(frame[value])
+        return frame.pop(value)
 
-    with memory.holding(frame):
-        define(region.inputs, args)
-        for op in region.ops:
-            operands = list(map(take, op.inputs))
-            with memory.operation(operands):
-                define(op.outputs, _apply(memory, op, operands))
-        results = list(map(take, region.outputs))
-    memory.reserve(results)
-    return results
+    define(region.inputs + region.free, [*args, *(outer[x] for x in region.free)])
+    for op in region.ops:
+        reads = op.reads
+        operands, count = list(map(take, reads)), len(op.inputs)
+        if any(x.size > _LARGEST for x in op.outputs):
+            raise refusal(f"an array of more than {_LARGEST:,} elements in one instance")
+        if op.regions:
+            inner = dict(zip(reads[count:], operands[count:], strict=True))
+            define(op.outputs, _CONTROL[op.name](memory, op, operands[:count], inner))
+        else:
+            define(op.outputs, [_apply(memory, op, operands)])
+    return list(map(take, region.outputs))
 
 
-def _apply(memory: Memory, op: Op, args: list[Array]) -> Sequence[Array]:
-    if op.name in _CONTROL:
-        return _CONTROL[op.name](memory, op, args)
-    if op.name not in _RULES:
+def _apply(memory: Memory, op: Op, args: list[Array]) -> Array:
+    if op.name not in _RULES and op.name != "undefined":
         raise refusal(f"the operation {op.name}")
-    (result,) = op.outputs
-    if not result.size:
-        return [Cells(memory.code, result.shape, kind_of(result.dtype), [])]
-    return [_RULES[op.name](memory, op, *args)]
+    shape, kind = op.outputs[0].shape, kind_of(op.outputs[0].dtype)
+    if not op.outputs[0].size:
+        return Cells(memory.code, shape, kind, [])
+    if op.name == "undefined":
+        return Undefined(memory.code, shape, kind)
+    return _RULES[op.name](memory, op, *args)
 
 
-def _cond(memory: Memory, op: Op, args: list[Array]) -> Sequence[Array]:
+def _cond(memory: Memory, op: Op, args: list[Array], outer: Outer) -> Sequence[Array]:
     """A result stays where some branch leaves it, so one that changes nothing copies nothing."""
-    code, (index, *operands) = memory.code, args
-    end, *labels = (code.name() for _ in range(len(op.regions) + 1))
-    cases = " ".join(f"i32 {i}, label %{label}" for i, label in enumerate(labels[:-1]))
-    code.do(f"switch i32 {index.at([])}, label %{labels[-1]} [{cases}]")
-    branches = []
-    for label, region in zip(labels, op.regions, strict=True):
-        code.do(f"{label}:")
-        branches.append((emit(memory, region, operands), code.slot()))
-        code.do(f"br label %{end}")
-    code.do(f"{end}:")
+    code, count = memory.code, len(op.regions)
+    index, blocks, branches = (args[0].kind.register, args[0].at_position(0)), [], []
+    for region in op.regions:
+        with code.writing([]) as block:
+            branches.append(emit(memory, region, [], outer))
+            blocks.append(block)
+    odds = [1 - _RARELY, _RARELY] if op.params.get("is_rare") else [1 / count] * count
+    code.block.append(Switch(index, blocks, odds))
 
-    given = {storage for operand in operands for storage in operand.storages}
+    given = {storage for operand in outer.values() for storage in operand.storages}
     targets: list[Buffer] = []
-    for options in zip(*(results for results, _ in branches), strict=True):
-        spent = [x for x in options if isinstance(x, Buffer) and memory.is_spent(x, targets)]
-        spent.sort(key=lambda x: x.storage not in given)
-        targets.append(spent[0] if spent else memory.allocate(options[0].shape, options[0].kind))
-    for results, slot in branches:
-        with code.writing(slot):
+    for options in zip(*branches, strict=True):
+        free = [x for x in options if isinstance(x, Buffer) and memory.may_overwrite(x, targets)]
+        free.sort(key=lambda x: x.storage not in given)
+        targets.append(free[0] if free else memory.allocate(options[0].shape, options[0].kind))
+    for results, block in zip(branches, blocks, strict=True):
+        with code.writing(block):
             memory.assign(targets, results)
     return targets
 
 
 def _carry(memory: Memory, starts: list[Array], fixed: list[Array]) -> list[Buffer]:
     """The buffers that a loop updates in place."""
-    buffers: list[Buffer] = []
-    for i, start in enumerate(starts):
-        buffers.append(memory.writable(start, [*fixed, *starts[i + 1 :]]))
-    return buffers
+    return [memory.writable(x, [*fixed, *starts[i + 1 :]]) for i, x in enumerate(starts)]
 
 
-def _while(memory: Memory, op: Op, args: list[Array]) -> Sequence[Array]:
+def _while(memory: Memory, op: Op, args: list[Array], outer: Outer) -> Sequence[Array]:
     code, (condition, body) = memory.code, op.regions
-    split, count = op.params["cond_nconsts"], op.params["cond_nconsts"] + op.params["body_nconsts"]
-    fixed = list(map(memory.settle, args[:count]))
-    carry = _carry(memory, args[count:], fixed)
-    head, again, end = code.name(), code.name(), code.name()
-    with memory.holding(dict(enumerate(fixed))):
-        code.do(f"br label %{head}", f"{head}:")
-        with memory.holding(dict(enumerate(carry))):
-            (goes_on,) = emit(memory, condition, [*fixed[:split], *carry])
-        code.do(f"br i1 {goes_on.at([])}, label %{again}, label %{end}", f"{again}:")
-        memory.assign(carry, emit(memory, body, [*fixed[split:], *carry]))
-        code.do(f"br label %{head}", f"{end}:")
+    outer = {value: memory.cheap_to_read(array) for value, array in outer.items()}
+    carry = _carry(memory, args, list(outer.values()))
+    with memory.holding(list(outer.values())):
+        with code.writing([]) as head, memory.holding(carry):
+            goes_on = emit(memory, condition, carry, outer)[0].at([])
+        with code.writing([]) as block:
+            memory.assign(carry, emit(memory, body, carry, outer))
+    code.block.append(While(("i1", goes_on), (head, block)))
     return carry
 
 
-def _scan(memory: Memory, op: Op, args: list[Array]) -> Sequence[Array]:
-    code, length = memory.code, op.params["length"]
-    first, carried = op.params["num_consts"], op.params["num_carry"]
-    consts, rows = list(map(memory.settle, args[:first])), args[first + carried :]
-    carry = _carry(memory, args[first : first + carried], consts + rows)
+def _scan(memory: Memory, op: Op, args: list[Array], outer: Outer) -> Sequence[Array]:
+    code, length, carried = memory.code, op.params["length"], op.params["num_carry"]
+    outer = {value: memory.cheap_to_read(array) for value, array in outer.items()}
+    rows, fixed = args[carried:], [*outer.values(), *args[carried:]]
+    carry = _carry(memory, args[:carried], fixed)
     stacks = [memory.allocate(x.shape, kind_of(x.dtype)) for x in op.outputs[carried:]]
     if not length:
         return carry + stacks
-    with memory.holding(dict(enumerate(consts + rows))), code.loop(length) as count:
+    with memory.holding(fixed), code.loop(length) as count:
         i = code.add(code.scale(count, -1), length - 1) if op.params["reverse"] else count
-        results = emit(memory, op.regions[0], [*consts, *carry, *(_row(x, i) for x in rows)])
+        results = emit(memory, op.regions[0], [*carry, *(_row(x, i) for x in rows)], outer)
         for stack, result in zip(stacks, results[carried:], strict=True):
             row = indexing.reshape(memory, result, (1, *result.shape))
             indexing.put_window(stack, [i, *(0 for _ in result.shape)], row)

@@ -11,7 +11,8 @@ import numpy as np
 
 from enfold._base import Shape
 from enfold._compiler.native.arrays import Array, Buffer, Cells, tabulate
-from enfold._compiler.native.code import SMALL, Index, Scalar, refusal
+from enfold._compiler.native.code import SMALL, Index
+from enfold._compiler.native.instructions import Scalar
 from enfold._compiler.native.memory import Memory
 from enfold._compiler.native.program import Op
 from enfold._compiler.native.scalars import INDEX, compute, convert, literal
@@ -25,7 +26,7 @@ def broadcast(memory: Memory, x: Array, shape: Shape, axes: Sequence[int]) -> Ar
         only = x.at_position(0)
         return tabulate(x.code, shape, x.kind, lambda _: only, is_flat=True)
     pairs = list(zip(axes, x.shape, strict=True))
-    return _view(memory.settle(x), shape, lambda i: [i[a] if n > 1 else 0 for a, n in pairs])
+    return _view(memory.cheap_to_read(x), shape, lambda i: [i[a] if n > 1 else 0 for a, n in pairs])
 
 
 def reshape(memory: Memory, x: Array, shape: Shape) -> Array:
@@ -60,9 +61,11 @@ def _view(x: Array, shape: Shape, source: Callable[[Index], Index]) -> Array:
 
 
 def _as_index(x: Array, index: Index = ()) -> Scalar:
+    """An integer as an index. One that is too wide stays out of range."""
     value = x.at(index)
-    if x.kind.family == "u" and x.kind.size == 8:
-        value = compute(x.code, "min", x.kind, value, 2**62)
+    if x.kind.size + (x.kind.family == "u") > INDEX.size:
+        value = compute(x.code, "min", x.kind, value, 2**31 - 1)
+        value = compute(x.code, "max", x.kind, value, -1) if x.kind.family == "i" else value
     return convert(x.code, value, x.kind, INDEX)
 
 
@@ -167,8 +170,8 @@ def _read_starts(
 
 def _gather(memory: Memory, op: Op, x: Array, indices: Array) -> Array:
     code, numbers, result = memory.code, op.params["dimension_numbers"], op.outputs[0]
-    x = memory.settle(x) if result.size > x.size else x
-    indices = memory.settle(indices) if result.size > indices.size else indices
+    x = memory.cheap_to_read(x) if result.size > x.size else x
+    indices = memory.cheap_to_read(indices) if result.size > indices.size else indices
     axes, rank = numbers.start_index_map, len(x.shape)
     dropped = (*numbers.collapsed_slice_dims, *numbers.operand_batching_dims)
     window_axes = [axis for axis in range(rank) if axis not in dropped]
@@ -186,7 +189,7 @@ def _gather(memory: Memory, op: Op, x: Array, indices: Array) -> Array:
         if op.params["mode"].name != "FILL_OR_DROP":
             return x.at(source)
         fill = op.params["fill_value"]
-        fill = 0 if x.kind.family == "key" else literal(np.asarray(fill, result.dtype), x.kind)
+        fill = -1 if x.kind.family == "key" else literal(np.asarray(fill, result.dtype), x.kind)
         return code.select(code.within(asked, limits), x.kind.register, x.at(source), fill)
 
     return tabulate(code, result.shape, x.kind, element, [x, indices], int(indices.size > rank))
@@ -195,8 +198,6 @@ def _gather(memory: Memory, op: Op, x: Array, indices: Array) -> Array:
 def _scatter(memory: Memory, op: Op, x: Array, indices: Array, updates: Array) -> Array:
     code, numbers = memory.code, op.params["dimension_numbers"]
     combine = op.name.removeprefix("scatter").lstrip("-_")
-    if not combine and op.params["update_jaxpr"] is not None:
-        raise refusal("the operation scatter with a function, as from x.at[i].apply")
     axes, rank = numbers.scatter_dims_to_operand_dims, len(x.shape)
     dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
     sizes = iter(updates.shape[axis] for axis in numbers.update_window_dims)

@@ -1,66 +1,62 @@
-"""Where a kernel's arrays are stored, and when one may be overwritten."""
+"""When a storage may be overwritten. Where it lies in memory is decided later, in `printing`.
 
+The rules that everything here relies on:
+
+1. An array never changes. A storage does, but only when no array that reads it is held.
+2. A region holds each of its values from its definition until its last use. The operands of that
+   last operation are no longer held, so the operation may write over one. It must first make sure
+   that its other operands do not read the same storage: see `writable`.
+3. A formula reads its storages late, at each use. So to hold a formula is to hold its storages.
+4. A loop holds what it reads from outside for its whole body, since the body runs again. Its carry
+   is in storages of its own, and is not held while the body runs.
+5. Only one block of a branch runs for an instance. So each may write over what the branch is the
+   last to read, and a result may lie in a storage that another block made.
+6. Cells and formulas use the names of the block that made them. So they leave a branch or a loop
+   only as a copy in a buffer: see `assign`.
+7. An operand of the kernel is mutable only if a result is written over it.
+"""
+
+import collections
 import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from typing import Any
 
 from enfold._base import Shape
-from enfold._compiler.native.arrays import Array, Buffer, Storage
+from enfold._compiler.native.arrays import Array, Buffer
 from enfold._compiler.native.code import Code
+from enfold._compiler.native.instructions import Storage
 from enfold._compiler.native.scalars import Kind
-
-_ON_STACK = 256  # bytes; LLVM may keep such a buffer in registers
-_ALIGNMENT = 64
 
 
 class Memory:
-    """One thread's stack and scratch space.
-
-    Attributes:
-        frames: For each region that is being written, the arrays that it will still read.
-        scratch: The bytes of scratch space that the kernel needs.
-    """
+    """The code that is being built, and how many of the arrays that it holds read each storage."""
 
     def __init__(self, code: Code) -> None:
-        self.code, self.scratch = code, 0
-        self.frames: list[dict[Any, Array]] = []
-        self._reserved: list[Storage] = []
+        self.code = code
+        self._readers: collections.Counter[Storage] = collections.Counter()
+
+    def hold(self, array: Array) -> None:
+        """Let nothing overwrite the array, until it is released."""
+        for storage in array.storages:
+            self._readers[storage] += 1
+
+    def release(self, array: Array) -> None:
+        """Undo one `hold`."""
+        for storage in array.storages:
+            self._readers[storage] -= 1
 
     @contextlib.contextmanager
-    def operation(self, operands: Iterable[Array]) -> Iterator[None]:
-        """Until the block ends, nothing is put in the place of these, or of what it allocates."""
-        count = len(self._reserved)
-        self.reserve(operands)
+    def holding(self, arrays: Sequence[Array]) -> Iterator[None]:
+        """Hold the arrays until the block ends."""
+        for array in arrays:
+            self.hold(array)
         yield
-        del self._reserved[count:]
-
-    @contextlib.contextmanager
-    def holding(self, frame: dict[Any, Array]) -> Iterator[None]:
-        """Until the block ends, nothing overwrites the arrays that are in the frame."""
-        self.frames.append(frame)
-        yield
-        self.frames.pop()
-
-    def reserve(self, arrays: Iterable[Array]) -> None:
-        """Keep the place of these arrays until the current operation ends."""
-        self._reserved += (storage for array in arrays for storage in array.storages)
+        for array in arrays:
+            self.release(array)
 
     def allocate(self, shape: Shape, kind: Kind) -> Buffer:
-        """A new buffer, in the first gap that is large enough."""
-        count = math.prod(shape) * kind.size
-        if count <= _ON_STACK:
-            pointer = self.code.variable(f"[{math.prod(shape)} x {kind.stored}]")
-            return Buffer(self.code, shape, kind, Storage(pointer))
-        start, count = 0, count + -count % _ALIGNMENT
-        for span in sorted({x.span for x in (*self._in_use(), *self._reserved)}, key=_start):
-            if span.start < start + count:
-                start = max(start, span.stop)
-        self.scratch = max(self.scratch, start + count)
-        with self.code.writing(self.code.entry):
-            pointer = self.code.let(f"getelementptr inbounds i8, ptr %scratch, i64 {start}")
-        self._reserved.append(storage := Storage(pointer, span=range(start, start + count)))
-        return Buffer(self.code, shape, kind, storage)
+        """A new buffer."""
+        return Buffer(self.code, shape, kind, Storage(kind.stored, math.prod(shape)))
 
     def copy(self, array: Array) -> Buffer:
         """A new buffer with the array's elements."""
@@ -68,20 +64,20 @@ class Memory:
         buffer.fill(array)
         return buffer
 
-    def settle(self, array: Array) -> Array:
-        """The array in a form that is cheap to read many times."""
+    def cheap_to_read(self, array: Array) -> Array:
+        """The array, or a copy if each read of it would repeat some work."""
         return self.copy(array) if array.cost else array
 
-    def is_spent(self, array: Array, others: Iterable[Array] = ()) -> bool:
+    def may_overwrite(self, array: Array, others: Iterable[Array] = ()) -> bool:
         """Whether this is a buffer that neither `others` nor any later operation will read."""
         if not (isinstance(array, Buffer) and array.storage.is_mutable):
             return False
         is_read = any(array.storage in other.storages for other in others)
-        return not is_read and array.storage not in self._in_use()
+        return not is_read and not self._readers[array.storage]
 
     def writable(self, array: Array, others: Iterable[Array]) -> Buffer:
-        """The array's own buffer if that is spent, else a copy."""
-        if isinstance(array, Buffer) and self.is_spent(array, others):
+        """The array's own buffer if that may be overwritten, else a copy."""
+        if isinstance(array, Buffer) and self.may_overwrite(array, others):
             return array
         return self.copy(array)
 
@@ -97,16 +93,8 @@ class Memory:
             found = (other for other, x in moves.items() if target.storage in x.storages)
             return [other for other in found if other is not target or not moves[other].is_flat]
 
-        with self.operation([*targets, *sources]):
-            while moves:
-                target = next((x for x in moves if not readers(x)), next(iter(moves)))
-                for reader in readers(target):
-                    moves[reader] = self.copy(moves[reader])
-                target.fill(moves.pop(target))
-
-    def _in_use(self) -> Iterator[Storage]:
-        return (x for frame in self.frames for array in frame.values() for x in array.storages)
-
-
-def _start(span: range) -> int:
-    return span.start
+        while moves:
+            target = next((x for x in moves if not readers(x)), next(iter(moves)))
+            for reader in readers(target):
+                moves[reader] = self.copy(moves[reader])
+            target.fill(moves.pop(target))

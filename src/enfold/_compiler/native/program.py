@@ -1,31 +1,15 @@
-"""A jaxpr as flat lists of operations: calls inlined, expansions applied and dead code gone."""
+"""What one instance does, as operations on whole arrays. The first passes work on this form."""
 
 import dataclasses
+import functools
+import hashlib
 import math
-from collections.abc import Callable, Hashable, Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
-import jax
 import numpy as np
-from jax.extend.core import Literal
 
-from enfold._base import Shape, is_key
-from enfold._compiler.native.code import refusal
-from enfold._compiler.native.expansions import expansion_of
-
-# The parameter that holds the body of each kind of call.
-_CALLS = {
-    "jit": "jaxpr",
-    "remat2": "jaxpr",
-    "closed_call": "call_jaxpr",
-    "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
-    "custom_vmap_call": "call",
-}
-_IDENTITIES = {
-    *("copy", "copy_p", "device_put", "stop_gradient", "optimization_barrier", "name"),
-    *("random_clone", "sharding_constraint", "pvary", "reshard", "mesh_cast"),
-}
+from enfold._base import Shape
 
 
 @dataclasses.dataclass(eq=False)
@@ -36,13 +20,34 @@ class Value:
     dtype: Any
     known: np.ndarray | None = None
 
-    @property
+    @functools.cached_property
     def size(self) -> int:
         return math.prod(self.shape)
 
+    def fresh(self) -> "Value":
+        """Another value of this type."""
+        return Value(self.shape, self.dtype)
+
+
+def constant(x: Any, dtype: Any, shape: Shape = ()) -> Value:
+    """The value whose elements are all `x`."""
+    return Value(shape, np.dtype(dtype), np.broadcast_to(np.asarray(x, dtype), shape))
+
+
+def unbroadcast(x: np.ndarray) -> np.ndarray:
+    """The smallest view that `np.broadcast_to` makes this array of."""
+    return x[(..., *(slice(None) if stride else slice(1) for stride in x.strides))]
+
 
 class Op(NamedTuple):
-    """One of JAX's primitives, with the bodies of a branch or a loop."""
+    """One of JAX's primitives, or a branch or a loop with its regions.
+
+    - `cond` takes a Boolean or an index, and gives the outputs of that region.
+    - `while` takes the carry, and so do its regions: the condition, then the body.
+    - `scan` takes `num_carry` values and then the stacks of rows. Its region takes the carry and a
+      row of each stack, and gives the carry and a row of each further output.
+    - `undefined` gives a value on which no result depends.
+    """
 
     name: str
     inputs: list[Value]
@@ -50,114 +55,110 @@ class Op(NamedTuple):
     params: dict[str, Any]
     regions: Sequence["Region"] = ()
 
+    @property
+    def reads(self) -> list[Value]:
+        """The inputs, then the values from outside that the regions read."""
+        if not self.regions:
+            return self.inputs
+        return [*self.inputs, *dict.fromkeys(x for region in self.regions for x in region.free)]
 
-class Region(NamedTuple):
-    """A function that reads only its inputs and constants."""
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Region:
+    """A function. It may also read the values of the regions around it."""
 
     inputs: list[Value]
     ops: list[Op]
     outputs: list[Value]
 
-
-def flatten(jaxpr: Any) -> Region:
-    """The region that equals a jaxpr."""
-    return _Flattener().region(jaxpr)
-
-
-def _constant(value: Any, aval: Any) -> Value:
-    if not is_key(value):
-        return Value(aval.shape, aval.dtype, np.asarray(value, aval.dtype))
-    with jax.ensure_compile_time_eval():
-        words = np.array(jax.random.key_data(value), order="C")
-    return Value(aval.shape, aval.dtype, words.view(np.uint64)[..., 0])
+    @functools.cached_property
+    def free(self) -> list[Value]:
+        """The values from outside that it reads, apart from constants."""
+        own = {*self.inputs, *(x for op in self.ops for x in op.outputs)}
+        read = [*(x for op in self.ops for x in op.reads), *self.outputs]
+        return list(dict.fromkeys(x for x in read if x.known is None and x not in own))
 
 
-def _scan_counts(eqn: Any) -> dict[str, int]:
-    if "num_carry" in eqn.params:
-        return {}
-    consts, carry, _ = eqn.params["ft_in"].update(eqn.invars).unpack()  # From JAX 0.11 on.
-    return {"num_consts": len(consts), "num_carry": len(carry)}
+def prune(region: Region, wanted: Sequence[Value] | None = None) -> Region:
+    """The region without the work that its outputs, or the `wanted` values, do not need."""
+    outputs = list(region.outputs if wanted is None else wanted)
+    needed, kept = set(outputs), []
+    for op in reversed(region.ops):
+        if places := [i for i, x in enumerate(op.outputs) if x in needed]:
+            op = _narrow(op, places) if op.regions else op
+            needed.update(op.reads)
+            kept.append(op)
+    return Region(region.inputs, kept[::-1], outputs)
 
 
-class _Flattener:
-    def __init__(self) -> None:
-        self.traced: dict[Hashable, Any] = {}
+def _narrow(op: Op, places: list[int]) -> Op:
+    """A branch or a loop that gives the outputs at these places, and the carry that they need."""
 
-    def region(self, jaxpr: Any) -> Region:
-        invars = getattr(jaxpr, "jaxpr", jaxpr).invars
-        inputs = [Value(var.aval.shape, var.aval.dtype) for var in invars]
-        ops: list[Op] = []
-        outputs = self.inline(jaxpr, inputs, ops)
-        needed, kept = set(outputs), []
-        for op in reversed(ops):
-            if op.params.get("has_effects") or not needed.isdisjoint(op.outputs):
-                needed.update(op.inputs)
-                kept.append(op)
-        return Region(inputs, kept[::-1], outputs)
+    def pick(values: Sequence[Value], places: Sequence[int]) -> list[Value]:
+        return [values[i] for i in places]
 
-    def inline(self, closed: Any, inputs: Sequence[Value], ops: list[Op]) -> list[Value]:
-        jaxpr = getattr(closed, "jaxpr", closed)
-        values = dict(zip(jaxpr.invars, inputs, strict=True))
-        for var, const in zip(jaxpr.constvars, getattr(closed, "consts", ()), strict=True):
-            values[var] = _constant(const, var.aval)
+    *conditions, body = op.regions
+    if op.name == "cond":
+        regions = [prune(x, pick(x.outputs, places)) for x in op.regions]
+        return op._replace(outputs=pick(op.outputs, places), regions=regions)
+    carried, conditions = op.params.get("num_carry", len(op.inputs)), list(map(prune, conditions))
+    while True:
+        regions = [*conditions, prune(body, pick(body.outputs, places))]
+        used = [set(Region([], x.ops, x.outputs).free) for x in regions]
+        read = {
+            i for x, own in zip(regions, used, strict=True) for i, y in enumerate(x.inputs) if y in own
+        }
+        if not (missing := {i for i in read if i < carried}.difference(places)):
+            break
+        places = sorted({*places, *missing})
+    carry = [i for i in places if i < carried]
+    inputs = sorted({*carry, *read})
+    return Op(
+        op.name,
+        pick(op.inputs, inputs),
+        pick(op.outputs, places),
+        op.params | {"num_carry": len(carry)},
+        [Region(pick(x.inputs, inputs), x.ops, x.outputs) for x in regions],
+    )
 
-        def read(var: Any) -> Value:
-            return _constant(var.val, var.aval) if isinstance(var, Literal) else values[var]
 
-        for eqn in jaxpr.eqns:
-            results = self.equation(eqn, list(map(read, eqn.invars)), ops)
-            values.update(zip(eqn.outvars, results, strict=True))
-        return list(map(read, jaxpr.outvars))
+def work(op: Op) -> int:
+    """Roughly the instructions that an operation takes."""
+    if op.regions:
+        each = [sum(map(work, region.ops)) for region in op.regions]
+        return max(each) if op.name == "cond" else op.params.get("length", 8) * (sum(each) + 1)
+    if op.name.startswith("scatter"):
+        return op.inputs[2].size
+    if op.name in ("broadcast_in_dim", "reshape", "squeeze", "slice", "undefined"):
+        return 0
+    size = op.inputs[0].size if op.name.startswith("reduce") else op.outputs[0].size
+    return size * (100 if op.name in ("random_bits", "random_split", "random_fold_in") else 1)
 
-    def equation(self, eqn: Any, inputs: list[Value], ops: list[Op]) -> list[Value]:
-        name, params = eqn.primitive.name, eqn.params
-        if name in _IDENTITIES:
-            return inputs
-        if name in _CALLS:
-            return self.inline(params[_CALLS[name]], inputs, ops)
-        if name == "custom_linear_solve":
-            matvec, vecmat, solve, transposed = params["const_lengths"]
-            own = inputs[matvec + vecmat :]
-            return self.inline(params["jaxprs"].solve, own[:solve] + own[solve + transposed :], ops)
-        if name == "enfold_substitute":
-            # For one instance the fast reset is a branch. The other fast versions are for XLA.
-            if params["versions"].name == "reset":
-                return self.inline(params["fast"], inputs, ops)
-            return self.expand(eqn, params["versions"].plain, {}, inputs, ops)
-        if name == "platform_index":
-            index = next(i for i, x in enumerate(params["platforms"]) if x is None or "cpu" in x)
-            return [_constant(index, eqn.outvars[0].aval)]
-        if name == "cond" and inputs[0].known is not None:
-            return self.inline(params["branches"][int(inputs[0].known)], inputs[1:], ops)
-        if expansion := expansion_of(eqn):
-            return self.expand(eqn, expansion, params, inputs, ops)
 
-        bodies = {
-            "cond": params.get("branches"),
-            "while": [params.get("cond_jaxpr"), params.get("body_jaxpr")],
-            "scan": [params.get("jaxpr")],
-        }.get(name, ())
-        params = params | {"has_effects": bool(eqn.effects)}
-        params |= _scan_counts(eqn) if name == "scan" else {}
-        outputs = [Value(var.aval.shape, var.aval.dtype) for var in eqn.outvars]
-        ops.append(Op(name, inputs, outputs, params, list(map(self.region, bodies))))
-        return outputs
+def describe(region: Region) -> str:
+    """The region as text. Regions with the same text do the same."""
+    names: dict[Value, str] = {}
 
-    def expand(
-        self,
-        eqn: Any,
-        function: Callable[..., Any],
-        params: dict[str, Any],
-        inputs: list[Value],
-        ops: list[Op],
-    ) -> list[Value]:
-        types = tuple(jax.ShapeDtypeStruct(value.shape, value.dtype) for value in inputs)
-        like = eqn.primitive, function, types, tuple(params.items())
-        if like not in self.traced:
-            with jax.numpy_dtype_promotion("standard"), jax.numpy_rank_promotion("allow"):
-                self.traced[like] = jax.make_jaxpr(lambda *xs: function(*xs, **params))(*types)
-        results = self.inline(self.traced[like], inputs, ops)
-        for result, var in zip(results, eqn.outvars, strict=True):
-            if (result.shape, result.dtype) != (var.aval.shape, var.aval.dtype):
-                raise refusal(f"the operation {eqn.primitive.name} with a result of {var.aval}")
-        return results
+    def typed(x: Value) -> str:
+        return f"{x.dtype}{list(x.shape)}"
+
+    def define(values: Sequence[Value]) -> str:
+        return ", ".join(f"{names.setdefault(x, f'v{len(names)}')}:{typed(x)}" for x in values)
+
+    def show(x: Value) -> str:
+        if x.known is None:
+            return names[x]
+        data = unbroadcast(x.known)
+        digest = hashlib.sha256(data.tobytes()).hexdigest()[:24]
+        return f"{data.ravel()[:4].tolist()}:{typed(x)}#{digest}{list(data.shape)}"
+
+    def lines(region: Region, indent: str) -> Iterator[str]:
+        yield f"{indent}given {define(region.inputs)}"
+        for op in region.ops:
+            operands = ", ".join(map(show, op.inputs))
+            yield f"{indent}{define(op.outputs)} = {op.name}({operands}) {op.params or ''}"
+            for inner in op.regions:
+                yield from lines(inner, indent + "    ")
+        yield f"{indent}return {', '.join(map(show, region.outputs))}"
+
+    return "\n".join(lines(region, ""))

@@ -10,7 +10,8 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from enfold._compiler.native.code import Code, Scalar, refusal
+from enfold._compiler.native.code import Code, refusal
+from enfold._compiler.native.instructions import Scalar
 
 
 class Kind(NamedTuple):
@@ -29,7 +30,8 @@ class Kind(NamedTuple):
         return 8 * self.size
 
 
-BOOL, FLOAT, INDEX = Kind("b", "i1", 1), Kind("f", "float", 4), Kind("i", "i64", 8)
+BOOL, INDEX = Kind("b", "i1", 1), Kind("i", "i32", 4)
+FLOAT, DOUBLE = Kind("f", "float", 4), Kind("f", "double", 8)
 _KINDS = {
     "bool": BOOL,
     **{f"int{8 * n}": Kind("i", f"i{8 * n}", n) for n in (1, 2, 4, 8)},
@@ -37,7 +39,7 @@ _KINDS = {
     "float16": Kind("h", "i16", 2),
     "bfloat16": Kind("bf", "i16", 2),
     "float32": FLOAT,
-    "float64": Kind("f", "double", 8),
+    "float64": DOUBLE,
     "key<fry>": Kind("key", "i64", 8),
 }
 _NARROW = ("h", "bf")
@@ -45,7 +47,7 @@ _NARROW = ("h", "bf")
 COMPARISONS = ("eq", "ne", "lt", "le", "gt", "ge")
 _SHIFTS = {"shift_left": "shl", "shift_right_logical": "lshr", "shift_right_arithmetic": "ashr"}
 _ON_BOOLEANS = {"add": "or", "max": "or", "mul": "and", "min": "and"}
-_FOLDED = {*COMPARISONS, "add", "sub", "mul", "and", "or"}  # what indexing does to a constant
+_FOLDED = {*COMPARISONS, "add", "sub", "mul", "and", "or", "xor"}
 _INTRINSICS = {
     **{name: name for name in ("sqrt", "floor", "ceil", "round", "roundeven")},
     **{"abs": "fabs", "max": "maximum", "min": "minimum"},
@@ -57,7 +59,7 @@ _LIBRARY = {
 }
 ARITHMETIC = {
     *(*_FOLDED, *_SHIFTS, *_INTRINSICS, *_LIBRARY),
-    *("div", "rem", "neg", "not", "xor", "population_count", "clz"),
+    *("div", "rem", "neg", "not", "population_count", "clz"),
 }
 
 
@@ -103,8 +105,7 @@ def convert(code: Code, x: Scalar, old: Kind, new: Kind) -> Scalar:
         return compute(code, "ne", old, x, literal(0, old))
     sign = "s" if old.family == "i" else "u"
     if old.family == "f" and new.family != "f":
-        name = f"llvm.fpto{'s' if new.family == 'i' else 'u'}i.sat.{new.register}.f{old.bits}"
-        return code.call(name, new.register, (old.register, x))
+        return _to_integer(code, x, old, new)
     if old.family == "f":
         cast = "fpext" if new.size > old.size else "fptrunc"
     elif new.family == "f":
@@ -115,7 +116,22 @@ def convert(code: Code, x: Scalar, old: Kind, new: Kind) -> Scalar:
         return x
     else:
         cast = "trunc" if new.size < old.size else {"s": "sext", "u": "zext"}[sign]
-    return code.let(f"{cast} {old.register} {x} to {new.register}")
+    return code.let(cast, new.register, (old.register, x))
+
+
+def _to_integer(code: Code, x: Scalar, old: Kind, new: Kind) -> Scalar:
+    """LLVM's own saturating conversion would take a vector apart."""
+    lowest = -(2 ** (new.bits - 1)) if new.family == "i" else 0
+    cast = "fptosi" if lowest else "fptoui"
+    result: Scalar = code.let(cast, new.register, (old.register, x))
+    for test, limit, value in (
+        ("ole", lowest, lowest),
+        ("oge", lowest + 2**new.bits, lowest + 2**new.bits - 1),
+        ("uno", 0, 0),
+    ):
+        is_beyond = code.apply(f"fcmp {test}", old.register, x, literal(limit, old))
+        result = code.select(is_beyond, new.register, value, result)
+    return result
 
 
 def _wrap(x: int, kind: Kind) -> int:
@@ -124,39 +140,40 @@ def _wrap(x: int, kind: Kind) -> int:
 
 
 def _on_floats(code: Code, name: str, kind: Kind, *args: Scalar) -> Scalar:
-    typed = [(kind.register, x) for x in args]
     if name in _INTRINSICS:
-        return code.call(f"llvm.{_INTRINSICS[name]}.f{kind.bits}", kind.register, *typed)
+        return code.apply(f"@llvm.{_INTRINSICS[name]}.f{kind.bits}", kind.register, *args)
     if name in _LIBRARY:
-        return code.call(name + "f" * (kind == FLOAT), kind.register, *typed)
+        return code.apply(f"@{name}{'f' * (kind == FLOAT)}", kind.register, *args)
     if name in COMPARISONS:
         instruction = f"fcmp {'une' if name == 'ne' else 'o' + name}"
     else:  # As XLA does, fuse a product with a sum, and divide by a constant through its inverse.
         is_by_constant = name == "div" and str(args[1]).startswith("0x")
         instruction = f"f{name} {'arcp' if is_by_constant else 'contract'}"
-    return code.let(f"{instruction} {kind.register} {', '.join(map(str, args))}")
+    return code.apply(instruction, kind.register, *args)
 
 
 def _on_integers(code: Code, name: str, kind: Kind, a: Scalar, b: Scalar = 0) -> Scalar:
     own, sign = kind.register, "s" if kind.family == "i" else "u"
     if name in COMPARISONS:
-        return code.let(f"icmp {'' if name in ('eq', 'ne') else sign}{name} {own} {a}, {b}")
+        return code.apply(f"icmp {'' if name in ('eq', 'ne') else sign}{name}", own, a, b)
     if name in ("max", "min"):
-        return code.call(f"llvm.{sign}{name}.{own}", own, (own, a), (own, b))
+        if isinstance(a, int) and isinstance(b, int):
+            return max(a, b) if name == "max" else min(a, b)
+        return code.apply(f"@llvm.{sign}{name}.{own}", own, a, b)
     if name in ("abs", "clz"):
-        return code.call(f"llvm.{name.replace('clz', 'ctlz')}.{own}", own, (own, a), ("i1", 0))
+        return code.let(f"@llvm.{name.replace('clz', 'ctlz')}.{own}", own, (own, a), ("i1", "false"))
     if name == "population_count":
-        return code.call(f"llvm.ctpop.{own}", own, (own, a))
+        return code.apply(f"@llvm.ctpop.{own}", own, a)
     if name in ("neg", "not"):
-        return code.let(f"sub {own} 0, {a}" if name == "neg" else f"xor {own} {a}, -1")
+        return code.apply("sub", own, 0, a) if name == "neg" else code.apply("xor", own, a, -1)
     if name in ("div", "rem"):
         return _divide(code, name, kind, a, b)
     if name in _SHIFTS:
-        fits = code.let(f"icmp ult {own} {b}, {kind.bits}")
-        shifted = code.let(f"{_SHIFTS[name]} {own} {a}, {code.select(fits, own, b, kind.bits - 1)}")
+        fits = code.apply("icmp ult", own, b, kind.bits)
+        shifted = code.apply(_SHIFTS[name], own, a, code.select(fits, own, b, kind.bits - 1))
         return shifted if name == "shift_right_arithmetic" else code.select(fits, own, shifted, 0)
-    if name in ("add", "sub", "mul", "and", "or", "xor"):
-        return code.let(f"{name} {own} {a}, {b}")
+    if name in _FOLDED:
+        return code.apply(name, own, a, b)
     raise refusal(f"the operation {name} on integers")
 
 
@@ -169,22 +186,22 @@ def _divide(code: Code, name: str, kind: Kind, a: Scalar, b: Scalar) -> Scalar:
         overflows = code.select(compute(code, "eq", kind, b, -1), "i1", is_lowest, 0)
         traps = compute(code, "or", BOOL, by_zero, overflows)
     sign = "s" if kind.family == "i" else "u"
-    result = code.let(f"{sign}{name} {own} {a}, {code.select(traps, own, 1, b)}")
+    result = code.apply(sign + name, own, a, code.select(traps, own, 1, b))
     return code.select(by_zero, own, _wrap(-1, kind) if name == "div" else a, result)
 
 
 def _widen(code: Code, x: Scalar, kind: Kind) -> Scalar:
     if kind.family == "h":
-        return code.let(f"fpext half {code.let(f'bitcast i16 {x} to half')} to float")
-    word = code.let(f"shl i32 {code.let(f'zext i16 {x} to i32')}, 16")
-    return code.let(f"bitcast i32 {word} to float")
+        return code.let("fpext", "float", ("half", code.let("bitcast", "half", ("i16", x))))
+    word = code.apply("shl", "i32", code.let("zext", "i32", ("i16", x)), 16)
+    return code.let("bitcast", "float", ("i32", word))
 
 
 def _narrow(code: Code, x: Scalar, kind: Kind) -> Scalar:
     if kind.family == "h":
-        return code.let(f"bitcast half {code.let(f'fptrunc float {x} to half')} to i16")
-    word = code.let(f"bitcast float {x} to i32")
-    is_odd = code.let(f"and i32 {code.let(f'lshr i32 {word}, 16')}, 1")
-    rounded = code.let(f"add i32 {word}, {code.let(f'add i32 {is_odd}, 32767')}")
-    top = code.let(f"trunc i32 {code.let(f'lshr i32 {rounded}, 16')} to i16")
-    return code.select(code.let(f"fcmp uno float {x}, 0.0"), "i16", 0x7FC0, top)
+        return code.let("bitcast", "i16", ("half", code.let("fptrunc", "half", ("float", x))))
+    word = code.let("bitcast", "i32", ("float", x))
+    is_odd = code.apply("and", "i32", code.apply("lshr", "i32", word, 16), 1)
+    rounded = code.apply("add", "i32", word, code.apply("add", "i32", is_odd, 32767))
+    top = code.let("trunc", "i16", ("i32", code.apply("lshr", "i32", rounded, 16)))
+    return code.select(code.apply("fcmp uno", "float", x, x), "i16", 0x7FC0, top)
