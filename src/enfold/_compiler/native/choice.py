@@ -5,8 +5,9 @@ from typing import Literal, NamedTuple
 
 from jax.extend.core import ClosedJaxpr
 
-from enfold._compiler.native.kernel import _loop_over_instances
-from enfold._compiler.native.program import flatten
+from enfold._compiler.native import xla
+from enfold._compiler.native.emission import check_supported
+from enfold._compiler.native.flattening import flatten
 
 
 class Choice(NamedTuple):
@@ -19,8 +20,7 @@ class Choice(NamedTuple):
 def choose(jaxpr: ClosedJaxpr, size: int) -> Choice:
     """The backend for `size` instances that each run `jaxpr`."""
     try:
-        region = flatten(jaxpr)
-        _loop_over_instances(region, size, [size] * len(region.inputs), {})
+        check_supported(flatten(jaxpr))
     except NotImplementedError as error:
         return Choice("xla", str(error))
     return Choice("native", "every operation has a native rule")
@@ -28,4 +28,10 @@ def choose(jaxpr: ClosedJaxpr, size: int) -> Choice:
 
 def unusable() -> str | None:
     """Why no kernel can run in this process, if that is so."""
-    return "kernels do not run on Windows" if sys.platform == "win32" else None
+    if sys.platform == "win32":
+        return "kernels do not run on Windows"
+    try:
+        xla.interface()
+    except (OSError, ValueError) as error:
+        return f"this jaxlib's C interface is not the one that kernels know: {error}"
+    return None

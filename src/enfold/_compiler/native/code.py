@@ -30,7 +30,7 @@ def refusal(what: str) -> NotImplementedError:
     """The error for something that has no rule here."""
     return NotImplementedError(
         f'backend="native" cannot compile {what}, which this environment or one of its wrappers '
-        'uses. Use backend="xla".'
+        'uses. Use backend="auto" or "xla".'
     )
 
 
@@ -66,7 +66,9 @@ class Code:
         self, name: str, parameters: Sequence[Typed], result: Typed | None, attributes: str
     ) -> Function:
         """The function whose body is this block."""
-        return Function(name, parameters, tidy(self.block, {result and result[1]}), result, attributes)
+        return Function(
+            name, parameters, tidy(self.block, {result and result[1]}), result, attributes
+        )
 
     def slot(self) -> list[Any]:
         """Keep this place for instructions that are added later."""

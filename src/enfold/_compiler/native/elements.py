@@ -123,7 +123,9 @@ def _reduce(memory: Memory, op: Op, x: Array) -> Array:
 
         neutral = literal(_neutral(name, result.dtype), kind)
         if count <= SMALL:
-            parts = [convert(code, x, kind, wide) for x in [*map(read, np.ndindex(*inner))] or [neutral]]
+            parts = [
+                convert(code, x, kind, wide) for x in [*map(read, np.ndindex(*inner))] or [neutral]
+            ]
             total = functools.reduce(functools.partial(compute, code, name, wide), parts)
             return convert(code, total, wide, kind)
         variable = Storage(wide.register, 1)

@@ -20,6 +20,21 @@ _LARGEST = 2**26  # elements; in 16 lanes, a position must fit in a 32-bit integ
 _RARELY = 0.02
 
 
+def check_supported(region: Region) -> None:
+    """Refuse an operation, a dtype or a size that has no rule."""
+    for value in (*region.inputs, *(x for op in region.ops for x in op.outputs), *region.outputs):
+        if value.size > _LARGEST:
+            raise refusal(f"an array of more than {_LARGEST:,} elements in one instance")
+    for op in region.ops:
+        if op.name not in _RULES and op.name not in _CONTROL:
+            raise refusal(f"the operation {op.name}")
+        for inner in op.regions:
+            check_supported(inner)
+    for op in region.ops:
+        for value in op.inputs + op.outputs:
+            kind_of(value.dtype)
+
+
 def emit(memory: Memory, region: Region, args: Sequence[Array], outer: Outer) -> list[Array]:
     """Write the region's code. It may overwrite any argument or outer value that is not held."""
     uses = collections.Counter([*(x for op in region.ops for x in op.reads), *region.outputs])
@@ -46,8 +61,6 @@ def emit(memory: Memory, region: Region, args: Sequence[Array], outer: Outer) ->
     for op in region.ops:
         reads = op.reads
         operands, count = list(map(take, reads)), len(op.inputs)
-        if any(x.size > _LARGEST for x in op.outputs):
-            raise refusal(f"an array of more than {_LARGEST:,} elements in one instance")
         if op.regions:
             inner = dict(zip(reads[count:], operands[count:], strict=True))
             define(op.outputs, _CONTROL[op.name](memory, op, operands[:count], inner))
@@ -57,8 +70,6 @@ def emit(memory: Memory, region: Region, args: Sequence[Array], outer: Outer) ->
 
 
 def _apply(memory: Memory, op: Op, args: list[Array]) -> Array:
-    if op.name not in _RULES and op.name != "undefined":
-        raise refusal(f"the operation {op.name}")
     shape, kind = op.outputs[0].shape, kind_of(op.outputs[0].dtype)
     if not op.outputs[0].size:
         return Cells(memory.code, shape, kind, [])

@@ -1,5 +1,6 @@
 """From a jaxpr to a region: calls are inlined, expansions applied, and dead code is dropped."""
 
+import functools
 from collections.abc import Callable, Hashable, Sequence
 from typing import Any
 
@@ -33,6 +34,7 @@ _PARAMETERS = {
 }
 
 
+@functools.lru_cache(maxsize=1)  # The choice of backend and the kernel both need it.
 def flatten(jaxpr: Any) -> Region:
     """The region that equals a jaxpr."""
     return prune(_Flattener().region(jaxpr, []))
@@ -111,6 +113,10 @@ class _Flattener:
                     op.params.update({"is_rare": True} if op.name == "cond" else {})
                 return results
             return self.expand(eqn, params["versions"].plain, {}, inputs, ops)
+        if name == "enfold_instances":
+            from enfold._compiler.native.call import run_plainly
+
+            return self.expand(eqn, run_plainly, params, inputs, ops)
         if name == "platform_index":
             index = next(i for i, x in enumerate(params["platforms"]) if x is None or "cpu" in x)
             return [_constant(index, eqn.outvars[0].aval)]

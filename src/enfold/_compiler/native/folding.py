@@ -45,7 +45,9 @@ def _evaluate(op: Op, args: list[Any]) -> Any:
         return args[0].transpose(params["permutation"])
     if name == "slice":
         strides = params["strides"] or [1] * len(result.shape)
-        return args[0][(..., *map(slice, params["start_indices"], params["limit_indices"], strides))]
+        return args[0][
+            (..., *map(slice, params["start_indices"], params["limit_indices"], strides))
+        ]
     small = list(map(unbroadcast, args))
     if all(x.size == 1 for x in small) and name in _RESHAPES:
         return small[0].reshape(())
@@ -116,7 +118,9 @@ class _Folder:
             return self.inline(op.regions[index], ops)
         outputs = [x.fresh() for x in op.outputs]
         if op.regions:
-            ops.append(op := op._replace(outputs=outputs, regions=list(map(self.region, op.regions))))
+            ops.append(
+                op := op._replace(outputs=outputs, regions=list(map(self.region, op.regions)))
+            )
             return self.without_unchanged(op)
         if (same := self.computed(op) or self.unchanged(op)) is not None:
             return [same]
@@ -142,10 +146,14 @@ class _Folder:
         if op.name != "cond":
             return op.outputs
         options = zip(*(region.outputs for region in op.regions), strict=True)
-        return [x[0] if len(set(x)) == 1 else own for x, own in zip(options, op.outputs, strict=True)]
+        return [
+            x[0] if len(set(x)) == 1 else own for x, own in zip(options, op.outputs, strict=True)
+        ]
 
     def computed(self, op: Op) -> Value | None:
-        if any(x.known is None for x in op.inputs) or not all(map(_is_plain, op.inputs + op.outputs)):
+        if any(x.known is None for x in op.inputs) or not all(
+            map(_is_plain, op.inputs + op.outputs)
+        ):
             return None
         with np.errstate(all="ignore"):
             if op.name == "undefined" or (x := _evaluate(op, [x.known for x in op.inputs])) is None:

@@ -1,146 +1,102 @@
-"""Turning a region into a function that XLA can call: LLVM compiles it, with `runtime.ll`."""
+"""A kernel for a jaxpr: compiled once, and then kept in memory and beside JAX's own cache."""
 
+import contextlib
 import functools
 import hashlib
 import importlib.resources
-import os
-import string
+import struct
 from collections.abc import Sequence
-from typing import Any, NamedTuple
+from pathlib import Path
+from typing import NamedTuple
 
 import jax
-import llvmlite.binding as llvm
+import llvmlite
+from jax.extend.core import ClosedJaxpr
 
-from enfold._compiler.native.arrays import Buffer, Storage
-from enfold._compiler.native.code import Code
-from enfold._compiler.native.emission import emit
-from enfold._compiler.native.memory import Memory
-from enfold._compiler.native.program import Region, Value
-from enfold._compiler.native.scalars import kind_of
+from enfold._base.files import replacing
+from enfold._compiler.native.flattening import flatten
+from enfold._compiler.native.machine import Target, compile_text, host
+from enfold._compiler.native.options import options
+from enfold._compiler.native.pipeline import write_source
+from enfold._compiler.native.program import describe
 
-_CHUNKS = 16  # for each thread, so that one that finishes early can take over from another
-
-# XLA keeps a target for good, so its code stays too.
-_libraries: dict[str, Any] = {}
+# A file holds the digest of its name and of the rest; the scratch bytes and the lanes; the code.
+_NUMBERS = struct.Struct("<2Q")
+_DIGEST = hashlib.sha256().digest_size
 
 
 class Kernel(NamedTuple):
-    """The name of an FFI target, whose last result is scratch space of this shape in bytes."""
+    """An object file with the function that `batch.py` describes, for a batch of any size.
 
-    target: str
-    scratch: tuple[int, int]
+    Attributes:
+        name: Differs between kernels that may differ.
+        scratch: The bytes of scratch space that each thread needs.
+        lanes: The instances that run side by side. A range is fastest if it is a multiple of this.
+    """
+
+    name: str
+    scratch: int
+    lanes: int
+    code: bytes
+
+
+_kernels: dict[str, Kernel] = {}
 
 
 def compile_kernel(
-    region: Region, size: int, rows: Sequence[int], reused: dict[int, int]
+    jaxpr: ClosedJaxpr, repeats: Sequence[int], reused: dict[int, int], target: Target | None = None
 ) -> Kernel:
-    """Compile a region for a batch.
+    """Compile what one instance does.
 
     Args:
-        region: What one instance does.
-        size: The number of instances.
-        rows: The length of each operand. Where that is less than `size`, neighbours share a row.
+        jaxpr: What one instance does.
+        repeats: For each operand, how many neighbours share a row: usually 1, or 0 if all do.
+            A kernel with several lanes takes any number above 1 as 1.
         reused: For an operand, the result that is written over it.
-
-    Returns:
-        The registered kernel.
+        target: The processor, if not this one.
     """
-    body, scratch = _loop_over_instances(region, size, rows, reused)
-    threads = min(os.cpu_count() or 1, size)
-    runtime = importlib.resources.files(__package__).joinpath("runtime.ll").read_text("utf-8")
-    text = body + string.Template(runtime).substitute(
-        operands=len(region.inputs),
-        results=len(region.outputs) + 1,
-        size=size,
-        threads=threads,
-        chunks=_CHUNKS,
-        scratch=scratch,
-    )
-    name = "enfold_" + hashlib.sha256(text.encode()).hexdigest()[:32]
-    if name not in _libraries:
-        _libraries[name] = _load(name, text)
-        handler = jax.ffi.pycapsule(_libraries[name]["handler"])
-        jax.ffi.register_ffi_target(name, handler, platform="cpu")
-    return Kernel(name, (threads, scratch))
-
-
-def _loop_over_instances(
-    region: Region, size: int, rows: Sequence[int], reused: dict[int, int]
-) -> tuple[str, int]:
-    """The text of `@instances`, which `runtime.ll` calls, and the scratch space that it needs."""
-    code = Code()
-    memory = Memory(code)
-    places = [
-        i for i in range(len(rows) + len(region.outputs)) if i - len(rows) not in reused.values()
-    ]
-
-    def row(value: Value, place: int, count: int, is_mutable: bool) -> Buffer:
-        kind = kind_of(value.dtype)
-        i = 0 if count == 1 else code.let(f"udiv i64 %i, {size // count}")
-        offset = code.scale(i, value.size * kind.size)
-        pointer = code.let(f"getelementptr inbounds i8, ptr %array{place}, i64 {offset}")
-        return Buffer(code, value.shape, kind, Storage(pointer, is_mutable))
-
-    inputs = [row(x, i, rows[i], i in reused) for i, x in enumerate(region.inputs)]
-    over = {result: inputs[operand] for operand, result in reused.items()}
-    outputs = [
-        over.get(i) or row(x, len(rows) + i, size, True) for i, x in enumerate(region.outputs)
-    ]
-    memory.assign(outputs, emit(memory, region, inputs))
-
-    # As arguments of a function of their own, the arrays can be declared not to overlap.
-    arrays = "".join(f"ptr noalias %array{place}, " for place in places)
-    loads = "\n".join(
-        f"%place{place} = getelementptr ptr, ptr %arrays, i64 {place}\n"
-        f"%array{place} = load ptr, ptr %place{place}"
-        for place in places
-    )
-    declarations = "\n".join(code.declarations)
-    text = f"""
-{declarations}
-define internal void @instance({arrays}ptr noalias %scratch, i64 %i) noinline nounwind {{
-{code.text()}
-ret void
-}}
-define internal void @instances(ptr %arrays, ptr %scratch, i64 %start, i64 %stop) {{
-entry:
-{loads}
-br label %loop
-loop:
-%i = phi i64 [%start, %entry], [%next, %loop]
-call void @instance({arrays}ptr %scratch, i64 %i)
-%next = add i64 %i, 1
-%more = icmp ult i64 %next, %stop
-br i1 %more, label %loop, label %end
-end:
-ret void
-}}
-"""
-    return text, memory.scratch
-
-
-def _machine() -> Any:
-    llvm.initialize_native_target()
-    llvm.initialize_native_asmprinter()
-    return llvm.Target.from_default_triple().create_target_machine(
-        llvm.get_host_cpu_name(),
-        llvm.get_host_cpu_features().flatten(),
-        reloc="pic",
-        codemodel="small",
-    )
+    region, target, chosen = flatten(jaxpr), target or host(), options()
+    settings = list(repeats), sorted(reused.items()), target, chosen.lanes, sorted(chosen.without)
+    recipe = f"{_compiler()}\n{settings}\n{describe(region)}"
+    name = "enfold_" + hashlib.sha256(recipe.encode()).hexdigest()[:32]
+    if (kernel := None if chosen.dump else _kernels.get(name) or _read(name)) is None:
+        text, scratch, lanes = write_source(region, repeats, reused, target.lanes, chosen, name)
+        _write(kernel := Kernel(name, scratch, lanes, compile_text(text, target, lanes)))
+    return _kernels.setdefault(name, kernel)
 
 
 @functools.cache
-def _linker() -> Any:
-    return llvm.create_lljit_compiler(_machine(), use_jit_link=True)
+def _compiler() -> str:
+    """Differs between versions of the compiler."""
+    files = sorted(importlib.resources.files(__package__).iterdir(), key=str)
+    source = b"".join(file.read_bytes() for file in files if file.is_file())
+    return f"{hashlib.sha256(source).hexdigest()} {llvmlite.__version__}"
 
 
-def _load(name: str, text: str) -> Any:
-    machine = _machine()
-    module = llvm.parse_assembly(text, llvm.create_context())
-    module.triple, module.data_layout = machine.triple, str(machine.target_data)
-    module.verify()
-    passes = llvm.create_pass_builder(machine, llvm.create_pipeline_tuning_options(speed_level=2))
-    passes.getModulePassManager().run(module, passes)
-    library = llvm.JITLibraryBuilder().add_object_img(machine.emit_object(module))
-    return library.add_current_process().export_symbol("handler").link(_linker(), name)
+def _path(name: str) -> Path | None:
+    folder = jax.config.values["jax_compilation_cache_dir"]
+    is_on = (
+        folder and jax.config.values["jax_enable_compilation_cache"] and "://" not in str(folder)
+    )
+    return Path(folder, "kernels", name) if is_on else None
+
+
+def _digest(name: str, data: bytes) -> bytes:
+    return hashlib.sha256(name.encode() + data).digest()
+
+
+def _read(name: str) -> Kernel | None:
+    """The kernel on disk, unless it is missing or damaged."""
+    with contextlib.suppress(OSError):
+        data = path.read_bytes() if (path := _path(name)) else b""
+        if data[:_DIGEST] == _digest(name, rest := data[_DIGEST:]):
+            return Kernel(name, *_NUMBERS.unpack_from(rest), rest[_NUMBERS.size :])
+    return None
+
+
+def _write(kernel: Kernel) -> None:
+    """A folder that cannot be written only makes the next run slower."""
+    if path := _path(kernel.name):
+        data = _NUMBERS.pack(kernel.scratch, kernel.lanes) + kernel.code
+        with contextlib.suppress(OSError), replacing(path) as draft:
+            draft.write_bytes(_digest(kernel.name, data) + data)

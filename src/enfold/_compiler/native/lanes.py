@@ -55,7 +55,10 @@ class _Widener:
     ) -> None:
         self.function, self.lanes, self.rows, self.read = function, lanes, rows, read
         self.code, self.extents = Code("%w"), extents(function.body, rows.__contains__)
-        self.varying: set[Any] = {*rows, *(x for type, x in function.parameters if "ptr" not in type)}
+        self.varying: set[Any] = {
+            *rows,
+            *(x for type, x in function.parameters if "ptr" not in type),
+        }
         self.masked: set[int] = set()  # the ids of the stores and copies that need the mask
         self.written: set[Storage] = set()
         self.wide: dict[Storage, Storage] = {}
@@ -114,7 +117,9 @@ class _Widener:
             return vector, f"splat ({type} {x})"
         one = self.code.let("insertelement", vector, (vector, "poison"), arg, ("i32", 0))
         zeros = self.vector("i32"), "zeroinitializer"
-        return vector, self.code.let("shufflevector", vector, (vector, one), (vector, "poison"), zeros)
+        return vector, self.code.let(
+            "shufflevector", vector, (vector, one), (vector, "poison"), zeros
+        )
 
     def select(self, mask: str, a: Typed, b: Typed) -> str:
         return self.code.let("select", a[0], (self.vector("i1"), mask), a, b)
@@ -222,11 +227,15 @@ class _Widener:
             for i in range(storage.count):
                 self.store(storage, i, value, self.among(self.mask, self.is_at(offset, i)))
         else:
-            name, *args = self.addresses("scatter", storage, self.spread(("i32", offset)), self.mask)
+            name, *args = self.addresses(
+                "scatter", storage, self.spread(("i32", offset)), self.mask
+            )
             self.code.do(name, value, *args)
 
     def is_at(self, offset: Scalar, place: int) -> str:
-        return self.apply("icmp eq", "i1", self.spread(("i32", offset)), self.spread(("i32", place)))
+        return self.apply(
+            "icmp eq", "i1", self.spread(("i32", offset)), self.spread(("i32", place))
+        )
 
     def addresses(self, verb: str, storage: Storage, indices: Typed, mask: str) -> Sequence[Any]:
         """The name of LLVM's gather or scatter, and the operands that both have."""

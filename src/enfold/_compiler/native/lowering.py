@@ -1,14 +1,16 @@
 """Calling a kernel from a program that XLA compiles."""
 
+import os
 from collections.abc import Sequence
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from enfold._base import is_key
 from enfold._compiler.native.kernel import compile_kernel
-from enfold._compiler.native.program import flatten
+from enfold._compiler.native.xla import register
 
 
 def call_kernel(
@@ -25,11 +27,17 @@ def call_kernel(
     Returns:
         The results, each with a leading axis of `size`.
     """
-    region = flatten(jaxpr)
-    kernel = compile_kernel(region, size, list(map(len, operands)), reused)
-    wanted = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in region.outputs]
-    types = [*jax.eval_shape(_without_keys, wanted), jax.ShapeDtypeStruct(kernel.scratch, np.uint8)]
-    call = jax.ffi.ffi_call(kernel.target, types, input_output_aliases=reused)
+    repeats = [0 if len(x) == 1 < size else size // len(x) for x in operands]
+    register(kernel := compile_kernel(jaxpr, repeats, reused))
+    if kernel.lanes > 1:
+        operands = [
+            jnp.repeat(x, n, 0) if n > 1 else x for x, n in zip(operands, repeats, strict=True)
+        ]
+    threads = min(os.cpu_count() or 1, -(-size // kernel.lanes))
+    wanted = [jax.ShapeDtypeStruct((size, *x.shape), x.dtype) for x in jaxpr.out_avals]
+    scratch = jax.ShapeDtypeStruct((threads, kernel.scratch), np.uint8)
+    types = [*jax.eval_shape(_without_keys, wanted), scratch]
+    call = jax.ffi.ffi_call(kernel.name, types, input_output_aliases=reused)
     return [
         jax.random.wrap_key_data(x, impl="threefry2x32") if is_key(like) else x
         for x, like in zip(call(*_without_keys(operands))[:-1], wanted, strict=True)

@@ -37,7 +37,9 @@ class _Real:
     )
 
     def unless(self, condition: Scalar, other: "_Real | float") -> "_Real":
-        return _Real(self.code, self.code.select(condition, "double", self.operand(other), self.name))
+        return _Real(
+            self.code, self.code.select(condition, "double", self.operand(other), self.name)
+        )
 
     def series(self, coefficients: Sequence[float]) -> "_Real":
         total = self * coefficients[-1] + coefficients[-2]

@@ -9,7 +9,7 @@ from enfold._compiler.native.batch import Argument, write_batch
 from enfold._compiler.native.branching import branch
 from enfold._compiler.native.code import Code
 from enfold._compiler.native.costs import time_of
-from enfold._compiler.native.emission import emit
+from enfold._compiler.native.emission import check_supported, emit
 from enfold._compiler.native.folding import fold
 from enfold._compiler.native.instructions import Function, Storage
 from enfold._compiler.native.lanes import widen
@@ -31,20 +31,26 @@ class Source(NamedTuple):
 
 
 def write_source(
-    region: Region, repeats: Sequence[int], reused: dict[int, int], width: int, options: Options
+    region: Region,
+    repeats: Sequence[int],
+    reused: dict[int, int],
+    width: int,
+    options: Options,
+    name: str,
 ) -> Source:
     """The source for a processor with `width` lanes. `compile_kernel` tells of the rest."""
 
-    def dump(name: str, text: Callable[[], str]) -> None:
+    def dump(stage: str, text: Callable[[], str]) -> None:
         if options.dump is not None:
             Path(options.dump).mkdir(parents=True, exist_ok=True)
-            Path(options.dump, name).write_text(text(), "utf-8")
+            Path(options.dump, f"{name}.{stage}").write_text(text(), "utf-8")
 
     dump("0-flatten.txt", lambda: describe(region))
-    for number, (name, apply) in enumerate(_PASSES.items(), 1):
-        if name not in options.without:
+    check_supported(region)
+    for number, (stage, apply) in enumerate(_PASSES.items(), 1):
+        if stage not in options.without:
             region = apply(region)
-            dump(f"{number}-{name}.txt", lambda: describe(region))
+            dump(f"{number}-{stage}.txt", lambda: describe(region))
     instance, arguments = _write_instance(region, repeats, reused)
     dump("4-emit.ll", lambda: write_batch(instance, arguments, 1)[0])
 
@@ -55,7 +61,6 @@ def write_source(
         read = {x for x, i in rows.items() if i < len(repeats) and region.inputs[i] in used}
         wide = widen(instance, lanes, rows, read)
         times = [time_of(x.body, 4 * width) for x in (instance, wide)]
-        print("estimate", round(times[0]), round(times[1] / lanes), round(times[0] / times[1] * lanes, 2))
         if options.lanes or times[1] < 0.8 * lanes * times[0]:
             instance, arguments = wide, [x._replace(repeats=min(x.repeats, 1)) for x in arguments]
             dump("5-lanes.ll", lambda: write_batch(instance, arguments, lanes)[0])
@@ -77,7 +82,9 @@ def _write_instance(
 
     inputs = [row(x, i, repeats[i], i in reused) for i, x in enumerate(region.inputs)]
     over = {result: inputs[operand] for operand, result in reused.items()}
-    outputs = [over.get(i) or row(x, len(inputs) + i, 1, True) for i, x in enumerate(region.outputs)]
+    outputs = [
+        over.get(i) or row(x, len(inputs) + i, 1, True) for i, x in enumerate(region.outputs)
+    ]
     memory = Memory(code)
     memory.assign(outputs, emit(memory, region, inputs, {}))
     parameters = [("ptr noalias", x.row.pointer) for x in arguments]

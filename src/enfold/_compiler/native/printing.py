@@ -126,7 +126,9 @@ class _Writer:
         pointer = self.pointers[storage]
         return f"getelementptr inbounds {type or storage.type}, ptr {pointer}, {_typed([offset])}"
 
-    def instruction(self, name: str | None, op: str | Function, type: str, args: Sequence[Typed]) -> None:
+    def instruction(
+        self, name: str | None, op: str | Function, type: str, args: Sequence[Typed]
+    ) -> None:
         first = args[0][1]
         if op in ("load", "store"):
             pointer = self.pointers[first]
@@ -148,7 +150,9 @@ class _Writer:
         elif op[0] == "@":
             pure = "" if op.startswith("@llvm") else "nounwind willreturn speculatable memory(none)"
             if op not in self.module.parts:
-                self.module.parts[op] = f"declare {type} {op}({', '.join(x for x, _ in args)}) {pure}"
+                self.module.parts[op] = (
+                    f"declare {type} {op}({', '.join(x for x, _ in args)}) {pure}"
+                )
             text = f"call {type} {op}({_typed(args)})"
         elif op in _CASTS:
             text = f"{op} {args[0][0]} {first} to {type}"

@@ -106,7 +106,10 @@ def _narrow(op: Op, places: list[int]) -> Op:
         regions = [*conditions, prune(body, pick(body.outputs, places))]
         used = [set(Region([], x.ops, x.outputs).free) for x in regions]
         read = {
-            i for x, own in zip(regions, used, strict=True) for i, y in enumerate(x.inputs) if y in own
+            i
+            for x, own in zip(regions, used, strict=True)
+            for i, y in enumerate(x.inputs)
+            if y in own
         }
         if not (missing := {i for i in read if i < carried}.difference(places)):
             break

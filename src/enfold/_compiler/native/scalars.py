@@ -161,7 +161,9 @@ def _on_integers(code: Code, name: str, kind: Kind, a: Scalar, b: Scalar = 0) ->
             return max(a, b) if name == "max" else min(a, b)
         return code.apply(f"@llvm.{sign}{name}.{own}", own, a, b)
     if name in ("abs", "clz"):
-        return code.let(f"@llvm.{name.replace('clz', 'ctlz')}.{own}", own, (own, a), ("i1", "false"))
+        return code.let(
+            f"@llvm.{name.replace('clz', 'ctlz')}.{own}", own, (own, a), ("i1", "false")
+        )
     if name == "population_count":
         return code.apply(f"@llvm.ctpop.{own}", own, a)
     if name in ("neg", "not"):
