@@ -3,8 +3,8 @@
     void instances(void **arrays, void *scratch, int64 start, int64 stop)
 
 `arrays` holds the address of each operand, then of each result. That of a result which is written
-over an operand is not read. A key is two 32-bit words. Threads may run ranges at the same time, each
-with scratch space of its own.
+over an operand is not read. A key is two 32-bit words. Threads may run ranges at the same time,
+each with scratch space of its own.
 """
 
 from collections.abc import Sequence

@@ -122,7 +122,7 @@ class _Plan:
         return guards
 
     def assign(self) -> None:
-        """Give each operation to the fact that spares most. Its other facts wait for the next level.
+        """Give each operation to the fact that spares most. Its others wait for the next level.
 
         An operation passes on only the fact that it gets. So it never runs on an operand that was
         skipped, with which a loop might not end.

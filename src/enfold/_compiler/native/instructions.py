@@ -73,7 +73,7 @@ class While(NamedTuple):
 
 
 class Switch(NamedTuple):
-    """Run the block that a Boolean or an integer names. `odds` are guesses of how often each runs."""
+    """Run the block that a Boolean or an integer names. `odds` guess how often each runs."""
 
     condition: Typed
     blocks: Sequence[Block]
@@ -126,7 +126,7 @@ def tidy(block: list[Any], used: set[Any] | None = None) -> Block:
 
 
 class Extents(NamedTuple):
-    """By the `id` of a block and the place of a statement, the storages that start and end there."""
+    """By a block's `id` and a statement's place, the storages that start and end there."""
 
     starts: dict[tuple[int, int], list[Storage]]
     ends: dict[tuple[int, int], list[Storage]]

@@ -4,9 +4,9 @@ A value that may differ between instances *varies*, and becomes a vector. A stor
 holds a vector for each element. Where a condition varies, every block that some lane needs runs,
 under a *mask*: a store changes only the lanes in the mask, if its storage outlives the block.
 
-No instruction mixes lanes, apart from the test of whether any is in a mask. So an instance's results
-do not depend on its neighbours or its place. The pass assumes that a lane outside the mask does no
-harm by computing on: an index is clamped, or tested by a branch, and no arithmetic traps.
+No instruction mixes lanes, apart from the test of whether any is in a mask. So an instance's
+results do not depend on its neighbours or its place. The pass assumes that a lane outside the mask
+does no harm by computing on: an index is clamped, or tested by a branch, and no arithmetic traps.
 """
 
 import functools
@@ -79,7 +79,7 @@ class _Widener:
                 for inner in statement.blocks:
                     self.survey(inner, levels, level + varies)
                 continue
-            varies = any([x in varying for _, x in statement.args])
+            varies = any(x in varying for _, x in statement.args)
             if statement.name is None:
                 self.written.add(target := statement.args[0][1])
                 if level > levels[target]:

@@ -1,6 +1,7 @@
 """The passes in their order: from a region to LLVM's text."""
 
 from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
@@ -45,12 +46,12 @@ def write_source(
             Path(options.dump).mkdir(parents=True, exist_ok=True)
             Path(options.dump, f"{name}.{stage}").write_text(text(), "utf-8")
 
-    dump("0-flatten.txt", lambda: describe(region))
+    dump("0-flatten.txt", partial(describe, region))
     check_supported(region)
     for number, (stage, apply) in enumerate(_PASSES.items(), 1):
         if stage not in options.without:
             region = apply(region)
-            dump(f"{number}-{stage}.txt", lambda: describe(region))
+            dump(f"{number}-{stage}.txt", partial(describe, region))
     instance, arguments = _write_instance(region, repeats, reused)
     dump("4-emit.ll", lambda: write_batch(instance, arguments, 1)[0])
 
