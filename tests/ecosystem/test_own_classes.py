@@ -22,8 +22,9 @@ from jaxmarl.wrappers.baselines import MPELogWrapper
 from jumanji import specs, types
 
 import enfold
+from enfold.adapters.gymnax import GymnaxAdapter
 from tests.adapters import contract
-from tests.stored import cases
+from tests.stored import cases, classes
 
 KEY = jax.random.key(0)
 
@@ -134,28 +135,135 @@ class Body(brax_envs.Env):
 
 
 OWN = {
-    "gymnax": lambda goal: enfold.adapt(Old(goal, Limit())),
-    "gymnax, another name for the limit": lambda goal: enfold.adapt(Old(goal, NoLimit())),
-    "gymnax, no base": lambda goal: enfold.adapt(Plain(goal, Limit())),
-    "gymnax, five values": lambda goal: enfold.adapt(WithOwnReset(goal, Limit())),
-    "gymnax, wrapped": lambda goal: enfold.adapt(LegacyStepAPIWrapper(Old(goal, Limit()))),
-    "jaxmarl": lambda goal: enfold.adapt(Team(goal, "max_steps")),
-    "jaxmarl, another name for the limit": lambda goal: enfold.adapt(Team(goal, "horizon")),
-    "jumanji": lambda goal: enfold.adapt(Puzzle(goal)),
-    "brax": lambda goal: enfold.adapt(Body(goal)),
+    "gymnax": lambda goal: Old(goal, Limit()),
+    "gymnax, another name for the limit": lambda goal: Old(goal, NoLimit()),
+    "gymnax, no base": lambda goal: Plain(goal, Limit()),
+    "gymnax, five values": lambda goal: WithOwnReset(goal, Limit()),
+    "gymnax, wrapped": lambda goal: LegacyStepAPIWrapper(Old(goal, Limit())),
+    "jaxmarl": lambda goal: Team(goal, "max_steps"),
+    "jaxmarl, another name for the limit": lambda goal: Team(goal, "horizon"),
+    "jumanji": Puzzle,
+    "brax": Body,
 }
+UNDECLARED = [x for x in OWN if "another name" in x or x in ("jumanji", "brax")]
+
+
+def ending(env, steps=4):
+    """The length of the first episode, and its flag."""
+    infos = contract.play(env, steps)[3]
+    length = contract.episode_length(infos)
+    [flag] = [x for x in ("terminated", "truncated") if infos.get(x)[length - 1]]
+    return length, flag
 
 
 @pytest.mark.parametrize("name", OWN)
 @pytest.mark.parametrize(
     ("goal", "length", "flag"), [(9, 4, "truncated"), (2, 2, "terminated"), (4, 4, "terminated")]
 )
-def test_a_timeout_is_truncated_and_a_goal_terminated(name, goal, length, flag):
-    infos = contract.play(OWN[name](goal), 4)[3]
-    assert contract.episode_length(infos) == length
-    last = contract.at(infos, length - 1)
-    assert (last.terminated, last.truncated) == (flag == "terminated", flag == "truncated")
-    assert jax.tree.leaves(last.obs) == [length]
+def test_a_timeout_is_truncated_and_a_goal_terminated(name, goal, length, flag, recwarn):
+    env = enfold.adapt(OWN[name](goal))
+    assert ending(env) == (length, flag)
+    assert jax.tree.leaves(contract.at(contract.play(env, 4)[3], length - 1).obs) == [length]
+    guesses = [x.filename for x in recwarn if "is_timeout" in str(x.message)]
+    assert guesses == [__file__] * (name in UNDECLARED)
+
+
+@pytest.mark.filterwarnings("error:.*is_timeout")
+@pytest.mark.parametrize("name", OWN)
+def test_is_timeout_says_which_ends_are_truncated(name):
+    def at_two(state):
+        return getattr(state, "pipeline_state", state).place == 2
+
+    assert ending(enfold.adapt(OWN[name](9), is_timeout=False)) == (4, "terminated")
+    assert ending(enfold.adapt(OWN[name](9), is_timeout=at_two)) == (4, "terminated")
+    assert ending(enfold.adapt(OWN[name](2), is_timeout=at_two)) == (2, "truncated")
+
+
+def test_a_guess_that_misses_is_reported_and_so_is_one_by_an_adapters_constructor():
+    class Strides(Plain):
+        def step_env(self, key, state, action, params):
+            return 0.0, State(state.time + 4, 0), 0.0, state.time + 4 >= 18, {}
+
+    with pytest.warns(UserWarning, match=r"state\.time.*is_timeout=") as caught:
+        assert ending(GymnaxAdapter(Strides(0, NoLimit())), 5) == (5, "terminated")
+    assert len(caught) == 1
+    env = enfold.adapt(Strides(0, NoLimit()), is_timeout=lambda state: state.time >= 18)
+    assert ending(env, 5) == (5, "truncated")
+    with pytest.raises(TypeError, match="function of the state, or False"):
+        enfold.adapt(Strides(0, NoLimit()), is_timeout=True)
+    with pytest.raises(TypeError, match="Leave out is_timeout"):
+        enfold.adapt(enfold.envs.CartPole(), is_timeout=False)
+
+
+@dataclasses.dataclass
+class Clocked(Plain):
+    """Pays a random number. Its `time` is no count of steps."""
+
+    start: float
+    tick: float
+    default_params = Limit(10)
+
+    def reset_env(self, key, params):
+        return 0.0, State(self.start, 0)
+
+    def step_env(self, key, state, action, params):
+        state = State(state.time + self.tick, state.place + 1)
+        return 0.0, state, jax.random.normal(key), state.place >= params[0], {}
+
+
+@pytest.mark.parametrize(("start", "tick"), [(0.0, 0.02), (8, 1), (0, 0), (9, -1), (0, 4)])
+def test_keys_and_lengths_come_from_the_adapters_own_count(start, tick):
+    env = enfold.adapt(Clocked(start, tick))
+    assert len(set(contract.play(env, 100)[3].reward.tolist())) == 100
+    assert ending(env, 10) == (10, "truncated")
+
+
+def test_a_jumanji_class_is_not_cut_short_by_its_step_count():
+    class Late(classes.Puzzle):
+        def reset(self, key):
+            return classes.Counted(4, 0.0), types.restart(jnp.zeros(()))
+
+        def step(self, state, action):
+            return state._replace(step_count=state.step_count + 1), types.transition(0.0, 0.0)
+
+    assert ending(enfold.adapt(Late()), 6) == (6, "truncated")
+
+
+@pytest.mark.parametrize("clock", [lambda t: 0 * t, lambda t: t % 3, lambda t: t - 0.98])
+def test_a_subclass_that_changes_the_suites_clock_gets_a_new_key_for_each_step(clock):
+    class Endless(CartPole):
+        def step_env(self, key, state, action, params):
+            obs, state, _, *rest = super().step_env(key, state, action, params)
+            return obs, state.replace(time=clock(state.time)), jax.random.normal(key), *rest
+
+    assert len(set(contract.play(enfold.adapt(Endless()), 100)[3].reward.tolist())) == 100
+
+
+@pytest.mark.parametrize("done", [False, True, 0, 1.0, np.False_])
+def test_a_step_may_return_python_scalars(done):
+    class Gymnax(Plain):
+        def step_env(self, key, state, action, params):
+            return 0, State(state.time + 1, 0), 1, done, {"level": 3}
+
+    class Marl(Team):
+        def step_env(self, key, state, actions):
+            dones = {"agent_0": done, "__all__": done}
+            return {"agent_0": 0}, State(state.time + 1, 0), {"agent_0": 1}, dones, {}
+
+    class Brax(Body):
+        def step(self, state, action):
+            return brax_envs.State(State(state.pipeline_state.time + 1, 0), 0, 1, done)
+
+    class Jumanji(Puzzle):
+        def step(self, state, action):
+            fields = {"step_type": 1 + int(done), "discount": 1 - done}
+            return State(state.time + 1, 0), types.TimeStep(reward=1, observation=0, **fields)
+
+    declared = Gymnax(0, Limit()), Marl(0, "max_steps")
+    for own in (*declared, Gymnax(0, NoLimit()), Marl(0, "horizon"), Brax(0), Jumanji(0)):
+        info = contract.at(contract.play(enfold.adapt(own), 1)[3], 0)
+        assert (info.terminated, info.truncated, *jax.tree.leaves(info.reward)) == (done, False, 1)
+        assert all(x.dtype == bool and x for x in jax.tree.leaves(info.get("alive")))
 
 
 def test_a_gymnax_state_needs_no_time():

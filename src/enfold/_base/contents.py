@@ -4,8 +4,8 @@ It covers arrays, attributes, closures and, for code that is not an installed li
 classes, globals and modules that it reads. What cannot be looked into counts by identity.
 """
 
+import dis
 import functools
-import hashlib
 import itertools
 import site
 import sys
@@ -17,13 +17,23 @@ from typing import Any
 import jax
 import numpy as np
 
-from enfold._base.keys import is_key
+from enfold._base.digests import array_digest, hashed
 from enfold._base.pickling import dumps, loads
 from enfold._base.trees import is_readable
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
-_PLAIN = (type(None), bool, int, float, complex, str, bytes, np.dtype)
-_BY_IDENTITY = (types.ModuleType, types.BuiltinFunctionType, np.ufunc)
+_PLAIN = (type(None), bool, int, float, complex, str)
+_WRAP_CODE = (type(jax.jit(abs)), staticmethod, classmethod)
+_CODE = (*_WRAP_CODE, types.FunctionType)
+_ATTRIBUTES: dict[Any, tuple[str, ...]] = {
+    types.CodeType: ("co_code", "co_consts", "co_names", "co_varnames", "co_argcount"),
+    types.CellType: ("cell_contents",),
+    types.MethodType: ("__func__", "__self__"),
+    functools.partial: ("func", "args", "keywords"),
+    functools.cached_property: ("func",),
+    property: ("fget",),
+    _WRAP_CODE: ("__wrapped__",),
+}
 
 
 class ByContents:
@@ -31,8 +41,9 @@ class ByContents:
 
     def __init__(self, value: Any) -> None:
         reader = _Reader()
-        self.value, self.digest = value, reader.digest(value)
+        self.value, self.digest = value, hashed(reader.digest(value), *reader.read_modules())
         self.opaque = reader.opaque  # kept alive, since their ids are in the digest
+        self.has_own_code = bool(reader.names)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, ByContents) and self.digest == other.digest
@@ -65,98 +76,86 @@ def is_library(module: str | None) -> bool:
 class _Reader:
     def __init__(self) -> None:
         self.opaque: list[Any] = []
+        self.names: set[str] = set()  # those that the user's own code defines or mentions
         self._seen: dict[int, tuple[Any, bytes]] = {}
 
     def digest(self, value: Any, depth: int = 0) -> bytes:
-        if type(value) in _PLAIN or isinstance(value, np.dtype):
-            return _hashed(repr(value).encode())
-        if isinstance(value, ByContents):
-            return value.digest
         if id(value) not in self._seen:
             self._seen[id(value)] = value, b"cycle %d" % depth
-            self._seen[id(value)] = value, self._read(value, depth)
+            try:
+                self._seen[id(value)] = value, self._read(value, depth)
+            except Exception:  # An object's own code may refuse with any error.
+                is_own = not is_library(type(value).__module__) and type(value).__dictoffset__
+                parts = [type(value), vars(value)] if is_own else []
+                self._seen[id(value)] = value, self._join(value, parts, depth)
         return self._seen[id(value)][1]
 
+    def read_modules(self, known: int = 0) -> list[bytes]:
+        """What the user's modules hold under the names mentioned, which may lead on to more."""
+        modules = [vars(x) for x in self.opaque if type(x) is types.ModuleType]
+        own = [x for x in modules if not is_library(x.get("__name__"))]
+        digests = [self.digest(x[name]) for x in own for name in sorted(self.names & x.keys())]
+        return digests if len(digests) == known else self.read_modules(len(digests))
+
     def _read(self, value: Any, depth: int) -> bytes:
+        if type(value) in _PLAIN or isinstance(value, np.dtype):
+            return hashed(repr(value).encode())
+        if type(value) is bytes:
+            return hashed(b"b'", value)
+        if isinstance(value, ByContents):
+            return self.digest(value.value, depth) if value.has_own_code else value.digest
         is_array = isinstance(value, jax.Array | np.ndarray | np.generic) and value.dtype != object
         if is_array and is_readable(value):
-            data = np.asarray(jax.random.key_data(value) if is_key(value) else value)
-            return _hashed(f"{value.dtype}{value.shape}".encode(), data.tobytes())
-        parts = None if is_array or depth > 150 else _parts(value)
+            return array_digest(value)
+        parts = None if is_array or depth > 150 else _parts(value, self.names)
         kind = value if parts is None or isinstance(value, type) else type(value)
+        return self._join(kind, parts or (), depth)
+
+    def _join(self, kind: Any, parts: Iterable[Any], depth: int) -> bytes:
         self.opaque.append(kind)
-        return _hashed(b"%d" % id(kind), *(self.digest(part, depth + 1) for part in parts or ()))
+        return hashed(b"%d" % id(kind), *(self.digest(part, depth + 1) for part in parts))
 
 
-def _hashed(*parts: bytes) -> bytes:
-    return hashlib.sha256(b"".join(parts)).digest()
-
-
-def _parts(value: Any) -> Iterable[Any] | None:
-    """What an object is made of, or None if that cannot be told or cannot change."""
+def _parts(value: Any, names: set[str]) -> Iterable[Any] | None:
+    """What an object is made of, or None if that cannot change. Adds to the user's `names`."""
     if type(value) in (tuple, list):
         return value
-    if type(value) is dict:
+    if type(value) in (dict, types.MappingProxyType):
         return itertools.chain(*value.items())
     if isinstance(value, set | frozenset):
         return sorted(value, key=repr)
-    if isinstance(value, _BY_IDENTITY):
+    if isinstance(value, types.ModuleType | types.BuiltinFunctionType | np.ufunc):
         return None
     if isinstance(value, jax.tree_util.PyTreeDef):
         return value.node_data(), value.children()
     if isinstance(value, type):
         own = [base for base in value.__mro__ if not is_library(base.__module__)]
-        return [x for base in own for name, x in vars(base).items() if _is_member(name)]
-    if isinstance(value, jax.stages.Wrapped | staticmethod | classmethod):
-        return [value.__wrapped__] if hasattr(value, "__wrapped__") else None
-    if isinstance(value, property | functools.cached_property):
-        return [value.fget if isinstance(value, property) else value.func]
+        names.update(base.__name__ for base in own)
+        members = (x for base in own for x in vars(base).items())
+        return [x for n, x in members if type(x) in _CODE or not n.startswith(("__", "_abc_"))]
     if isinstance(value, types.FunctionType):
-        return _function_parts(value)
-    if isinstance(value, types.CodeType):
-        return value.co_code, value.co_consts, value.co_names, value.co_varnames, value.co_argcount
-    if isinstance(value, types.MethodType):
-        return value.__func__, value.__self__
-    if isinstance(value, functools.partial):
-        return value.func, value.args, value.keywords
-    try:
-        if isinstance(value, types.CellType):
-            return [value.cell_contents]
-        recipe = value.__reduce_ex__(4)
-    except Exception:  # An object's own code may refuse with any error.
-        recipe = ""
-    if isinstance(recipe, str):
-        return None if is_library(type(value).__module__) else [getattr(value, "__dict__", None)]
+        return _function_parts(value, names)
+    if attributes := next((x for kind, x in _ATTRIBUTES.items() if isinstance(value, kind)), ()):
+        return [getattr(value, name) for name in attributes]
+    if isinstance(recipe := value.__reduce_ex__(4), str):
+        return None if is_library(type(value).__module__) else [type(value), vars(value)]
     return [type(value), *recipe[:3], *(list(items or ()) for items in recipe[3:5])]
 
 
-def _is_member(name: str) -> bool:
-    return name == "__call__" or not name.startswith(("__", "_abc_"))
-
-
-def _function_parts(function: types.FunctionType) -> list[Any] | None:
-    code, scope = function.__code__, function.__globals__
-    is_named = "<" not in function.__qualname__ and not function.__closure__
-    if is_named and is_library(scope.get("__name__")):
+def _function_parts(fn: types.FunctionType, names: set[str]) -> list[Any] | None:
+    code, scope, used = fn.__code__, fn.__globals__, []
+    if not is_library(scope.get("__name__")):
+        names.update([code.co_name, *names_in(code)])
+        used = [scope.get(name) for name in names_in(code, "LOAD_GLOBAL", "LOAD_NAME")]
+        used += map(sys.modules.get, names_in(code, "IMPORT_NAME"))
+    elif "<" not in fn.__qualname__ and not fn.__closure__:
         return None
-    names = names_in(code)
-    used = [] if is_library(scope.get("__name__")) else [scope[n] for n in names if n in scope]
-    for value in used:  # which grows, so that `config.net.size` is followed to its end
-        if isinstance(value, types.ModuleType) and not is_library(value.__name__):
-            found = (vars(value)[name] for name in names if name in vars(value))
-            used += [x for x in found if not any(x is old for old in used)]
-    return [
-        code,
-        function.__closure__,
-        function.__defaults__,
-        function.__kwdefaults__,
-        used,
-        vars(function),
-    ]
+    return [code, fn.__closure__, fn.__defaults__, fn.__kwdefaults__, used, vars(fn)]
 
 
-@functools.lru_cache(maxsize=4096)
-def names_in(code: types.CodeType) -> list[str]:
-    """The globals and attributes that some code mentions."""
-    nested = (names_in(const) for const in code.co_consts if isinstance(const, types.CodeType))
-    return sorted({*code.co_names}.union(*nested))
+@functools.lru_cache(maxsize=8192)
+def names_in(code: types.CodeType, *operations: str) -> list[str]:
+    """The globals and attributes that some code mentions; or those that `operations` take."""
+    given = (x.argval for x in dis.get_instructions(code) if x.opname in operations)
+    nested = (names_in(x, *operations) for x in code.co_consts if isinstance(x, types.CodeType))
+    return sorted(set(given if operations else code.co_names).union(*nested))

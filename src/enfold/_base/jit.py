@@ -14,6 +14,7 @@ _TRACED = (jax.Array, np.ndarray, np.floating, float)
 _CACHE_SIZE = 128
 
 _programs: dict[Hashable, "_Program"] = {}  # the least recently used first
+_before_tracing: dict[ByContents, ByContents] = {}  # the oldest first
 
 
 class SetsShapes:
@@ -46,6 +47,20 @@ def call_compiled(fn: Callable[..., Any], setup: PyTree, *args: PyTree) -> Any:
     if len(_programs) > _CACHE_SIZE:
         _programs.pop(next(iter(_programs)), None)
     return result
+
+
+def version_of(value: Any) -> ByContents:
+    """A static argument for `jit` that changes with what `value` holds, and what its code reads."""
+    now = ByContents(value)
+    return _before_tracing.get(now, now)
+
+
+def note_trace(version: ByContents, value: Any) -> None:
+    """Let what a trace has just changed in `value`, as by filling a cache, count as no change."""
+    if (now := ByContents(value)) != version:
+        _before_tracing[now] = version
+        if len(_before_tracing) > _CACHE_SIZE:
+            _before_tracing.pop(next(iter(_before_tracing)), None)
 
 
 class _Method(NamedTuple):

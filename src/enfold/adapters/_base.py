@@ -1,8 +1,9 @@
 """What all adapters share: keys, stable types, time limits, and equality."""
 
 import dataclasses
+import warnings
 from collections.abc import Callable
-from typing import Any, ClassVar, NamedTuple, NoReturn, Self
+from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Self
 
 import jax
 import jax.numpy as jnp
@@ -15,18 +16,21 @@ from enfold._base import (
     is_key,
     named_leaves,
     same_structure,
+    select,
     summarize,
     zeros_like,
 )
 from enfold._base.contents import ByContents
+from enfold._base.jit import note_trace, version_of
 from enfold._compiler.boundary import call_rewritten
 from enfold._compiler.reading import reads_first_argument
 from enfold.adapters._options import changed_params
 from enfold.adapters._spaces import fit_space
+from enfold.adapters._state import AdapterState, former_count
 from enfold.core import Environment, Info
 from enfold.core.environment import overridable
 from enfold.spaces import Space
-from enfold.struct import FrozenPyTreeNode, assign, copy_with, static_field
+from enfold.struct import assign, copy_with, declared_fields, static_field
 
 # The most steps that a suite's int32 counter can hold; as a limit, it stands for none.
 NO_LIMIT = 2**31 - 1
@@ -34,21 +38,10 @@ NO_LIMIT = 2**31 - 1
 # Keeps step keys apart from those that the suite's reset, and auto-reset, draw from the same key.
 _STEP_KEYS = np.uint32(1 << 30)
 
+# The extra with which a step says that it told a timeout by the names of these fields.
+GUESSED = "guessed_clocks"
+
 _TO_32_BITS = {np.dtype(f"{kind}8"): np.dtype(f"{kind}4") for kind in "fiu"}
-
-
-class AdapterState(FrozenPyTreeNode):
-    """The suite's own state, with what it lacks.
-
-    Attributes:
-        suite_state: The state as the suite defines it.
-        key: The episode's key; None if the suite's step takes none, or ignores it.
-        steps: The episode's step count; None if the suite keeps one, or nothing needs it.
-    """
-
-    suite_state: PyTree
-    key: Key | None = None
-    steps: jax.Array | None = None
 
 
 class SuiteAdapter(Environment[AdapterState]):
@@ -62,11 +55,15 @@ class SuiteAdapter(Environment[AdapterState]):
         suite_env: The suite's own object. Equal contents share one compilation.
         env_params: The suite's parameters. They are leaves, except those that fix a shape.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     suite_env: Any = static_field()
     env_params: PyTree = None
     id: str | None = static_field(default=None, kw_only=True)
+    is_timeout: Callable[[PyTree], Any] | Literal[False] | None = static_field(
+        default=None, kw_only=True
+    )
 
     # Fields of `env_params`, a dataclass, that the suite needs as Python values.
     static_params: ClassVar[tuple[str, ...]] = ()
@@ -122,7 +119,7 @@ class SuiteAdapter(Environment[AdapterState]):
         return fit_space(declared, _layout(self).info.obs)
 
     def init(self, key: Key) -> tuple[AdapterState, Info]:
-        return _init(self, key)
+        return _init(_version(self), self, key)
 
     def step(self, state: AdapterState, action: PyTree) -> tuple[AdapterState, Info]:
         if not isinstance(state, AdapterState):
@@ -130,7 +127,7 @@ class SuiteAdapter(Environment[AdapterState]):
                 f"step takes the state that init returned, got {type(state).__name__}. To step "
                 "from a state of the suite's own, pass state.replace(suite_state=...)."
             )
-        return _step(self, state, action)
+        return _step(_version(self), self, state, action)
 
     def __flatten__(self) -> tuple[list[Any], Any]:
         children, aux = super().__flatten__()
@@ -174,61 +171,91 @@ SuiteAdapter.suite_env = property(
 )
 
 
+def _version(env: SuiteAdapter) -> ByContents:
+    return version_of(_code_and_settings(env))
+
+
+def _code_and_settings(env: SuiteAdapter) -> tuple[Any, ...]:
+    static = (vars(env)[name] for name in declared_fields(type(env)).static)
+    return type(env), type(env.env_params), *static
+
+
+class _Mode(NamedTuple):
+    """What a trace of the suite's code depends on, beside its arguments."""
+
+    version: ByContents
+    in_32_bits: bool
+
+
 # Each of these is traced once for environments that are built alike.
 @jax.jit(inline=True, static_argnums=0)
-def _raw_reset(in_32_bits: bool, env: SuiteAdapter, key: Key) -> tuple[PyTree, Info]:
-    return _call(in_32_bits, type(env).suite_reset, env, key)
+def _raw_reset(mode: _Mode, env: SuiteAdapter, key: Key) -> tuple[PyTree, Info]:
+    return _call(mode, type(env).suite_reset, env, key)
 
 
 @jax.jit(inline=True, static_argnums=0)
 def _raw_step(
-    in_32_bits: bool, key: Key, env: SuiteAdapter, state: PyTree, action: PyTree
+    mode: _Mode, key: Key, env: SuiteAdapter, state: PyTree, action: PyTree
 ) -> tuple[PyTree, Info]:
-    return _call(in_32_bits, type(env).suite_step, env, key, state, action)
+    return _call(mode, type(env).suite_step, env, key, state, action)
 
 
-def _call(in_32_bits: bool, method: Callable[..., Any], *args: PyTree) -> tuple[PyTree, Info]:
-    """Call a suite; if `in_32_bits`, as though x64 were off."""
-    if not in_32_bits:
-        return call_rewritten(method, *args)
-    args = jax.tree.map(
-        lambda x: x.astype(_TO_32_BITS[x.dtype]) if x.dtype in _TO_32_BITS else x, args
-    )
-    with jax.enable_x64(False):
-        return call_rewritten(method, *args)
+def _call(mode: _Mode, method: Callable[..., Any], *args: PyTree) -> tuple[PyTree, Info]:
+    """Call a suite; if `mode.in_32_bits`, as though x64 were off."""
+    if mode.in_32_bits:
+        args = jax.tree.map(
+            lambda x: x.astype(_TO_32_BITS[x.dtype]) if x.dtype in _TO_32_BITS else x, args
+        )
+    with jax.enable_x64(jax.enable_x64.value and not mode.in_32_bits):
+        result = call_rewritten(method, *args)
+    note_trace(mode.version, _code_and_settings(args[0]))
+    return result
 
 
-@jax.jit(inline=True)
-def _init(env: SuiteAdapter, key: Key) -> tuple[AdapterState, Info]:
+@jax.jit(inline=True, static_argnums=0)
+def _init(_: ByContents, env: SuiteAdapter, key: Key) -> tuple[AdapterState, Info]:
     layout = _layout(env)
-    state, first = _raw_reset(layout.in_32_bits, env, key)
+    state, first = _raw_reset(layout.mode, env, key)
     state = _cast(state, layout.state)
     shown = {name: _cast(value, layout.info.get(name)) for name, value in _shown(first).items()}
     counts = env.step_count(state) is None and (layout.uses_key or env.max_steps is not None)
+    steps = jnp.int32(0) if counts or former_count(state) is not None else None
     return (
-        AdapterState(state, key if layout.uses_key else None, jnp.int32(0) if counts else None),
+        AdapterState(state, key if layout.uses_key else None, steps),
         zeros_like(layout.info).update(**shown),
     )
 
 
-@jax.jit(inline=True)
-def _step(env: SuiteAdapter, state: AdapterState, action: PyTree) -> tuple[AdapterState, Info]:
-    layout = _layout(env)
+@jax.jit(inline=True, static_argnums=0)
+def _step(
+    version: ByContents, env: SuiteAdapter, state: AdapterState, action: PyTree
+) -> tuple[AdapterState, Info]:
+    def count(inner: PyTree, steps: jax.Array | None) -> Any:
+        return steps if (declared := env.step_count(inner)) is None else declared
+
+    layout, episode_key = _layout(env), state.key
     inner = _cast(state.suite_state, layout.state)
-    if state.key is None:
+    if episode_key is None:
         key = jax.random.key(0)
     else:
-        made: Any = env.step_count(inner) if state.steps is None else state.steps
-        key = call_rewritten(jax.random.fold_in, state.key, made.astype(jnp.uint32) + _STEP_KEYS)
-    inner, info = _cast(
-        _raw_step(layout.in_32_bits, key, env, inner, action), (layout.state, layout.info)
-    )
+        before = count(inner, state.steps).astype(jnp.uint32)
+        key = call_rewritten(jax.random.fold_in, episode_key, before + _STEP_KEYS)
+    inner, info = _raw_step(layout.mode, key, env, inner, action)
+    inner, info = _cast((inner, info.without(GUESSED)), (layout.state, layout.info))
     steps = None if state.steps is None else state.steps + 1
-    truncated = info.truncated
+    made = count(inner, steps)
+    if episode_key is not None and made is not steps and version.has_own_code:
+        # A user's code may stop the suite's clock or set it back, and no key may come twice.
+        other = call_rewritten(jax.random.fold_in, episode_key, _STEP_KEYS - 1)
+        episode_key = select(made.astype(jnp.uint32) == before + 1, episode_key, other)
+    terminated, truncated = info.terminated, info.truncated
+    if env.is_timeout:
+        timed_out = terminated & jnp.asarray(env.is_timeout(inner), bool).reshape(())
+        terminated, truncated = terminated & ~timed_out, truncated | timed_out
     if env.max_steps is not None:
-        truncated |= (env.step_count(inner) if steps is None else steps) >= env.max_steps
-    return AdapterState(inner, state.key, steps), info.update(
-        truncated=truncated & ~info.terminated
+        truncated |= made >= env.max_steps
+    return AdapterState(inner, episode_key, steps), info.update(
+        terminated=terminated, truncated=truncated & ~terminated
     )
 
 
@@ -238,32 +265,48 @@ class _Layout(NamedTuple):
     state: PyTree
     info: Info
     uses_key: bool
-    in_32_bits: bool
+    mode: _Mode
 
 
 def _layout(env: SuiteAdapter) -> _Layout:
     # With x64 on, many suites give the branches of a cond unlike types. They run in 32 bits.
     try:
-        return _trace_layout(env, in_32_bits=False)
+        return _trace_layout(env, _Mode(_version(env), in_32_bits=False))
     except TypeError:
         if not jax.enable_x64.value:
             raise
-    return _trace_layout(env, in_32_bits=True)
+    return _trace_layout(env, _Mode(_version(env), in_32_bits=True))
 
 
-def _trace_layout(env: SuiteAdapter, in_32_bits: bool) -> _Layout:
+def _trace_layout(env: SuiteAdapter, mode: _Mode) -> _Layout:
     key = jax.eval_shape(jax.random.key, 0)
-    state, first = _raw_reset.eval_shape(in_32_bits, env, key)
+    state, first = _raw_reset.eval_shape(mode, env, key)
     state = _join(state, state, "state")
     action = env.action_space.template
     while True:  # A leaf that a step widens may widen others on the next.
-        traced = _raw_step.trace(in_32_bits, key, env, state, action)
+        traced = _raw_step.trace(mode, key, env, state, action)
         stepped, info = traced.out_info
         state, before = _join(state, stepped, "state"), state
         if jax.tree.leaves(state) == jax.tree.leaves(before):
             break
     shown = {name: _join(value, info.get(name), name) for name, value in _shown(first).items()}
-    return _Layout(state, copy_with(info, **shown), reads_first_argument(traced), in_32_bits)
+    if info.get(GUESSED):
+        _warn_of_guess(env, list(info.get(GUESSED)))
+    info = copy_with(info.without(GUESSED), **shown)
+    return _Layout(state, info, reads_first_argument(traced), mode)
+
+
+def _warn_of_guess(env: SuiteAdapter, clocks: list[str]) -> None:
+    """Warn once for an adapter and all its copies, which share the holder of the suite's object."""
+    holder = vars(env)["suite_env"]
+    if not getattr(holder, "warned", False):
+        warnings.warn(
+            f"{type(env.suite_env).__name__} ends an episode on {' or '.join(clocks)}, and enfold "
+            "guesses from the name that this is a timeout. Say which ends are timeouts with "
+            "adapt(obj, is_timeout=lambda state: ...), or that none is with is_timeout=False.",
+            stacklevel=6,  # the caller of `adapt`
+        )
+        holder.warned = True
 
 
 def _shown(first: Info) -> dict[str, PyTree]:

@@ -1,10 +1,12 @@
 """`adapt`: the adapter for an object, chosen by its type."""
 
 import importlib
-from typing import Any
+from collections.abc import Callable
+from typing import Any, Literal
 
 from enfold._base import summarize
 from enfold.adapters._attributes import layers
+from enfold.adapters._base import SuiteAdapter
 from enfold.adapters._gymnax_like import GymnaxAdapter, is_gymnax_like
 from enfold.core import Environment
 
@@ -27,7 +29,9 @@ _BY_BASE = {
 _ON_HOST = {"envpool": "envpool", "ale_py": "ale"}
 
 
-def adapt(obj: Any, params: Any = None) -> Environment:
+def adapt(
+    obj: Any, params: Any = None, *, is_timeout: Callable[[Any], Any] | Literal[False] | None = None
+) -> Environment:
     """Put an environment that is written for another library behind enfold's interface.
 
     It imports no suite that you have not imported.
@@ -38,10 +42,34 @@ def adapt(obj: Any, params: Any = None) -> Environment:
             pair that a suite's `make` returns serves too. A Gymnasium environment or vector
             environment runs on the host, as a batch.
         params: The suite's parameters, or a dict of changes to the default ones.
+        is_timeout: For a class that has one flag for every end. A function of its state after a
+            step, which says whether an end on that step is `truncated`; or False, if none is.
 
     Returns:
         The suite's adapter around `obj`. An enfold environment is returned as it is.
     """
+    if not (is_timeout is None or is_timeout is False or callable(is_timeout)):
+        raise TypeError(
+            f"is_timeout is a function of the state, or False; got {summarize(is_timeout)}."
+        )
+    env = _adapter_for(obj, params)
+    if is_timeout is not None:
+        if not isinstance(env, SuiteAdapter):
+            raise TypeError(
+                f"{env!r} reports terminated and truncated itself. Leave out is_timeout."
+            )
+        return env.replace(is_timeout=is_timeout)
+    if isinstance(env, SuiteAdapter) and vars(env)["suite_env"].has_own_code:
+        try:
+            _ = env.observation_space  # This traces a step, so that a guess is reported here.
+        except Warning:
+            raise
+        except Exception:  # The first use raises it, if its cause is still there.
+            pass
+    return env
+
+
+def _adapter_for(obj: Any, params: Any) -> Environment:
     if isinstance(obj, tuple) and len(obj) == 2 and params is None:
         obj, params = obj
     if isinstance(obj, Environment) and params is None:

@@ -23,6 +23,7 @@ from enfold.adapters._own import (
     timeouts_by_limit,
 )
 from enfold.adapters._spaces import convert_space
+from enfold.adapters._state import is_suites_own
 from enfold.core import Info
 from enfold.spaces import Continuous, Space
 from enfold.struct import assign
@@ -138,7 +139,9 @@ class GymnaxAdapter(SuiteAdapter):
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         step = functools.partial(self._step, self._params)
-        if not (self._calls_step or is_own(self.suite_env, "gymnax")):
+        if self.is_timeout is not None or not (
+            self._calls_step or is_own(self.suite_env, "gymnax")
+        ):
             return step(key, state, action)
         # Before gymnax 1.0, a step's one flag covered the time limit too.
         if self.max_steps is None and hasattr(self.env_params, _LIMIT):
@@ -164,7 +167,7 @@ class GymnaxAdapter(SuiteAdapter):
         return state, Info(obs, jnp.reshape(reward, ()), terminated, truncated[0], suite=extras)
 
     def step_count(self, state: PyTree) -> jax.Array | None:
-        return getattr(state, "time", None)
+        return getattr(state, "time", None) if is_suites_own(state) else None
 
     def observation_bounds(self) -> Space:
         if self._name in _TRUE_BOUNDS:

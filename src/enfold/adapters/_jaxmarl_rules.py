@@ -65,7 +65,10 @@ class Rules:
 
     def alive(self, state: Any, dones: Mapping[str, Any]) -> Sequence[Any]:
         """Who is still in. `dones` is empty at the start."""
-        return [~dones[a] | dones["__all__"] if a in dones else True for a in self.env.agents]
+        return [
+            jnp.logical_not(dones[a]) | jnp.asarray(dones["__all__"], bool) if a in dones else True
+            for a in self.env.agents
+        ]
 
     def active(self, state: Any, alive: Sequence[Any]) -> Sequence[Any]:
         """Whose action the next step uses."""

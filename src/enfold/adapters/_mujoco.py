@@ -4,6 +4,7 @@ from collections.abc import Mapping
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, check_count
@@ -59,13 +60,13 @@ class PhysicsAdapter(AttributeAdapter):
 
         def step(_: Key, state: PyTree, action: jax.Array) -> tuple[PyTree, Info]:
             state = env.step(state, action)
-            cut = (state.done != 0) & (state.info.get("truncation", 0) != 0)
-            return state, Info(
-                state.obs, state.reward, (state.done != 0) & ~cut, cut, suite=dict(state.metrics)
-            )
+            done = jnp.not_equal(state.done, 0)
+            cut = done & (state.info.get("truncation", 0) != 0)
+            return state, Info(state.obs, state.reward, done & ~cut, cut, suite=dict(state.metrics))
 
         def advance(state: PyTree, _: None) -> tuple[PyTree, Info]:
-            if is_own(self.suite_env, "brax") and is_own(self.suite_env, "mujoco_playground"):
+            is_users = all(is_own(self.suite_env, suite) for suite in ("brax", "mujoco_playground"))
+            if is_users and self.is_timeout is None:
                 return timeouts_by_clock(step, key, state, action)
             return step(key, state, action)
 

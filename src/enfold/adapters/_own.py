@@ -7,9 +7,10 @@ from typing import Any, NoReturn, TypeAlias
 import jax
 import jax.numpy as jnp
 
-from enfold._base import Key, PyTree, is_key
+from enfold._base import Key, PyTree, is_key, named_leaves
 from enfold._compiler.clocks import with_clock_behind
 from enfold.adapters._attributes import bind, layers
+from enfold.adapters._base import GUESSED
 from enfold.core import Info
 
 Step: TypeAlias = Callable[[Key, PyTree, PyTree], tuple[PyTree, Info]]
@@ -30,11 +31,7 @@ def is_own(env: Any, package: str) -> bool:
 
 def own_methods(env: Any, package: str, *names: str) -> list[str]:
     """Those of the named methods that a class from outside the suite's package defines."""
-    own = [
-        base
-        for base in type(env).__mro__
-        if base.__module__.partition(".")[0] not in package.split()
-    ]
+    own = [x for x in type(env).__mro__ if x.__module__.partition(".")[0] not in package.split()]
     return [name for name in names if any(name in vars(base) for base in own)]
 
 
@@ -76,8 +73,10 @@ def step_without_reset(env: Any, reset: str, *args: PyTree) -> Any:
 
 def timeouts_by_limit(info: Info, unlimited: Info) -> Info:
     """Count as truncated an end that the same step with no time limit does not have."""
-    terminated = info.terminated & unlimited.terminated
-    return info.update(terminated=terminated, truncated=info.done & ~terminated)
+    terminated = jnp.logical_and(info.terminated, unlimited.terminated)
+    return info.update(
+        terminated=terminated, truncated=~terminated & info.terminated | info.truncated
+    )
 
 
 def timeouts_by_clock(step: Step, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
@@ -87,12 +86,14 @@ def timeouts_by_clock(step: Step, key: Key, state: PyTree, action: PyTree) -> tu
         name = jax.tree_util.keystr(path[-1:], simple=True)
         return bool(_CLOCK.fullmatch(name)) and not is_key(leaf) and jnp.size(leaf) == 1
 
-    clocks = False, jax.tree.map_with_path(is_clock, state), jax.tree.map(lambda _: False, action)
-    both = any(jax.tree.leaves(clocks)) and with_clock_behind(step, (key, state, action), clocks)
-    if not both:
+    marks = jax.tree.map_with_path(is_clock, state)
+    names = {name: None for name, mark in named_leaves(marks, "state").items() if mark}
+    clocks = False, marks, jax.tree.map(lambda _: False, action)
+    if not (both := names and with_clock_behind(step, (key, state, action), clocks)):
         return step(key, state, action)
     (state, info), (_, behind) = both
-    return state, timeouts_by_limit(info, behind)
+    guessed = {} if behind.terminated is info.terminated else {GUESSED: names}
+    return state, timeouts_by_limit(info, behind).update(**guessed)
 
 
 def innermost(state: PyTree) -> PyTree:

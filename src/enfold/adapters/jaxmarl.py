@@ -99,7 +99,7 @@ class JaxMarlAdapter(AttributeAdapter):
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         step = functools.partial(self._step, self.max_steps)
-        if type(self._rules) is not Rules:
+        if type(self._rules) is not Rules or self.is_timeout is not None:
             return step(key, state, action)
         if self._rules.limit() is None:
             return timeouts_by_clock(step, key, state, action)
@@ -116,7 +116,7 @@ class JaxMarlAdapter(AttributeAdapter):
             )
         else:
             obs, after, rewards, dones, extras = env.step_env(key, state, actions)
-        done = dones["__all__"]
+        done = jnp.asarray(dones["__all__"], bool)
         return after, Info(
             reward=self._named(jnp.reshape(rewards[a], ()) for a in rules.env.agents),
             terminated=done & rules.is_termination(innermost(state), actions, innermost(after)),

@@ -84,6 +84,8 @@ class JaxUedAdapter(SuiteAdapter):
             return after, Info(obs, reward, done, suite=extras)
 
         after, info = step(self.max_steps)
+        if self.is_timeout is not None:
+            return after, info
         return after, timeouts_by_limit(info, step(None)[1])
 
     def _with_limit(self, limit: Any) -> PyTree:

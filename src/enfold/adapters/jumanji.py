@@ -26,6 +26,7 @@ from enfold.adapters._figures import take_pixels
 from enfold.adapters._options import check_suite_env, needs_download, refuse_hidden_reset
 from enfold.adapters._own import timeouts_by_clock, without_hidden_reset
 from enfold.adapters._spaces import box
+from enfold.adapters._state import is_suites_own
 from enfold.core import Info
 from enfold.spaces import Discrete, PyTreeSpace, Space, as_space, map_space
 from enfold.struct import assign, static_field
@@ -158,12 +159,14 @@ class JumanjiAdapter(SuiteAdapter):
         if isinstance(env.unwrapped, environments.SearchAndRescue):
             after, timestep = env.step(state, action)
             return after, self._info(timestep, after.targets.found.all())
+
+        def step(_: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+            after, timestep = env.step(state, action)
+            return after, self._info(timestep, _is_terminal(timestep))
+
+        if self.is_timeout is not None:
+            return step(key, state, action)
         if _is_from_scratch(env.unwrapped) and "time_limit" not in vars(env.unwrapped):
-
-            def step(_: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-                after, timestep = env.step(state, action)
-                return after, self._info(timestep, _is_terminal(timestep))
-
             return timeouts_by_clock(step, key, state, action)
         # jumanji reports most timeouts as terminations. Without its clock, those left are real.
         after, timestep = _without_clock(env).step(jax.tree.map(lambda x: x, state), action)
@@ -198,7 +201,8 @@ class JumanjiAdapter(SuiteAdapter):
         return {agent: entry(i) for i, agent in enumerate(self.agents)}
 
     def step_count(self, state: PyTree) -> jax.Array | None:
-        return getattr(state, "step_count", None) if hasattr(self.suite_env, "time_limit") else None
+        is_known = hasattr(self.suite_env, "time_limit") and is_suites_own(state)
+        return getattr(state, "step_count", None) if is_known else None
 
     def observation_bounds(self) -> Space:
         kind = type(self.suite_env.unwrapped).__name__

@@ -101,6 +101,7 @@ class KinetixAdapter(SuiteAdapter):
     def suite_step(self, key: Key, state: suite.EnvState, action: PyTree) -> tuple[PyTree, Info]:
         # The limit enters only `done` and `last_distance`, so without one `done` is a termination.
         env, params = vars(self)["suite_env"], self.env_params.replace(max_timesteps=NO_LIMIT)
+        env = ByContents(env.value) if env.has_own_code else env
         obs, state, reward, ended, extras = _advance(env, key, state, action, params)
         if self.max_steps is not None:
             timed_out = state.timestep >= self.max_steps

@@ -2,7 +2,7 @@
 
 import inspect
 from collections.abc import Mapping
-from typing import Any
+from typing import Any, Self
 
 import jax
 import numpy as np
@@ -45,16 +45,23 @@ class PopgymArcadeAdapter(SuiteAdapter):
         )
         refuse_overrides(env, "popgym_arcade gymnax", step="step_env", reset="reset_env")
         assign(self, env_params=resolve_params(env.default_params, self.env_params))
-        own, name = _longest_episode(env), self.id or type(env).__name__
+        own, name = _longest_episode(env, self.env_params), self.id or type(env).__name__
         if is_default(self.max_steps):
             assign(self, max_steps=own)
         if self.max_steps is None:
             refuse_no_limit(name, "sets the difficulty and scales the reward")
         check_count("max_steps", self.max_steps, traceable=True)
-        if not is_traced(self.max_steps) and np.any(self.max_steps > own):
+        if not is_traced((self.max_steps, own)) and np.any(self.max_steps > own):
             raise ValueError(
                 f"An episode of {name} lasts {own} steps at most, so max_steps cannot be more."
             )
+
+    def replace(self, **changes: Any) -> Self:
+        """Return a changed copy. Unless `max_steps` shortens the game, it follows `env_params`."""
+        own = _longest_episode(self.suite_env, self.env_params)
+        if own is self.max_steps or (not is_traced(self) and np.all(own == self.max_steps)):
+            changes.setdefault("max_steps", "default")
+        return super().replace(**changes)
 
     @property
     def action_space(self) -> Space:
@@ -92,14 +99,12 @@ def _draw(adapter: PopgymArcadeAdapter, state: PyTree) -> jax.Array:
     return env.render(state, **{name: x for name, x in known.items() if name in wanted})
 
 
-def _longest_episode(env: Any) -> int:
-    kind = type(env).__name__
-    holder = env.default_params if kind.startswith(("Breakout", "Tetris")) else env
+def _longest_episode(env: Any, params: PyTree) -> Any:
+    games = {base.__name__ for base in type(env).__mro__}
+    holder = params if games & {"Breakout", "Tetris"} else env
     limit = next(getattr(holder, name) for name in _LIMITS if hasattr(holder, name))
-    # CountRecall limits the cursor's moves alone, and MineSweeper looks at the clock one step late.
-    return int(limit) + (
-        env.num_cards if kind.startswith("CountRecall") else kind.startswith("MineSweeper")
-    )
+    # These two look at the clock before it ticks.
+    return limit + 1 if games & {"AutoEncode", "MineSweeper"} else limit
 
 
 def list_envs() -> list[str]:

@@ -13,9 +13,10 @@ from xminigrid.environment import Environment as XMiniGridEnvironment
 from xminigrid.types import StepType, TimeStep
 
 from enfold._base import Key, PyTree
+from enfold.adapters._attributes import layers
 from enfold.adapters._base import AdapterState, SuiteAdapter, refuse_no_limit
 from enfold.adapters._options import check_suite_env, refuse_hidden_reset, resolve_params
-from enfold.adapters._own import is_own, own_methods, timeouts_by_clock, without_hidden_reset
+from enfold.adapters._own import own_methods, timeouts_by_clock, without_hidden_reset
 from enfold.adapters._spaces import box
 from enfold.core import Info
 from enfold.spaces import Discrete, Space
@@ -61,7 +62,8 @@ class XMiniGridAdapter(SuiteAdapter):
         return timestep.state, Info(timestep.observation, 0, False)
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        if is_own(self.suite_env, "xminigrid"):  # whose timeouts may have discount 0
+        has_own_step = any(own_methods(x, "xminigrid", "step") for x in layers(self.suite_env))
+        if has_own_step and self.is_timeout is None:  # Its timeouts may have discount 0.
             return timeouts_by_clock(self._step, key, state, action)
         return self._step(key, state, action)
 

@@ -18,6 +18,7 @@ from jax.experimental import multihost_utils
 
 from enfold._base import PyTree, is_key, is_traced, needs_package
 from enfold._base.files import replacing
+from enfold.adapters._state import count_sources
 from enfold.core import HookState, Info
 from enfold.core.info import NEWER_FIELDS, EpisodeStatistics
 from enfold.core.state import HostState
@@ -99,15 +100,7 @@ def load(path: str | os.PathLike[str], like: T) -> T:
         pass
     try:
         with safe_open(path, framework="numpy") as file:
-            entries = _entries(file.metadata() or {})
-            newer = _newer_leaves(like) - entries.keys()
-            _check_match(entries, {name: x for name, x in wanted.items() if name not in newer})
-            leaves = [
-                _placed(np.zeros(x.shape, x.dtype), x)
-                if name in newer
-                else _decode(file, name, entries[name], x)
-                for name, x in wanted.items()
-            ]
+            leaves = _read(file, like, wanted)
     except SafetensorError as error:
         raise CheckpointError(
             f"Cannot load {path}: the file is incomplete, damaged or not a checkpoint ({error}). "
@@ -116,6 +109,24 @@ def load(path: str | os.PathLike[str], like: T) -> T:
     except CheckpointError as error:
         raise CheckpointError(f"Cannot load {path}: {error}") from None
     return jax.tree.unflatten(jax.tree.structure(like), leaves)
+
+
+def _read(file: Any, like: PyTree, wanted: dict[str, Any]) -> list[Any]:
+    """The wanted leaves. Those that are newer than the file's release are filled in."""
+    entries = _entries(file.metadata() or {})
+    sources = count_sources(jax.tree.unflatten(jax.tree.structure(like), list(wanted)))
+    counts = {name for name, source in sources.items() if source in entries}
+    newer = (_newer_leaves(like) | counts) - entries.keys()
+    _check_match(entries, {name: x for name, x in wanted.items() if name not in newer})
+
+    def read(name: str) -> Any:
+        leaf = wanted[name]
+        if name not in newer:
+            return _decode(file, name, entries[name], leaf)
+        value = np.asarray(read(sources[name])) if name in counts else 0
+        return _placed(np.full(leaf.shape, value, leaf.dtype), leaf)
+
+    return list(map(read, wanted))
 
 
 def _by_name(tree: PyTree) -> dict[str, Any]:
