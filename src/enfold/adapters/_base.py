@@ -28,6 +28,7 @@ from enfold.adapters._options import changed_params
 from enfold.adapters._spaces import fit_space
 from enfold.adapters._state import AdapterState, former_count
 from enfold.core import Environment, Info
+from enfold.core.backend import noted
 from enfold.core.environment import overridable
 from enfold.spaces import Space
 from enfold.struct import assign, copy_with, declared_fields, static_field
@@ -116,7 +117,7 @@ class SuiteAdapter(Environment[AdapterState]):
     def observation_space(self) -> Space:
         with jax.ensure_compile_time_eval():
             declared = self.observation_bounds()
-        return fit_space(declared, _layout(self).info.obs)
+        return fit_space(declared, _layout(noted(self, "xla")).info.obs)
 
     def init(self, key: Key) -> tuple[AdapterState, Info]:
         return _init(_version(self), self, key)

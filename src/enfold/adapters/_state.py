@@ -64,5 +64,5 @@ def with_counts(shapes: PyTree, stored: list[jax.Array]) -> list[jax.Array]:
         return stored
     stored = list(stored)
     for place, source in count_sources(jax.tree.unflatten(structure, range(len(leaves)))).items():
-        stored.insert(place, stored[source].astype(jnp.int32))
+        stored.insert(place, jnp.array(stored[source], jnp.int32))
     return stored

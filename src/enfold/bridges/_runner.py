@@ -12,6 +12,7 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from enfold._base import PyTree, check_count, mismatch, summarize
+from enfold.adapters._state import with_counts
 from enfold.bridges._programs import Mode, programs_for
 from enfold.bridges._spaces import convert_space
 from enfold.core import Environment, State, check_environment, wrappers_of
@@ -122,8 +123,9 @@ class Runner:
         vars(self).update(values)
         self._compile()
         if self._flat:  # The first release kept two more arrays after the state's leaves.
-            count = len(jax.tree.leaves(self.programs.state_shapes))
-            self._flat = self._flat[:count] + self._flat[-1:] * (self.programs.mode == "NextStep")
+            count = len(jax.tree.leaves(shapes := self.programs.state_shapes))
+            flat = with_counts(shapes, self._flat)
+            self._flat = flat[:count] + flat[-1:] * (self.programs.mode == "NextStep")
 
 
 class HasRunner:
