@@ -16,7 +16,7 @@ def to_env(env: Environment, *, render_mode: str | None = None) -> gymnasium.Env
 
     Args:
         env: One instance, with one agent.
-        render_mode: "rgb_array" or None.
+        render_mode: "rgb_array", None, or "human" to watch each step in a window.
 
     Returns:
         The `gymnasium.Env`.
@@ -27,7 +27,9 @@ def to_env(env: Environment, *, render_mode: str | None = None) -> gymnasium.Env
         >>> env.step(1)[1:4]
         (1.0, False, False)
     """
-    return EnfoldEnv(env, render_mode)
+    from enfold.bridges.gymnasium._human import WatchedEnv  # which subclasses EnfoldEnv
+
+    return WatchedEnv(env) if render_mode == "human" else EnfoldEnv(env, render_mode)
 
 
 class EnfoldEnv(HasOneInstance, gymnasium.Env):

@@ -54,8 +54,8 @@ def make_env(env_id: str, render_mode: str | None = None, **kwargs: Any) -> gymn
     return to_env(create(env_id, **kwargs), render_mode=render_mode)
 
 
-# From this, `gymnasium.make` derives the modes "human" and "rgb_array_list".
-make_env.metadata = {"render_modes": ["rgb_array"]}  # type: ignore[attr-defined]
+# From this, `gymnasium.make` derives the mode "rgb_array_list".
+make_env.metadata = {"render_modes": ["human", "rgb_array"]}  # type: ignore[attr-defined]
 
 
 def make_vector_env(
