@@ -19,15 +19,15 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # The slowest come first, so that the workers end together.
 SUITE_TESTS = tests/examples tests/adapters tests/ecosystem tests/stored
-SB3_TESTS = tests/bridges/test_sb3.py tests/bridges/test_manual.py
+SB3_TESTS = tests/bridges/test_sb3.py tests/bridges/test_torch.py tests/bridges/test_manual.py
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym)
 # What a new JAX is most likely to break.
 NEWEST_TESTS = tests/core tests/test_checkpoint.py tests/test_sharding.py tests/test_struct.py \
 	tests/wrappers/test_jax.py tests/wrappers/test_random_stacks.py tests/native/test_backend.py
 
-.PHONY: run train test test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras sweep lint docs bench bench-gpu
+.PHONY: run train test test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras fuzz sweep lint docs bench bench-gpu
 
-run: .venv/core
+run: .venv/with-native
 	@.venv/bin/enfold run $(ARGS)
 
 train: .venv/with-examples
@@ -50,7 +50,7 @@ test-suites: .venv-suites/ready
 test-long: .venv-suites/ready
 	.venv-suites/bin/python $(PYTEST) --dist load -m long $(SUITE_TESTS)
 
-test-sb3: .venv/with-test .venv/with-torch .venv/with-sb3
+test-sb3: .venv/with-test .venv/with-torch .venv/with-test-torch
 	.venv/bin/python -m pytest -q $(SB3_TESTS)
 
 # Its dependency overwrites gymnax, so it has an environment of its own.
@@ -59,6 +59,9 @@ test-popgym: .venv-popgym/ready
 
 test-extras: | .venv/bin/uv
 	.venv/bin/python -m tests.extras .venv/bin/uv $(PYTHON312) $(ARGS)
+
+fuzz: .venv/with-test
+	.venv/bin/python -m tests.native.fuzz --seeds $(SEEDS) $(ARGS)
 
 sweep: .venv-suites/ready
 	.venv-suites/bin/python -m tests.adapters.sweep $(ARGS)

@@ -9,7 +9,7 @@ from ppo import PPO, Config, flatten
 
 import enfold
 
-MAZE = enfold.create("enfold::Maze-v0", max_steps=60)
+MAZE = enfold.create("enfold::Maze-v0", max_steps=60, backend="auto")
 HARDEST = 1023
 UPDATES_PER_ROUND = 3
 

@@ -51,7 +51,8 @@ def train(key, replay):
     """Q-learning from optimistic values. `replay` is the share of levels drawn by their score."""
     uniform = jnp.full(len(LENGTHS), 1 / len(LENGTHS))
     env = enfold.RandomizeWrapper(Lock(), jax.tree_util.Partial(draw_level, uniform))
-    env = enfold.VmapWrapper(enfold.AutoResetWrapper(enfold.EpisodeStatisticsWrapper(env)), BATCH)
+    env = enfold.AutoResetWrapper(enfold.EpisodeStatisticsWrapper(env))
+    env = enfold.VmapWrapper(env, BATCH, backend="auto")
 
     def update(carry, key):
         start, values, scores = carry

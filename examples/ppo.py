@@ -459,6 +459,7 @@ def parse(argv):
     add("--video", type=Path, help="record the first seed to this .gif or .mp4 file")
     add("--episodes", type=int, default=100, help="how many to evaluate (%(default)s)")
     add("--sample", action="store_true", help="evaluate sampled actions, not the likeliest")
+    add("--backend", default="auto", help="xla, native or auto (%(default)s)")
     for field in dataclasses.fields(Config):
         flag, text = "--" + field.name.replace("_", "-"), field.metadata["help"]
         add(flag, type=field.type, default=field.default, help=f"{text} (%(default)s)")
@@ -474,7 +475,8 @@ def main(argv=None):
     on_host = enfold.runs_on_host(args.env_id)
     if on_host and config.seeds > 1:
         raise ValueError(f"{args.env_id} runs on the host, one seed at a time. Use --seed in turn.")
-    env = enfold.create(args.env_id, **{"batch_size": config.num_envs} if on_host else {})
+    options = {"batch_size": config.num_envs} if on_host else {}
+    env = enfold.create(args.env_id, backend=args.backend, **options)
     if env.agents:
         raise ValueError(f"{env.id} has several agents. See ippo.py and self_play.py in examples/.")
     out = args.out.expanduser() if args.out else Path("runs", re.sub(r"[^\w.-]+", "-", args.env_id))

@@ -15,7 +15,7 @@ def draw(key, env):
 
 
 def main():
-    cartpole = enfold.create("enfold::CartPole-v1")
+    cartpole = enfold.create("enfold::CartPole-v1", backend="auto")
     ppo = PPO(flatten(enfold.RandomizeWrapper(cartpole, draw)), Config(steps=150_000))
     [run], _ = train(ppo)
     drawn = enfold.find_state(run.state, enfold.RandomizeState).params

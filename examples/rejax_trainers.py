@@ -22,7 +22,9 @@ def train(algorithm, env, steps, **settings):
 
 
 def ppo():
-    env = enfold.create("jumanji::Maze-v0", {"generator": RandomGenerator(3, 3)}, max_steps=8)
+    env = enfold.create(
+        "jumanji::Maze-v0", {"generator": RandomGenerator(3, 3)}, max_steps=8, backend="auto"
+    )
     env = enfold.ContinuousObservationWrapper(enfold.FlattenObservationWrapper(env))
     return train(
         rejax.PPO,
@@ -37,7 +39,9 @@ def ppo():
 
 
 def sac():
-    env = enfold.create("brax::inverted_pendulum", {"backend": "spring"}, max_steps=100)
+    env = enfold.create(
+        "brax::inverted_pendulum", {"backend": "spring"}, max_steps=100, backend="auto"
+    )
     return train(
         rejax.SAC,
         env,

@@ -17,7 +17,7 @@ class SelfPlayPPO(PPO):
 
 
 def main():
-    task = flatten(enfold.CurrentPlayerWrapper(enfold.create("pgx::connect_four")))
+    task = flatten(enfold.CurrentPlayerWrapper(enfold.create("pgx::connect_four", backend="auto")))
     ppo = SelfPlayPPO(task, Config(steps=150_000, entropy=0.03))
     [run], _ = train(ppo)
 

@@ -54,7 +54,7 @@ USES = {
     "examples": f"import sys; sys.path.append({str(ROOT / 'examples')!r})\n"
     'import ppo; ppo.main(["--steps", "1"])',
 }
-FOR_DEVELOPERS = {"suites", "test", "lint", "docs", "bench"}
+FOR_DEVELOPERS = {"suites", "test", "test-torch", "lint", "docs", "bench"}
 
 
 def extras():

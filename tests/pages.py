@@ -1,21 +1,44 @@
 """Running the examples in the manual."""
 
 import re
+import shlex
 from pathlib import Path
+
+from enfold.cli import _commands, main
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
+SHELL = re.compile(r"^```sh\n(.*?)^```", re.MULTILINE | re.DOTALL)
 
-PAGES = [
-    page
+TEXTS = {
+    page: page.read_text(encoding="utf-8")
     for page in (ROOT / "README.md", ROOT / "CONTRIBUTING.md", *sorted(ROOT.glob("docs/*.md")))
-    if BLOCK.search(page.read_text(encoding="utf-8"))
-]
+}
+PAGES = [page for page, text in TEXTS.items() if BLOCK.search(text)]
 NEED_SUITES = [
     page for page in PAGES if page.name.startswith(("suites", "trainers", "host", "README"))
 ]
 NEED_SB3 = [ROOT / "docs" / "bridges.md"]
 NEED_NOTHING = [page for page in PAGES if page not in NEED_SUITES + NEED_SB3]
+
+COMMANDS = sorted(
+    {
+        shlex.join(shlex.split(line, comments=True))
+        for text in TEXTS.values()
+        for block in SHELL.findall(text)
+        for line in block.splitlines()
+        if line.startswith("enfold ")
+    }
+)
+SUITE_COMMANDS = [line for line in COMMANDS if "::" in line.replace("enfold::", "")]
+CORE_COMMANDS = [line for line in COMMANDS if line not in SUITE_COMMANDS]
+
+
+def run_command(line, monkeypatch):
+    """Run a command of the manual, on a small batch, and give its exit status."""
+    monkeypatch.setattr(_commands, "use_cache", lambda: None)
+    words = shlex.split(line)[1:]
+    return main([*words, "--envs", "8", "--steps", "20"] if words[0] == "run" else words)
 
 
 def run_examples(page):

@@ -12,6 +12,7 @@ import pytest
 
 from enfold import Discrete, Info
 from enfold._base import memory
+from enfold._compiler.native import choice
 from enfold.cli import _commands, _machine, _play, main
 from tests.toys import Counter, Echo
 
@@ -177,7 +178,7 @@ def test_scratch_memory_is_counted_before_anything_is_allocated(command, monkeyp
 
     monkeypatch.setattr(memory, "memory_limit", lambda devices: 2**30)
     monkeypatch.setattr(_play.RandomPlay, "run", lambda *_: pytest.fail("it ran"))
-    status, _, err = command("run x --envs 65536", Hungry())
+    status, _, err = command("run x --envs 65536 --backend xla", Hungry())
     assert status == 1
     assert "but there are 1.0 GiB. Lower --envs." in err
 
@@ -283,6 +284,15 @@ def test_the_native_backend_plays_the_same_episodes(command):
     assert json.loads(native)["backend"] == "native"
     assert results(native) == pytest.approx(results(plain))
     assert results(native)[0] > 0
+
+
+def test_by_default_it_chooses_a_backend_and_says_why(command, monkeypatch):
+    monkeypatch.setattr(choice, "choose", lambda _, size: choice.Choice("native", f"{size} fit"))
+    report = json.loads(command("run x --envs 3 --steps 2 --json", Counter())[1])
+    assert (report["backend"], report["backend_reason"]) == ("native", "3 fit")
+    monkeypatch.setitem(sys.modules, "llvmlite", None)
+    out = command("run x --envs 3 --steps 2", Counter())[1]
+    assert "backend           xla: the extra native is not installed" in out
 
 
 def test_an_environment_on_the_host_has_no_backend(command):

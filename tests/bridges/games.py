@@ -67,3 +67,20 @@ class Siege(enfold.Environment):
             alive=alive,
             active=alive,
         )
+
+
+class Turns(enfold.Environment):
+    """Lasts 2 steps. The first choice must be the time, which pays 1; the second is free."""
+
+    observation_space = Continuous(0.0, 2.0, shape=(1,))
+    action_space = Discrete([3, 2])
+
+    def init(self, key):
+        return self._report(jnp.int32(0), 0)
+
+    def step(self, state, action):
+        return self._report(state + 1, action[0] == state)
+
+    def _report(self, time, reward):
+        mask = jnp.stack([jnp.arange(3) == time, jnp.arange(3) < 2])
+        return time, Info(time[None].astype(float), reward, time >= 2, action_mask=mask)

@@ -9,7 +9,7 @@ from gymnasium.wrappers import vector as wrappers
 
 import enfold
 from enfold.bridges.gymnasium import JaxToNumpy, to_env, to_vector_env
-from tests.bridges.games import Fuse
+from tests.bridges.games import Fuse, Turns
 from tests.toys import Counter
 
 NEXT, SAME, DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.SAME_STEP, AutoresetMode.DISABLED
@@ -233,3 +233,23 @@ def test_bad_arguments_are_refused():
     with pytest.raises(ValueError, match=r"shape \(2, 1\), but the action space has shape \(2,\)"):
         envs.step(np.zeros((2, 1), int))
     assert envs.step([0, 1])[0].tolist() == [1, 1]
+
+
+def test_a_partial_reset_gives_every_instances_mask_for_the_next_action():
+    envs = to_vector_env(Turns(), 2, "Disabled")
+    envs.reset()
+    envs.step(np.zeros((2, 2), int))
+    infos = envs.reset(options={"reset_mask": np.array([True, False])})[1]
+    assert infos["action_mask"][:, 0].tolist() == [[1, 0, 0], [0, 1, 0]]
+
+
+def test_parameters_are_attributes_as_in_gymnasiums_own():
+    envs = to_vector_env(enfold.create("enfold::CartPole-v1"), 2, render_mode="rgb_array")
+    envs.reset()
+    envs.set_attr("max_steps", [1, 1])
+    assert envs.get_attr("max_steps") == (1, 1)
+    assert envs.step(np.zeros(2, int))[3].all()
+    assert envs.get_attr("action_space") == (envs.single_action_space,) * 2
+    assert [frame.ndim for frame in envs.call("render")] == [3, 3]
+    with pytest.raises(ValueError, match="VmapEnvsWrapper"):
+        envs.set_attr("max_steps", [1, 2])

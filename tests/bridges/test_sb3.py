@@ -2,15 +2,17 @@ import jax
 import numpy as np
 import pytest
 import torch
+from sb3_contrib import MaskablePPO
 from stable_baselines3 import PPO
 from stable_baselines3.common.env_checker import check_env
 from stable_baselines3.common.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormalize
 
 import enfold
+from enfold import Discrete, PyTreeSpace
 from enfold.bridges.gymnasium import to_env
 from enfold.bridges.sb3 import to_vec_env
-from tests.bridges.games import Fuse
+from tests.bridges.games import Fuse, Turns
 from tests.test_public_api import check_listing
 from tests.toys import Counter, Echo
 
@@ -70,6 +72,63 @@ def test_binary_actions_come_as_floats():
     assert envs.step(np.float32([[1, 0]]))[0].tolist() == [[1, 0]]
     with pytest.raises(ValueError, match=r"holds 0\.5"):
         envs.step(np.float32([[0.5, 0]]))
+
+
+@pytest.mark.parametrize(
+    "space",
+    [
+        Discrete(3, start=-1),
+        Discrete([2, 3], start=[0, 10]),
+        Discrete.from_shape(3, (2, 2)),
+        Discrete.from_shape(2, (2, 3), dtype=bool),
+    ],
+    ids=str,
+)
+def test_ppo_trains_on_choices_of_any_start_and_shape(space):
+    env = enfold.MapInfoWrapper(Echo(space), lambda info: info.update(played=info.obs))
+    model = PPO("MlpPolicy", to_vec_env(env, 2), n_steps=32, batch_size=64, n_epochs=1, seed=0)
+    played = []
+    model.learn(64, lambda seen, _: played.extend(x["played"] for x in seen["infos"]) or True)
+    assert np.array_equal(np.min(played, 0), space.low)
+    assert np.array_equal(np.max(played, 0), space.high)
+
+
+def test_an_observed_choice_counts_from_zero_in_a_last_observation_too():
+    env = enfold.MapObservationWrapper(
+        Echo(Discrete(3, start=10)), lambda x: {"x": x}, PyTreeSpace({"x": Discrete(3, start=10)})
+    )
+    envs = to_vec_env(enfold.TruncationWrapper(env, 1), 2)
+    assert envs.observation_space.contains({"x": envs.reset()["x"][0]})
+    obs, _, _, infos = envs.step(np.array([0, 2]))
+    assert set(obs["x"]) <= {0, 1, 2}
+    assert [info["terminal_observation"]["x"] for info in infos] == [0, 2]
+
+
+def test_action_masks_are_for_the_next_action_and_infos_have_the_steps_own():
+    envs = to_vec_env(Turns(), 2)
+    envs.reset()
+    for time in (1, 2):
+        infos = envs.step(np.array([[time - 1, 0]] * 2))[3]
+        assert infos[0]["action_mask"][0].tolist() == np.eye(3)[time].tolist()
+        assert envs.env_method("action_masks")[1].tolist() == [*np.eye(3)[time % 2], 1, 1]
+    assert not to_vec_env(CARTPOLE, 2).has_attr("action_masks")
+
+
+def test_maskable_ppo_makes_only_legal_moves():
+    model = MaskablePPO("MlpPolicy", to_vec_env(Turns(), 2), n_steps=16, batch_size=32, n_epochs=1)
+    assert (model.learn(32).rollout_buffer.rewards == 1).all()
+
+
+def test_it_steps_on_the_environments_backend(kernel_calls):
+    def play(env):
+        envs = to_vec_env(env, 3)
+        envs.seed(0)
+        return envs.reset(), envs.step(np.array([1, 0, 1]))
+
+    jax.tree.map(
+        np.testing.assert_allclose, play(enfold.with_backend(Fuse(), "native")), play(Fuse())
+    )
+    assert [size for _, size in kernel_calls] == [3, 3]
 
 
 def test_parameters_are_attributes():

@@ -25,6 +25,7 @@ from enfold.bridges.jaxmarl import to_jaxmarl
 from enfold.bridges.jumanji import to_jumanji
 from enfold.bridges.stoa import to_stoa
 from enfold.envs import Maze, Pendulum, Rendezvous, TicTacToe
+from tests.native.compare import assert_alike
 from tests.toys import Echo, Walk
 from tests.wrappers.helpers import Hunt
 
@@ -107,6 +108,19 @@ THEIR_RESET = {
         jumanji.wrappers.AutoResetWrapper(to_jumanji(env), True)
     ),
 }
+
+
+@pytest.mark.parametrize("name", SPARSE | THEIR_RESET)
+def test_under_the_trainers_vmap_the_environments_backend_runs(name, kernel_calls):
+    def play(backend):
+        reset, step = (SPARSE | THEIR_RESET)[name](
+            enfold.with_backend(Pendulum(max_steps=2), backend)
+        )
+        run = jax.vmap(lambda key: jax.lax.scan(step, reset(key), jnp.ones((5, 1)))[1])
+        return jax.jit(run)(jax.random.split(KEY, 4))
+
+    assert_alike(play("native"), play("xla"), 1e-4)
+    assert [size for _, size in kernel_calls].count(4) >= 2
 
 
 @pytest.mark.parametrize("name", SPARSE | THEIR_RESET)

@@ -5,8 +5,6 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from enfold._compiler.native.call import call_instance
-
 OPTIMISER = {"xla_backend_optimization_level": 3}
 EMITTERS = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
 
@@ -40,6 +38,8 @@ def optimised(fn, **options):
 
 def in_kernel(fn, *args):
     """`jax.vmap(fn)(*args)` as a kernel, in a function that is being traced."""
+    from enfold._compiler.native.call import call_instance  # It needs llvmlite.
+
     return jax.vmap(lambda *xs: call_instance("native", True, pytest.fail, fn, *xs))(*args)
 
 

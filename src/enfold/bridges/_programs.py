@@ -1,34 +1,26 @@
-"""The compiled calls behind every bridge: start, reset and step, from flat state to flat state.
-
-A bridge decides when an episode restarts, so these call the engine's two phases and not
-`env.step`. The stack always holds an auto-reset, which derives each episode's key.
-"""
+"""The compiled calls behind every bridge: start, reset and step, from flat state to flat state."""
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, Literal, TypeAlias
+from typing import Any, TypeAlias
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from enfold._base import PyTree, check_fits, is_key, mismatch, select, size_of, zeros_like
+from enfold._base import PyTree, check_fits, is_key, mismatch, size_of, zeros_like
 from enfold._base.contents import ByContents
 from enfold._base.keys import bits
-from enfold._engine import stepping
-from enfold._engine.lifting import instancewise, over_batch
+from enfold._engine.lifting import instancewise
+from enfold.bridges import _instance
 from enfold.bridges._actions import ActionReader
+from enfold.bridges._instance import Mode
 from enfold.bridges._packing import Layout, Typed, pack
 from enfold.bridges._spaces import convert_leaves, one_instance
-from enfold.bridges._trees import plain
-from enfold.core import AutoResetState, Environment, Fresh, Info, Result, State, conform
-from enfold.core.state import find_state
+from enfold.core import State, conform
 
-Mode: TypeAlias = Literal["NextStep", "SameStep", "Disabled"]
 Flat: TypeAlias = list[jax.Array]
-
-_NOT_EXTRAS = ("obs", "reward", "terminated", "truncated")
 
 
 class Programs:
@@ -40,7 +32,7 @@ class Programs:
     """
 
     def __init__(self, env: Any, mode: Mode, for_host: bool) -> None:
-        self.env, self.mode, self.for_host = env, mode, for_host
+        self.env, self.mode, self.for_host, self._waits = env, mode, for_host, mode == "NextStep"
         self.made_from: ByContents | None = ByContents(env)
         self.observation_space = one_instance(env.observation_space)
         self.action_space = one_instance(env.action_space)
@@ -74,107 +66,46 @@ class Programs:
         )
 
     def _init(self, seeds: jax.Array) -> tuple[Flat, Flat]:
-        state, info = stepping.start(self.env, _keys(seeds), Fresh())
-        self.state_shapes, self.info_shapes = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, info)
+        state, seen, info = instancewise(_instance.init, starts=True)(self.env, seeds)
+        self.state_shapes, self._seen_shapes, self.info_shapes = jax.tree.map(
+            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, seen, info)
         )
         self._key_kinds = [is_key(x) and jax.random.key_impl(x) for x in jax.tree.leaves(state)]
-        ended = jnp.zeros(self.env.batch_shape, bool)
-        return self._finish("init", state, ended, self._seen(info))
+        return self._finish("init", False, state, seen)
 
-    def _reset(self, flat: Flat, shown: PyTree, unseeded: Any, seeding: Any) -> tuple[Flat, Flat]:
-        """Restart where `unseeded` holds, and begin anew where `seeding = (mask, seeds)` says.
-
-        With `unseeded` None, all restart. Elsewhere the observation stays `shown`.
-        """
-        state = self.state(flat)
-        if unseeded is None:
-            state, info = self._restart_all(state)
-            ended = jnp.zeros(self.env.batch_shape, bool)
-            return self._finish("reset", state, ended, self._seen(info))
-
-        def one(env: Any, state: State, info: Info, unseeded: Any, seeding: Any) -> Any:
-            state, info = stepping.reset_where(
-                env, unseeded, functools.partial(stepping.restart, env), state, info
-            )
-            if seeding is None:
-                return state, info
-            mask, seed = seeding
-            return stepping.reset_where(
-                env, mask, lambda *_: stepping.start(env, _keys(seed), Fresh()), state, info
-            )
-
-        blank = zeros_like(self.info_shapes)
-        state, info = over_batch(self.env, one, state, blank, unseeded, seeding)
-        mask = unseeded if seeding is None else unseeded | seeding[0]
-        results = self._seen(info)
-        for new, old in zip(*map(jax.tree.leaves, (results["obs"], shown)), strict=True):
-            new.array = select(mask, new.array, old.astype(new.array.dtype))
-        waiting = flat[-1] & ~mask if self.mode == "NextStep" else None
-        return self._finish("reset", state, waiting, results)
-
-    def _restart_all(self, state: State) -> tuple[State, Info]:
-        if not self.env.batch_shape:
-            return stepping.start(self.env, None, state)
-        if not self.env.traits.shares_state:
-            return over_batch(self.env, lambda env, s: stepping.start(env, None, s), state)
-        node = find_state(state, AutoResetState)
-        keys = jax.vmap(jax.random.fold_in)(node.key, node.episodes | jnp.uint32(1 << 30))
-        return stepping.start(self.env, keys, state)
+    def _reset(self, flat: Flat, seen: PyTree, restarts: Any, new: Any) -> tuple[Flat, Flat]:
+        """As `_instance.reset_if`. With `restarts` None, all restart."""
+        env, state = self.env, self.state(flat)
+        if restarts is None:
+            return self._finish("reset", False, *instancewise(_instance.restart, True)(env, state))
+        blank = zeros_like(self._seen_shapes)
+        seen = {"obs": seen["obs"], "info": blank["info"] | seen["info"]}
+        seen = jax.tree.map(lambda x, like: x.astype(like.dtype), seen, blank)
+        state, seen = instancewise(_instance.reset_if, starts=True)(env, state, seen, restarts, new)
+        waiting = self._waits and flat[-1] & ~(restarts | (new[0] if new else False))
+        return self._finish("reset", waiting, state, seen)
 
     def _step(self, flat: Flat, leaves: Flat) -> tuple[Flat, Flat]:
-        env, state = self.env, self.state(flat)
-        action = conform(self.read_action.structure.unflatten(leaves), env.action_space)
-        if self.mode == "SameStep":
-            state, last, shown = stepping.transition(env, state, action)
-            finals = {f"final_{name}": value for name, value in self._seen(last).items()}
-        elif self.mode == "NextStep":
-            state, last = instancewise(_step_or_restart)(env, state, action, flat[-1])
-            shown, finals = last, {}
-        else:
-            state, last = stepping.advance(env, state, action)
-            shown, finals = last, {}
-        outcome = {name: getattr(last, name) for name in _NOT_EXTRAS[1:]}
-        return self._finish("step", state, last.done, self._seen(shown) | outcome | finals)
+        action = conform(self.read_action.structure.unflatten(leaves), self.env.action_space)
+        run = instancewise(functools.partial(_instance.step, self.mode))
+        state, results = run(self.env, self.state(flat), action, flat[-1] if self._waits else None)
+        return self._finish("step", results["terminated"] | results["truncated"], state, results)
 
-    def _seen(self, info: Info) -> dict[str, PyTree]:
-        """The observation in the dtypes of the converted space, and the extras as dicts."""
-
+    def _finish(self, name: str, ended: Any, state: State, results: Any) -> tuple[Flat, Flat]:
         def typed(space: spaces.Space, x: jax.Array) -> Typed:
             array = x.astype(jax.dtypes.canonicalize_dtype(space.dtype))
             return Typed(array, np.dtype(space.dtype), isinstance(space, spaces.Discrete))
 
-        obs = plain(conform(info.obs, self.env.observation_space, "observation"))
-        extras = {name: value for name, value in info.items() if name not in _NOT_EXTRAS}
-        if (mask := extras.get("action_mask")) is not None:  # as `Space.sample` takes it
-            extras["action_mask"] = jax.tree.map(lambda x: x.astype(jnp.int8), mask)
-        return {
-            "obs": jax.tree.map(typed, self._observed, obs),
-            "info": plain(jax.tree.map(bits, extras), tuples=False),
-        }
-
-    def _finish(self, name: str, state: State, ended: Any, results: PyTree) -> tuple[Flat, Flat]:
         if problem := mismatch(self.state_shapes, state, "state", ("init", name)):
             raise TypeError(
                 f"Cannot compile {self.env.unwrapped!r}: {problem}. Make init, reset and step "
                 "return the same fields, shapes and dtypes."
             )
+        for obs in results.keys() & {"obs", "final_obs"}:
+            results[obs] = jax.tree.map(typed, self._observed, results[obs])
         self.layouts[name], buffers = pack(results, self.for_host)
         flat = [bits(leaf) for leaf in jax.tree.leaves(state)]
-        return [*flat, ended] if self.mode == "NextStep" else flat, buffers
-
-
-def _step_or_restart(env: Environment, state: State, action: PyTree, ended: jax.Array) -> Result:
-    def restart(_: State, info: Info) -> Result:
-        # From the state before the step, so that lasting state misses the unused action.
-        fresh, first = stepping.restart(env, state, info)
-        return fresh, first.update(**zeros_like({n: first.get(n) for n in _NOT_EXTRAS[1:]}))
-
-    return stepping.reset_where(env, ended, restart, *stepping.advance(env, state, action))
-
-
-def _keys(seeds: jax.Array) -> jax.Array:
-    return jax.random.wrap_key_data(seeds, impl="threefry2x32")
+        return flat + [jnp.full(self.env.batch_shape, ended, bool)] * self._waits, buffers
 
 
 def programs_for(env: Any, mode: Mode, for_host: bool) -> Programs:

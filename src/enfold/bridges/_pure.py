@@ -111,17 +111,14 @@ def next_step(
     env: Environment, state: TrainerState, action: PyTree, *, reset: bool = True
 ) -> tuple[TrainerState, Info, Info]:
     """The state, the step's Info, and the Info to act on next, which may be a new episode's."""
+    run = stepping.transition if reset and env.traits.auto_resets else _advance
     action = _read_action(env.action_space, action)
-    inner, last, first = call_compiled(
-        _step, (env, reset and env.traits.auto_resets), state.enfold_state, action
-    )
+    inner, last, first = call_compiled(run, env, state.enfold_state, action)
     return hold(inner, first), last, first
 
 
-def _step(setup: tuple[Environment, bool], state: State, action: PyTree) -> Crossing:
-    if setup[1]:
-        return stepping.transition(setup[0], state, action)
-    state, info = stepping.advance(setup[0], state, action)
+def _advance(env: Environment, state: State, action: PyTree) -> Crossing:
+    state, info = stepping.advance(env, state, action)
     return state, info, info
 
 
@@ -134,9 +131,8 @@ def _read_action(space: Space, action: PyTree) -> PyTree:
     def read(leaf: Any, x: Any) -> Any:
         if is_choice(leaf) and np.any(leaf.low):
             return x + int(leaf.low)
-        return (
-            jnp.reshape(x, (1,)) if leaf.shape == (1,) and not np.ndim(x) else x
-        )  # rejax squeezes
+        is_squeezed = leaf.shape == (1,) and not np.ndim(x)  # as rejax gives it
+        return jnp.reshape(x, (1,)) if is_squeezed else x
 
     return conform(structure.unflatten([read(x, parts[i]) for i, x in enumerate(leaves)]), space)
 
@@ -172,11 +168,9 @@ class SpaceKinds(NamedTuple):
         def join(tree: PyTree) -> Any:
             if isinstance(tree, dict):
                 return self.named({name: join(part) for name, part in tree.items()})
-            return (
-                self.listed(tuple(map(join, tree)))
-                if isinstance(tree, tuple)
-                else self.leaf(tree, is_action)
-            )
+            if isinstance(tree, tuple):
+                return self.listed(tuple(map(join, tree)))
+            return self.leaf(tree, is_action)
 
         leaves, structure = flatten_space(space)
         with jax.ensure_compile_time_eval():

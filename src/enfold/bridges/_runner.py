@@ -13,7 +13,8 @@ from gymnasium.error import ResetNeeded
 
 from enfold._base import PyTree, check_count, mismatch, summarize
 from enfold.adapters._state import with_counts
-from enfold.bridges._programs import Mode, programs_for
+from enfold.bridges._instance import Mode
+from enfold.bridges._programs import programs_for
 from enfold.bridges._spaces import convert_space
 from enfold.core import Environment, State, check_environment, wrappers_of
 from enfold.wrappers.base import Wrapper
@@ -75,8 +76,16 @@ class Runner:
                 "reset_mask, and give a seed for all instances or for none."
             )
         seeding = (seeded & mask, words) if (seeded & mask).any() else None
-        shown = self._last[0].unpack(self._last[1])["obs"]
-        return self._keep("reset", *programs.reset(self._flat, shown, mask & ~seeded, seeding))
+        return self._keep(
+            "reset", *programs.reset(self._flat, self.seen(), mask & ~seeded, seeding)
+        )
+
+    def seen(self) -> dict[str, PyTree]:
+        """The `obs` that the next action is for, and an `info` with its mask, if there is one."""
+        self._started()
+        results = self._last[0].unpack(self._last[1])
+        masks = {name: x for name, x in results["info"].items() if name == "action_mask"}
+        return {"obs": results["obs"], "info": masks}
 
     def step(self, action: PyTree) -> dict[str, PyTree]:
         """Make one compiled call. An action that is refused changes nothing."""
@@ -173,10 +182,8 @@ def single_agent_runner(env: Any, bridge: str, *args: Any) -> Runner:
             "game, CurrentPlayerWrapper."
         )
     runner = Runner(env, *args)
-    if (
-        getattr(runner.programs.info_shapes.reward, "shape", None)
-        != runner.programs.env.batch_shape
-    ):
+    programs = runner.programs
+    if getattr(programs.info_shapes.reward, "shape", None) != programs.env.batch_shape:
         raise ValueError(
             f"{bridge} needs one number as the reward, which {env!r} does not give. "
             "Combine the rewards with MapRewardWrapper."

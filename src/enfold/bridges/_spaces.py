@@ -2,10 +2,8 @@
 
 from typing import Any
 
-import jax
 import numpy as np
 from gymnasium import spaces
-from gymnasium.vector.utils import batch_space
 
 from enfold._base import PyTree
 from enfold.bridges._trees import plain
@@ -36,38 +34,20 @@ def convert_leaves(space: Space, role: str) -> PyTree:
 def join(tree: PyTree) -> spaces.Space:
     """Dicts and tuples of Gymnasium spaces as one."""
     if isinstance(tree, dict):
-        return _in_order([(name, join(part)) for name, part in tree.items()])
+        return in_order([(name, join(part)) for name, part in tree.items()])
     return spaces.Tuple(map(join, tree)) if isinstance(tree, tuple) else tree
 
 
-def _in_order(entries: list[tuple[Any, spaces.Space]]) -> spaces.Dict:
+def in_order(entries: list[tuple[Any, spaces.Space]]) -> spaces.Dict:
     """Gymnasium sorts the keys of a dict, which would flatten it in another order than enfold's."""
     space = spaces.Dict(entries)
     space.sort_keys = False  # From Gymnasium 1.4 on, its own functions keep the order then.
     return space
 
 
-def batch_of(space: spaces.Space, size: int) -> spaces.Space:
-    """Gymnasium's `batch_space`, which keeps the order of keys."""
-    if isinstance(space, spaces.Dict):
-        return _in_order([(name, batch_of(part, size)) for name, part in space.items()])
-    if isinstance(space, spaces.Tuple):
-        return spaces.Tuple(batch_of(part, size) for part in space)
-    return batch_space(space, size)
-
-
 def convert_space(space: Space, role: str) -> spaces.Space:
     """A new Gymnasium space, with random numbers of its own."""
     return join(convert_leaves(space, role))
-
-
-def unbounded(value: jax.ShapeDtypeStruct) -> spaces.Box:
-    """The Box of all arrays of a shape and dtype."""
-    dtype = numpy_dtype(value.dtype)
-    bounds: tuple[Any, Any] = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
-    if dtype.kind in "iu":
-        bounds = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return spaces.Box(*bounds, value.shape, dtype.type)
 
 
 def numpy_dtype(dtype: Any) -> np.dtype:

@@ -1,16 +1,21 @@
 """enfold environments as Stable-Baselines3's `VecEnv`."""
 
+import functools
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
+from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from enfold.bridges._runner import HasRunner, count_instances, single_agent_runner
+from enfold.bridges._spaces import convert_leaves, join
 from enfold.bridges._trees import rows_of
 from enfold.core import Environment
+from enfold.spaces import Discrete
 
 __all__ = ["to_vec_env"]
 
@@ -20,7 +25,9 @@ def to_vec_env(
 ) -> VecEnv:
     """Return a `VecEnv` that makes one compiled call a step, and resets only what ended.
 
-    Each info has `TimeLimit.truncated` and, where an episode ended, `terminal_observation`.
+    Each info has `TimeLimit.truncated` and, where an episode ended, `terminal_observation`. As SB3
+    needs, every choice counts from 0, and an array of choices is a vector. If the environment has
+    a mask, `env_method("action_masks")` gives those for the next actions.
 
     Args:
         env: One instance, or a batch with one axis; with one agent.
@@ -35,11 +42,24 @@ def to_vec_env(
 
 class _EnfoldVecEnv(HasRunner, VecEnv):
     metadata: dict[str, Any]
+    # What is added to an action and taken from an observation, if anything is.
+    _action_start: np.ndarray | None = None
+    _observed_start: Any = None
 
     def __init__(self, env: Environment, num_envs: int, render_mode: str | None) -> None:
         self._runner = single_agent_runner(env, "to_vec_env", render_mode, num_envs, "SameStep")
         self.render_mode = render_mode
-        super().__init__(num_envs, self._runner.space("observation"), self._runner.space("action"))
+        leaves = convert_leaves(self._runner.programs.observation_space, "observation")
+        starts = jax.tree.map(lambda leaf: int(getattr(leaf, "start", 0)), leaves)
+        if any(jax.tree.leaves(starts)):
+            self._observed_start = starts
+            leaves = jax.tree.map(lambda x, n: spaces.Discrete(x.n) if n else x, leaves, starts)
+        actions: Any = self._runner.space("action")
+        if isinstance(actions, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
+            start = np.zeros(actions.shape or (), np.int64) + getattr(actions, "start", 0)
+            if start.any() or start.ndim > 1:
+                self._action_start, actions = start, _from_zero(actions)
+        super().__init__(num_envs, join(leaves), actions)
         self.metadata = {**self._runner.metadata, **self.metadata}
         self._result: dict[str, Any] | None = None
 
@@ -50,10 +70,33 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
         self._reset_seeds()
         self._reset_options()
         self.reset_infos = rows_of(result["info"], np.arange(self.num_envs))
-        return result["obs"]
+        return self._observed(result["obs"])
 
     def step_async(self, actions: np.ndarray) -> None:
+        if (start := self._action_start) is not None:
+            if np.shape(actions) != (shape := (self.num_envs, *self.action_space.shape)):  # type: ignore[misc]
+                raise ValueError(f"actions has shape {np.shape(actions)}. Give it {shape}.")
+            actions = np.reshape(actions, (self.num_envs, *start.shape)) + start
         self._result = self._runner.step(actions)
+
+    def _observed(self, obs: Any) -> Any:
+        if self._observed_start is None:
+            return obs
+        return jax.tree.map(lambda x, start: x - start if start else x, obs, self._observed_start)
+
+    def _action_masks(self) -> np.ndarray:
+        """For each instance, its choices' masks in one vector, as sb3-contrib takes them."""
+        space: Any = self._runner.programs.action_space
+        masks = self._runner.seen()["info"]["action_mask"]
+        if not isinstance(space, Discrete) or (
+            space.shape and space.mask_is_joint(masks.shape[1:])
+        ):
+            raise ValueError(
+                f"sb3-contrib takes a mask for each choice of one array, which {space} does not "
+                "have. Write FlattenActionWrapper(env, joint=True)."
+            )
+        exists = np.arange(masks.shape[-1]) < np.reshape(space.n, (-1, 1))
+        return masks.reshape(self.num_envs, *exists.shape)[:, exists] != 0
 
     def step_wait(self) -> Any:
         result, self._result = self._result, None
@@ -64,10 +107,16 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
         for info, cut in zip(infos, (dones & ~result["terminated"]).tolist(), strict=True):
             info["TimeLimit.truncated"] = cut
         if (ended := np.flatnonzero(dones)).size:
-            finals, firsts = rows_of(result["final_obs"], ended), rows_of(result["info"], ended)
+            finals = rows_of(self._observed(result["final_obs"]), ended)
+            firsts = rows_of(result["info"], ended)
             for i, final, first in zip(ended.tolist(), finals, firsts, strict=True):
                 infos[i]["terminal_observation"], self.reset_infos[i] = final, first
-        return result["obs"], result["reward"].astype(np.float32, copy=False), dones, infos
+        rewards = result["reward"].astype(np.float32, copy=False)
+        return self._observed(result["obs"]), rewards, dones, infos
+
+    @property
+    def _has_masks(self) -> bool:
+        return self._runner.programs.info_shapes.get("action_mask") is not None
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         frames = self._frames(self.num_envs)
@@ -78,6 +127,9 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
 
     def get_attr(self, attr_name: str, indices: VecEnvIndices = None) -> list[Any]:
         """An attribute of the enfold environment, once for each instance."""
+        if attr_name == "action_masks" and self._has_masks:
+            masks = functools.cache(self._action_masks)
+            return [lambda i=i: masks()[i] for i in self._get_indices(indices)]
         own = attr_name in ("render_mode", "observation_space", "action_space")
         value = getattr(self if own else self._runner.env, attr_name)
         return [value for _ in self._get_indices(indices)]
@@ -101,3 +153,9 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:
         return [False for _ in self._get_indices(indices)]
+
+
+def _from_zero(space: Any) -> spaces.Space:
+    if isinstance(space, spaces.MultiBinary):
+        return spaces.MultiBinary(int(np.prod(space.shape)))
+    return spaces.MultiDiscrete(space.nvec.ravel()) if space.shape else spaces.Discrete(space.n)

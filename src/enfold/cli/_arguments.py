@@ -67,8 +67,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add(
         "--backend",
         choices=BACKENDS,
-        default="xla",
-        help="step with jax.vmap, or one instance at a time on a CPU (default: xla)",
+        default="auto",
+        help="xla steps with jax.vmap, and native compiles one instance for a CPU (default: auto)",
     )
     add("--video", metavar="PATH", help="also record one episode, as .gif or .mp4")
 

@@ -43,7 +43,7 @@ def run(
         raise ValueError(
             f"{env_id} runs on the host, with threads of its own. Leave out --devices."
         )
-    if on_host and backend != "xla":
+    if on_host and backend == "native":
         raise ValueError(f"{env_id} runs on the host, in its own engine. Leave out --backend.")
     use_cache()
     chosen = choose_devices(1 if on_host else devices, envs)  # before a suite starts the backend
@@ -61,7 +61,8 @@ def run(
         "seed": seed,
         "devices": len(chosen),
         "platform": chosen[0].platform,
-        "backend": backend,
+        "backend": play.backend,
+        "backend_reason": play.reason,
         **totals,
         "steps_per_second": envs * steps / seconds,
         "run_seconds": seconds,
@@ -131,7 +132,7 @@ def _table(report: dict[str, Any]) -> str:
         "mean length": _figure(report["mean_length"]),
         "steps per second": f"{report['steps_per_second']:,.0f}",
         "compile time": f"{report['compile_seconds']:.2f} s",
-        "backend": report["backend"],
+        "backend": f"{report['backend']}: {report['backend_reason']}",
         "video": report["video"],
     }
     return "\n".join(f"{name:<18}{value}" for name, value in rows.items() if value is not None)

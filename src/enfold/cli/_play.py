@@ -12,6 +12,7 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from enfold._base import PyTree, check_fits, select, size_of, zeros_like
 from enfold._base.arrays import accumulate
 from enfold._compiler.boundary import call_rewritten
+from enfold._compiler.choices import recorded_choices
 from enfold._compiler.settings import Backend
 from enfold.core import Environment, Info, State
 from enfold.tools.policies import random_action
@@ -70,7 +71,9 @@ class RandomPlay:
         self._mesh = Mesh(np.array(devices), ("batch",))
         mesh = self._mesh if len(devices) > 1 else None
         self._env: Wrapper = EpisodeStatisticsWrapper(env)
+        self.backend, self.reason = "xla", "the environment runs on the host"
         if not env.traits.on_host:
+            self.reason = "it was asked for"
             self._env = VmapWrapper(AutoResetWrapper(self._env), batch_size, mesh, backend=backend)
         began = time.perf_counter()
         self._sharding = NamedSharding(self._mesh, PartitionSpec("batch"))
@@ -113,7 +116,10 @@ class RandomPlay:
         )
         with ThreadPoolExecutor(1) as pool:  # the compiler leaves other cores idle
             start = pool.submit(self._traced_start.lower().compile)
-            self.loop = advance.lower(self._traced_start.out_info, number, number, number).compile()
+            with recorded_choices() as made:
+                lowered = advance.lower(self._traced_start.out_info, number, number, number)
+            self.loop = lowered.compile()
+        self.backend, self.reason = made[-1] if made else (self.backend, self.reason)
         self.start = start.result()
         self._check_program(self.loop)
         self._check_program(self.start)

@@ -70,8 +70,14 @@ def call_instance(
     needed, params = _pruned(one, list(fixed.values()), batch, [True] * len(places))
     operands = kept(list(values.values()), needed)
     values |= zip(places, _call.bind(*operands, **params) if places else (), strict=True)
-    passing = jaxpr.replace(constvars=[], invars=list(values), eqns=[])
-    return jax.tree.unflatten(structure, jax.core.eval_jaxpr(passing, [], *values.values()))
+
+    def read(out: Any) -> jax.Array:
+        aval = out.aval
+        if isinstance(out, Literal):
+            return jnp.asarray(out.val, None if aval.weak_type else aval.dtype)
+        return jnp.asarray(values[out])
+
+    return jax.tree.unflatten(structure, map(read, jaxpr.outvars))
 
 
 def choose_for(backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree) -> Any:

@@ -6,11 +6,13 @@ from typing import Any, Literal
 
 import jax
 import numpy as np
+from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.vector.utils import batch_space
 
 from enfold.bridges._runner import HasRunner, count_instances, single_agent_runner
-from enfold.bridges._spaces import batch_of
+from enfold.bridges._spaces import in_order
 from enfold.bridges._trees import rows_of
 from enfold.bridges.gymnasium._env import seed_for, warn_unused
 from enfold.core import Environment
@@ -68,8 +70,8 @@ class EnfoldVectorEnv(HasRunner, VectorEnv):
         self.metadata = {**self._runner.metadata, "autoreset_mode": mode, "jax": not self._for_host}
         self.single_observation_space = self._runner.space("observation")
         self.single_action_space = self._runner.space("action")
-        self.observation_space = batch_of(self.single_observation_space, num_envs)
-        self.action_space = batch_of(self.single_action_space, num_envs)
+        self.observation_space = _batch_of(self.single_observation_space, num_envs)
+        self.action_space = _batch_of(self.single_action_space, num_envs)
         self._all = np.ones(num_envs, bool)
         self._waiting = np.zeros(num_envs, bool)  # for the caller's reset, with auto-reset off
 
@@ -140,9 +142,43 @@ class EnfoldVectorEnv(HasRunner, VectorEnv):
         frames = self._frames(self.num_envs)
         return tuple(frames) if frames else None
 
+    def call(self, name: str, *args: Any, **kwargs: Any) -> tuple[Any, ...]:
+        """For each instance, `render`, or an attribute or method of the enfold environment."""
+        if name == "render":
+            return self.render() or (None,) * self.num_envs
+        if name in ("init", "reset", "step"):
+            raise ValueError(f"The instances {name} together. Use this bridge's reset or step.")
+        own = f"single_{name}" if name in ("observation_space", "action_space") else name
+        is_own = own != name or name in ("render_mode", "metadata", "spec")
+        value = getattr(self, own) if is_own else getattr(self._runner.env, name)
+        return tuple(value(*args, **kwargs) if callable(value) else value for _ in self._all)
+
+    def get_attr(self, name: str) -> tuple[Any, ...]:
+        """As `call`, with no arguments."""
+        return self.call(name)
+
+    def set_attr(self, name: str, values: Any) -> None:
+        """Change a parameter, to one value or a list of equal ones. The step compiles again."""
+        values = values if isinstance(values, list | tuple) else [values] * self.num_envs
+        if len(values) != self.num_envs or not all(np.array_equal(x, values[0]) for x in values):
+            raise ValueError(
+                f"The instances share their parameters, so give one value or {self.num_envs} equal "
+                "ones. For parameters that differ, pass a VmapEnvsWrapper to to_vector_env."
+            )
+        self._runner.replace(**{name: values[0]})
+
     def close_extras(self, **kwargs: Any) -> None:
         if hasattr(self, "_runner"):
             self._runner.env.close()
+
+
+def _batch_of(space: spaces.Space, size: int) -> spaces.Space:
+    """Gymnasium's `batch_space`, which keeps the order of keys."""
+    if isinstance(space, spaces.Dict):
+        return in_order([(name, _batch_of(part, size)) for name, part in space.items()])
+    if isinstance(space, spaces.Tuple):
+        return spaces.Tuple(_batch_of(part, size) for part in space)
+    return batch_space(space, size)
 
 
 def _with_masks(info: dict[str, Any], mask: np.ndarray) -> dict[str, Any]:

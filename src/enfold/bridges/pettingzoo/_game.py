@@ -12,7 +12,7 @@ from gymnasium.error import ResetNeeded
 from enfold._base import PyTree
 from enfold.bridges._actions import ActionReader
 from enfold.bridges._runner import HasOneInstance, Runner
-from enfold.bridges._spaces import convert_space, join, unbounded
+from enfold.bridges._spaces import convert_space, join, numpy_dtype
 from enfold.bridges._trees import plain
 from enfold.core import Environment, check_environment
 from enfold.core.agents import is_per_agent
@@ -69,7 +69,7 @@ class Game(HasOneInstance):
                 space = spaces.Dict({"observation": space, "action_mask": mask})
             self.observation_spaces[agent] = space
         if (world := shapes.get("global_obs")) is not None:
-            self.state_space = join(plain(jax.tree.map(unbounded, world), tuples=False))
+            self.state_space = join(plain(jax.tree.map(_unbounded, world), tuples=False))
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self.observation_spaces[agent]
@@ -143,3 +143,12 @@ def _idle_action(space: Any) -> PyTree:
     leaves, structure = flatten_space(space)
     nearest = [np.clip(np.zeros(x.shape, x.dtype), x.low, x.high) for x in leaves]
     return plain(structure.unflatten(nearest))
+
+
+def _unbounded(value: jax.ShapeDtypeStruct) -> spaces.Box:
+    """The Box of all arrays of a shape and dtype."""
+    dtype = numpy_dtype(value.dtype)
+    bounds: tuple[Any, Any] = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
+    if dtype.kind in "iu":
+        bounds = np.iinfo(dtype).min, np.iinfo(dtype).max
+    return spaces.Box(*bounds, value.shape, dtype.type)
