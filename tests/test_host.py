@@ -9,7 +9,8 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 from gymnasium import spaces
-from gymnasium.vector import AutoresetMode, SyncVectorEnv
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorWrapper
+from gymnasium.wrappers import vector
 
 import enfold
 from enfold.cli import main
@@ -181,3 +182,164 @@ def test_an_engine_that_reuses_its_buffers_does_not_change_earlier_results(eager
         return np.concatenate([first.obs[None], infos.obs, infos.next_obs])
 
     np.testing.assert_array_equal(observations(copy=False), observations(copy=True))
+
+
+class Reuses(gymnasium.Env):
+    """Writes each observation, info and picture into one array. An episode has three steps."""
+
+    metadata = {"render_modes": ["rgb_array"]}  # noqa: RUF012
+    render_mode = "rgb_array"
+    observation_space = spaces.Dict(x=spaces.Box(0, 9, (1,)))
+    action_space = spaces.Discrete(2)
+
+    def __init__(self, render_mode=None):
+        self.obs, self.picture = {"x": np.zeros(1, np.float32)}, np.zeros((1, 1, 3), np.uint8)
+
+    def reset(self, *, seed=None, options=None):
+        self.obs["x"][:] = 0
+        return self.obs, {"seen": self.obs}
+
+    def step(self, action):
+        self.obs["x"] += 1
+        return self.obs, 1.0, self.obs["x"][0] == 3 or action == 1, False, {"seen": self.obs}
+
+    def render(self):
+        self.picture[:] = self.obs["x"]
+        return self.picture
+
+
+@pytest.mark.parametrize("mode", [None, "create", *AutoresetMode])
+def test_nothing_of_an_engine_is_kept_by_reference(mode, monkeypatch):
+    if mode == "create":
+        spec = gymnasium.envs.registration.EnvSpec("Reuses-v0", Reuses, disable_env_checker=True)
+        monkeypatch.setitem(gymnasium.registry, spec.id, spec)
+        env = enfold.create("gymnasium::Reuses-v0")
+    else:
+        env = enfold.adapt(
+            SyncVectorEnv([Reuses], copy=False, autoreset_mode=mode) if mode else Reuses()
+        )
+    state = env.init(KEY)[0]
+    picture = env.render(state)
+    state, infos = jax.lax.scan(env.step, state, np.zeros((4, 1), int))
+    assert infos.obs["x"].ravel().tolist() == [1, 2, 0, 1]
+    for last in (infos.next_obs, infos.suite["seen"]):
+        assert last["x"].ravel().tolist() == [1, 2, 3, 1]
+    assert (picture.max(), env.render(state).max()) == (0, 1)
+
+
+def test_a_worker_that_would_lose_the_last_observation_is_refused():
+    batch = AsyncVectorEnv([Reuses], context="spawn", autoreset_mode=AutoresetMode.SAME_STEP)
+    fails("writes into the observation", enfold.adapt, batch)
+    batch.close()
+
+
+class Reports(Reuses):
+    """Reports `first` at a start and for action 0, and `later` for action 1, which ends it."""
+
+    def __init__(self, first, later):
+        super().__init__()
+        self.infos = [{"x": x, "deep": {"x": x}} for x in (first, later)]
+
+    def reset(self, *, seed=None, options=None):
+        return self.obs, self.infos[0]
+
+    def step(self, action):
+        return self.obs, 0, action == 1, False, self.infos[action]
+
+
+def reported(first, later, mode=AutoresetMode.SAME_STEP):
+    env = enfold.adapt(SyncVectorEnv([lambda: Reports(first, later)] * 2, autoreset_mode=mode))
+    return jax.block_until_ready(play(env, np.array([[0, 1], [1, 1], [1, 0]]))[1].suite)
+
+
+@pytest.mark.filterwarnings("error:The environment gave")
+@pytest.mark.parametrize("mode", [AutoresetMode.SAME_STEP, AutoresetMode.NEXT_STEP])
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [
+        (0, 0.5),
+        (np.int64(0), -0.5),
+        (np.zeros(2, int), np.full(2, 0.5)),
+        (np.int32(0), np.int32(2**24 + 1)),
+        (2**30, 2**30 + 1),
+        (False, True),
+    ],
+)
+def test_an_info_entry_keeps_a_value_of_another_type_than_its_first(first, later, mode):
+    suite = reported(first, later, mode)
+    for entry in (suite["x"], suite["deep"]["x"]):
+        assert entry.tolist() == np.array([[first, later], [later] * 2, [later, first]]).tolist()
+
+
+@pytest.mark.parametrize(
+    ("first", "later"),
+    [(False, 0.5), (np.int8(0), 300), (0, 2**24 + 1), (2**30, 2**40), (0.0, 1e300)],
+)
+def test_a_cast_that_loses_a_value_is_reported_once(first, later):
+    with pytest.warns(UserWarning, match="one NumPy dtype") as caught:
+        reported(first, later)
+    assert sum(f"gave {later} as suite.x," in str(x.message) for x in caught) == 1
+
+
+def test_frozen_lakes_last_step_keeps_its_probability():
+    infos = play(enfold.create("gymnasium::FrozenLake-v1"), np.ones((30, 1), int))[1]
+    assert infos.done.any()
+    np.testing.assert_allclose(infos.suite["prob"], 1 / 3, rtol=1e-6)
+
+
+class Tallies(VectorWrapper):
+    def reset(self, *, seed=None, options=None):
+        self.tallies = {"steps": np.zeros(self.num_envs)}
+        return super().reset(seed=seed, options=options)
+
+    def step(self, actions):
+        self.tallies["steps"] += 1
+        return super().step(actions)
+
+
+@pytest.mark.parametrize(
+    "wrap", [vector.NormalizeReward, vector.NormalizeObservation, vector.DictInfoToList, Tallies]
+)
+def test_a_vector_wrapper_that_cannot_reset_one_instance_is_refused(wrap):
+    batch = vector.ClipReward(wrap(gymnasium.make_vec("CartPole-v1", 2, "sync")), 0, 9)
+    moves = np.array([[1, 0], [1, 1]] * 8)
+    fails(wrap.__name__, lambda: play(enfold.adapt(batch), moves))
+
+
+def test_other_vector_wrappers_leave_the_other_instance_untouched():
+    batch = vector.RecordEpisodeStatistics(vector.FlattenObservation(SyncVectorEnv([Reuses] * 2)))
+    infos = play(enfold.adapt(batch), np.array([[1, 0], [0, 0]]))[1]
+    assert infos.obs[..., 0].tolist() == [[0, 1], [1, 2]]
+    assert batch.episode_returns.tolist() == [1, 2]
+
+
+def test_eager_starts_share_one_compilation(caplog):
+    env = enfold.EpisodeStatisticsWrapper(enfold.adapt(Reuses()))
+    for is_later in (False, True):
+        with jax.log_compiles(is_later):
+            state = env.step(env.init(KEY)[0], np.zeros(1, int))[0]
+            env.reset(KEY, state)
+    assert not caplog.records
+
+
+def test_ctrl_c_arrives_as_the_manual_says():
+    class Interrupted(Reuses):
+        def step(self, action):
+            if action:
+                raise KeyboardInterrupt
+            return super().step(action)
+
+    env = enfold.adapt(Interrupted())
+    with pytest.raises(KeyboardInterrupt):
+        enfold.rollout(env, lambda *_: jnp.ones(1, int), KEY, 500)
+    with pytest.raises(KeyboardInterrupt):
+        env.step(env.init(KEY)[0], np.ones(1, int))
+    with pytest.raises(jax.errors.JaxRuntimeError, match="KeyboardInterrupt"):
+        jax.block_until_ready(play(env, np.ones((2, 1), int)))
+    assert play(env, np.zeros((1, 1), int))[1].reward == 1
+
+
+def test_withdrawn_ids_are_not_listed():
+    listed = enfold.list_envs("gymnasium")
+    assert "gymnasium::Hopper-v5" in listed
+    assert not {"gymnasium::Hopper-v2", "gymnasium::GymV26Environment-v0"} & set(listed)

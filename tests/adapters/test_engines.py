@@ -5,6 +5,7 @@ import jax
 import numpy as np
 import pytest
 from ale_py.vector_env import AtariVectorEnv
+from gymnasium.wrappers.vector import ClipReward
 
 import enfold
 
@@ -82,3 +83,89 @@ def test_adapt_takes_each_engines_own_object():
         jax.tree.map(np.testing.assert_array_equal, first, again)
     with pytest.raises(ValueError, match="asynchronous"):
         enfold.adapt(envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2))
+
+
+def idle(env, steps, action=0):
+    moves = np.full((steps, *env.batch_shape), action)
+    return jax.device_get(jax.lax.scan(env.step, env.init(jax.random.key(0))[0], moves)[1])
+
+
+@pytest.mark.parametrize(
+    ("option", "limit"),
+    [
+        ("life_loss_info", 21),
+        ("life_loss_info", 30),
+        ("episodic_life", 27_000),
+        pytest.param("life_loss_info", 27_000, marks=pytest.mark.long),
+        pytest.param("episodic_life", 21, marks=pytest.mark.long),
+        pytest.param("neither", 21, marks=pytest.mark.long),
+    ],
+)
+def test_no_step_is_spent_when_a_life_is_lost_at_the_limit_or_before(option, limit):
+    options = {} if option == "neither" else {option: True}
+    made = idle(enfold.create("ale::breakout", options, limit, batch_size=2), 70, action=1)
+    own = AtariVectorEnv("breakout", 2, max_num_frames_per_episode=4 * limit, **options)
+    adapted = idle(enfold.adapt(own), 70, action=1)
+    same_step = AtariVectorEnv(
+        "breakout", 2, max_num_frames_per_episode=4 * limit, autoreset_mode="SameStep", **options
+    )
+    same_step.reset(seed=0)
+    steps = [same_step.step(np.ones(2, int)) for _ in range(70)]
+    for infos in (made, adapted):
+        for i, values in ((0, infos.obs), (2, infos.terminated), (3, infos.truncated)):
+            np.testing.assert_array_equal(values, [step[i] for step in steps])
+        assert infos.suite["life_lost"][20, 0]
+        assert not infos.suite["game_over"].any()
+
+
+def test_a_lost_life_at_a_limit_that_adapt_has_not_seen_is_flagged():
+    own = AtariVectorEnv("breakout", 1, life_loss_info=True)
+    second = np.flatnonzero(idle(enfold.adapt(own), 60, action=1).terminated)[1] + 1
+    own = AtariVectorEnv("breakout", 1, life_loss_info=True, max_num_frames_per_episode=4 * second)
+    assert idle(enfold.adapt(own), second + 1, action=1).truncated[second]
+
+
+@pytest.mark.parametrize("name", ["LunarLander-v3", "BipedalWalker-v3", "CheetahRun-v1"])
+def test_envpools_least_positive_float_is_no_bound(name):
+    env = enfold.create(f"envpool::{name}")
+    obs = enfold.rollout(env, None, jax.random.key(0), 5).info.obs
+    assert env.observation_space.contains(obs)
+    assert min(x.min() for x in jax.tree.leaves(obs)) < 0
+
+
+@pytest.mark.parametrize("name", ["CoinrunEasy-v0", "MiniGrid-DoorKey-8x8-v0", "Play2048-v1"])
+def test_a_key_is_the_seed_of_each_family(name):
+    own = envpool.make_gymnasium(name, num_envs=2, seed=2).reset()[0]
+    obs = enfold.create(f"envpool::{name}", batch_size=2).init(jax.random.key(2))[1].obs
+    for ours, theirs in zip(
+        *(jax.tree.leaves(dict(x) if isinstance(x, dict) else x) for x in (obs, own)), strict=True
+    ):
+        np.testing.assert_array_equal(ours, theirs)
+
+
+@pytest.mark.parametrize("name", ["CartPole-v1", "Catch-v0", "Highway-v0", "Play2048-v1"])
+def test_max_steps_holds_in_a_family_that_ignores_it(name):
+    env = enfold.create(f"envpool::{name}", max_steps=2, batch_size=2)
+    infos = enfold.rollout(
+        env, lambda *_: np.ones(2, int), jax.random.key(0), 6, keep=lambda *x: x[2]
+    ).steps
+    assert infos.done.T.tolist() == [[False, True] * 3] * 2
+    assert infos.suite["elapsed_step"].T.tolist() == [[1, 2] * 3] * 2
+
+
+@pytest.mark.long
+def test_every_listed_id_has_a_spec_for_one_player():
+    for env_id in enfold.list_envs("envpool"):
+        assert envpool.make_spec(env_id.partition("::")[2]).config.max_num_players == 1
+
+
+def test_only_what_can_be_made_is_listed():
+    names = {x.partition("::")[2] for x in enfold.list_envs("envpool")}
+    assert {"Pong-v5", "Play2048-v1"} <= names
+    assert not {"TicTacToe-v1", "DmcSoccerAnt-v1", "VizdoomCustom-v1"} & names
+    with pytest.raises(ValueError, match="several players"):
+        enfold.create("envpool::TicTacToe-v1")
+    with pytest.raises(ValueError, match="no environment 'combat'"):
+        enfold.create("ale::combat")
+    with pytest.raises(ValueError, match="vector wrapper ClipReward"):
+        enfold.adapt(ClipReward(envpool.make_gymnasium("CartPole-v1", num_envs=2), 0, 1))

@@ -1,5 +1,6 @@
 """Compiling a call that would be slow if it ran eagerly."""
 
+import re
 import types
 from collections.abc import Callable, Hashable
 from typing import Any, NamedTuple, cast
@@ -12,6 +13,7 @@ from enfold._base.trees import PyTree, is_traced
 
 _TRACED = (jax.Array, np.ndarray, np.floating, float)
 _CACHE_SIZE = 128
+_INTERRUPTED = re.compile(r"^KeyboardInterrupt\b", re.MULTILINE)
 
 _programs: dict[Hashable, "_Program"] = {}  # the least recently used first
 _before_tracing: dict[ByContents, ByContents] = {}  # the oldest first
@@ -41,7 +43,12 @@ def call_compiled(fn: Callable[..., Any], setup: PyTree, *args: PyTree) -> Any:
     known = key()
     program = _programs.pop(known, None) or _Program(fn, tree, fixed)
     traces = program.traces
-    result = program.run([arrays for arrays, _ in split], args)
+    try:
+        result = program.run([arrays for arrays, _ in split], args)
+    except jax.errors.JaxRuntimeError as error:
+        if _INTERRUPTED.search(str(error)):  # JAX passes on what a callback raises as its own.
+            raise KeyboardInterrupt from None
+        raise
     # Tracing may itself change what a function holds, as by filling a cache.
     _programs[known if program.traces == traces else key()] = program
     if len(_programs) > _CACHE_SIZE:

@@ -10,9 +10,9 @@ from gymnasium.vector import AutoresetMode
 
 from enfold._base import PyTree
 from enfold.adapters._gymnasium_spaces import arrange, from_gymnasium
+from enfold.adapters._infos import fill, layout_of, merged, with_rows
+from enfold.adapters._partial_resets import reset_some
 from enfold.spaces import flatten_space
-
-_BOOKKEEPING = ("final_obs", "final_info", "env_id", "players")
 
 
 class VectorEngine:
@@ -46,7 +46,7 @@ class VectorEngine:
         ]
         action = jax.tree.unflatten(jax.tree.structure(lowest), inside)
         _, reward, terminated, _, info = probe.step(arrange(self._acted, action, to_host=True))
-        found = _layout(
+        found = layout_of(
             self.describe(reward, terminated, {**info, **info.get("final_info", {})}, probe=True)
         )
         if isinstance(self._acted, spaces.Discrete) and "action_mask" in found:
@@ -64,11 +64,12 @@ class VectorEngine:
 
     def seed(self, seeds: np.ndarray) -> tuple[Any, dict[str, Any]]:
         """The engine's own reset. Not every engine takes a list of seeds."""
-        in_a_row = np.all(np.diff(seeds.astype(int)) == 1)
         takes_list = isinstance(
             self.env.unwrapped, gymnasium.vector.SyncVectorEnv | gymnasium.vector.AsyncVectorEnv
         )
-        return self.env.reset(seed=seeds.tolist() if takes_list and not in_a_row else int(seeds[0]))
+        return self.env.reset(
+            seed=seeds.tolist() if takes_list and not in_a_row(seeds) else int(seeds[0])
+        )
 
     def seen(self, obs: Any, info: dict[str, Any]) -> dict[str, PyTree]:
         """What the agent sees."""
@@ -77,7 +78,7 @@ class VectorEngine:
 
     def step(self, action: PyTree) -> tuple[dict[str, PyTree], dict[str, PyTree]]:
         action = arrange(self._acted, action, to_host=True)
-        obs, reward, terminated, truncated, info = self.env.step(action)
+        obs, reward, terminated, truncated, info = self.advance(action)
         terminated, truncated = np.array(terminated, bool), np.array(truncated, bool)
         ended, last = terminated | truncated, self.seen(obs, info)
         fields = {
@@ -88,12 +89,12 @@ class VectorEngine:
         first, rows = last, np.flatnonzero(ended)
         if rows.size and self.mode is AutoresetMode.SAME_STEP:
             finals = (arrange(self._observed, info["final_obs"][i], to_host=False) for i in rows)
-            info = _merged(info, info.get("final_info", {}), ended)
+            info = merged(info, info.get("final_info", {}), ended)
             last = self.seen(obs, info) | {
                 "obs": with_rows(last["obs"], rows, jax.tree.map(lambda *x: np.stack(x), *finals))
             }
         if "suite" in self.extras:
-            fields["suite"] = _fill(
+            fields["suite"] = fill(
                 self.extras["suite"], self.describe(fields["reward"], terminated, info), self.size
             )
         if rows.size and self.mode is not AutoresetMode.SAME_STEP:
@@ -101,14 +102,15 @@ class VectorEngine:
             first = self.restart(ended, fields, action, last)
         return fields | last, first
 
+    def advance(self, action: Any) -> tuple[Any, ...]:
+        """The engine's own step."""
+        return self.env.step(action)
+
     def restart(
         self, ended: np.ndarray, fields: dict[str, PyTree], action: Any, last: dict[str, PyTree]
     ) -> dict[str, PyTree]:
         """Start the next episode of the instances that ended, and give what all then see."""
-        fresh, rows = (
-            self.seen(*self.env.reset(options={"reset_mask": ended.copy()})),
-            np.flatnonzero(ended),
-        )
+        fresh, rows = self.seen(*reset_some(self.env, ended)), np.flatnonzero(ended)
         return with_rows(last, rows, jax.tree.map(lambda x: x[rows], fresh))
 
     def render(self, index: int) -> np.ndarray:
@@ -123,45 +125,6 @@ class VectorEngine:
         self.env.close()
 
 
-def with_rows(tree: PyTree, rows: np.ndarray, values: PyTree) -> PyTree:
-    """A copy of a batch, with some rows replaced."""
-
-    def put(old: np.ndarray, new: np.ndarray) -> np.ndarray:
-        copy = np.array(old)
-        copy[rows] = new
-        return copy
-
-    return jax.tree.map(put, tree, values)
-
-
-def _merged(info: dict[str, Any], final: dict[str, Any], ended: np.ndarray) -> dict[str, Any]:
-    """An info whose rows are those of `final` where an episode ended."""
-    merged = dict(final)
-    for name, value in info.items():
-        if isinstance(value, dict):
-            merged[name] = _merged(value, final.get(name, {}), ended)
-        elif name in final:
-            merged[name] = with_rows(value, ended, final[name][ended])
-    return {**info, **merged}
-
-
-def _layout(info: dict[str, Any]) -> dict[str, PyTree]:
-    """One instance's shape and dtype, for each array of numbers in a vector info."""
-    found: dict[str, PyTree] = {}
-    for name, value in info.items():
-        if str(name).startswith("_") or name in _BOOKKEEPING:
-            continue
-        if isinstance(value, dict):
-            found[name] = _layout(value)
-        elif isinstance(value, np.ndarray) and value.dtype.kind in "biuf":
-            found[name] = jax.ShapeDtypeStruct(
-                value.shape[1:], jax.dtypes.canonicalize_dtype(value.dtype)
-            )
-    return found
-
-
-def _fill(layout: PyTree, value: Any, size: int) -> PyTree:
-    """The entries that `layout` names; zeros for one that this step's info lacks."""
-    if isinstance(layout, dict):
-        return {name: _fill(part, (value or {}).get(name), size) for name, part in layout.items()}
-    return np.zeros((size, *layout.shape)) if value is None else np.array(value)
+def in_a_row(seeds: np.ndarray) -> bool:
+    """Whether these are the seeds that an engine makes of the first."""
+    return bool(np.all(np.diff(seeds.astype(int)) == 1))

@@ -9,6 +9,8 @@ from gymnasium import spaces
 from enfold.adapters._spaces import box
 from enfold.spaces import Discrete, PyTreeSpace, Space
 
+_LEAST_POSITIVE = [float(np.finfo(dtype).tiny) for dtype in (np.float32, np.float64)]
+
 
 def from_gymnasium(space: spaces.Space) -> Space:
     """A Gymnasium space, in JAX's dtypes. A dict keeps its order."""
@@ -20,9 +22,12 @@ def from_gymnasium(space: spaces.Space) -> Space:
     if isinstance(space, spaces.MultiBinary):
         return Discrete(2, dtype=np.int8, shape=space.shape)
     if isinstance(space, spaces.Box):
-        # For no lower bound, envpool's dm_control tasks declare the least positive float.
-        low = np.where(space.low == np.finfo(np.float64).tiny, -np.inf, space.low)
-        return box(low, space.high, space.shape, space.dtype)
+        low, high = space.low, space.high
+        if space.dtype.kind == "f":  # type: ignore[union-attr]
+            # For no bounds, envpool declares the least positive float and the greatest.
+            is_open = np.isin(low, _LEAST_POSITIVE) & (high >= np.finfo(np.float32).max)
+            low, high = np.where(is_open, -np.inf, low), np.where(is_open, np.inf, high)
+        return box(low, high, space.shape, space.dtype)
     if isinstance(space, spaces.Discrete | spaces.MultiDiscrete):
         return Discrete(space.n if isinstance(space, spaces.Discrete) else space.nvec, space.start)
     raise TypeError(

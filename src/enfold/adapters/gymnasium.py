@@ -2,21 +2,29 @@
 
 import contextlib
 import copy
+import functools
 from collections.abc import Mapping
 from typing import Any
 
 import gymnasium
-import jax
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.experimental.functional import FuncEnv
-from gymnasium.vector import AutoresetMode, VectorEnv
+from gymnasium.utils.env_checker import data_equivalence
+from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
+from gymnasium.wrappers.vector import DictInfoToList
 
 from enfold._base import Key, PyTree, check_count, is_default
 from enfold.adapters._base import AdapterState, SuiteAdapter
 from enfold.adapters._engines import VectorEngine
 from enfold.adapters._gymnasium_spaces import from_gymnasium
+from enfold.adapters._infos import add_info
 from enfold.adapters._options import FUNCTIONAL, check_suite_env, resolve_params
+from enfold.adapters._partial_resets import (
+    check_partial_resets,
+    reset_keeping_options,
+    vector_wrappers,
+)
 from enfold.core import Environment, Info
 from enfold.spaces import Space
 from enfold.struct import assign
@@ -88,50 +96,67 @@ def adapt(env: Any) -> Environment:
 def _engine_for(env: Any) -> VectorEngine:
     """The engine for a user's own environment or vector environment."""
     if not isinstance(env, VectorEnv):
-        env = gymnasium.vector.SyncVectorEnv(
-            [lambda one=env: one], autoreset_mode=AutoresetMode.SAME_STEP
-        )  # type: ignore[misc]
+        env = SyncVectorEnv([lambda one=env: one], autoreset_mode=AutoresetMode.SAME_STEP)  # type: ignore[misc]
+    if any(isinstance(wrapper, DictInfoToList) for wrapper in vector_wrappers(env)):
+        raise ValueError("enfold reads the info as one dict. Leave out DictInfoToList.")
     engine, stock = VectorEngine(env, None), env.unwrapped
     if hasattr(stock, "env_fns"):
         engine.max_steps = getattr(stock.get_attr("spec")[0], "max_episode_steps", None)
-    probe = None
+    probe: Any = None
     with contextlib.suppress(Exception):  # With no copy to try out, there are no extras.
         if hasattr(stock, "env_fns"):
             one = copy.deepcopy(stock.envs[0]) if hasattr(stock, "envs") else stock.env_fns[0]()
-            probe = gymnasium.vector.SyncVectorEnv([lambda: one])
+            probe = SyncVectorEnv([lambda: one])
         else:
             probe = copy.deepcopy(env)
         engine.find_extras(probe)
-    if probe is not None and probe.num_envs > 1 and engine.mode is not AutoresetMode.SAME_STEP:
-        _check_reset_mask(probe)
+    if engine.mode is not AutoresetMode.SAME_STEP:
+        if env.num_envs > 1:
+            check_partial_resets(env, probe)
+    elif isinstance(stock, AsyncVectorEnv) and probe is not None:
+        _refuse_reused_arrays(probe.envs[0])
+    if isinstance(stock, SyncVectorEnv | AsyncVectorEnv):
+        _mend(stock)
     return engine
 
 
-def _check_reset_mask(probe: Any) -> None:
-    before = jax.tree.map(np.array, probe.reset(seed=0)[0])
-    after = probe.reset(seed=1, options={"reset_mask": np.arange(probe.num_envs) == 0})[0]
-    if not all(
-        jax.tree.leaves(jax.tree.map(lambda a, b: np.allclose(a[1:], b[1:]), before, after))
-    ):
+def _mend(batch: SyncVectorEnv | AsyncVectorEnv) -> None:
+    vars(batch).update(
+        _add_info=functools.partial(add_info, batch),
+        reset=functools.partial(reset_keeping_options, batch),
+    )
+
+
+def _refuse_reused_arrays(env: gymnasium.Env) -> None:
+    """A worker in same-step mode sends the last observation only after the reset."""
+    env.reset(seed=0)
+    last = env.step(copy.deepcopy(env.action_space).sample())[0]
+    kept = copy.deepcopy(last)
+    env.reset()
+    if not data_equivalence(last, kept, exact=True):
         raise ValueError(
-            f"{type(probe.unwrapped).__name__} ignores reset_mask, so an instance cannot be reset "
-            "while the others wait. Make it with gymnasium.make_vec(..., "
-            "vectorization_mode='sync')."
+            f"{type(env.unwrapped).__name__}.reset writes into the observation that step returned, "
+            "so AsyncVectorEnv loses it in same-step mode. Use another autoreset_mode."
         )
 
 
 def accepts(name: str) -> bool:
-    """Whether `name` has the module that registers it in front, as in `ale_py:ALE/Pong-v5`."""
-    return ":" in name
+    """Whether `name` is registered, or has its module in front, as in `ale_py:ALE/Pong-v5`."""
+    return ":" in name or (name in gymnasium.registry and not name.startswith("enfold"))
 
 
 def list_envs() -> list[str]:
-    """The ids that are registered with Gymnasium, apart from enfold's own.
+    """The ids that are registered with Gymnasium, apart from enfold's own and withdrawn ones.
 
     Returns:
         Names for `create`.
     """
-    return [name for name in gymnasium.registry if not name.startswith("enfold")]
+    return [
+        name
+        for name, spec in gymnasium.registry.items()
+        if not name.startswith("enfold")
+        and not getattr(spec.entry_point, "__name__", "").startswith("_raise_")
+    ]
 
 
 def create(
@@ -164,13 +189,12 @@ def create(
         return env if batch_size is None else VmapWrapper(AutoResetWrapper(env), batch_size)
     if not is_default(max_steps):
         options["max_episode_steps"] = -1 if max_steps is None else int(max_steps)
-    probe = gymnasium.vector.SyncVectorEnv([lambda: gymnasium.make(name, **options)])
+    probe = SyncVectorEnv([lambda: gymnasium.make(name, **options)])
     if "rgb_array" in probe.metadata.get("render_modes", ()):
         options.setdefault("render_mode", "rgb_array")
     makers = [lambda: gymnasium.make(name, **options)] * size
-    batch = gymnasium.vector.SyncVectorEnv(
-        makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP
-    )
+    batch = SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
+    _mend(batch)
     with contextlib.closing(probe):
         return on_host(
             VectorEngine(batch, probe, batch.get_attr("spec")[0].max_episode_steps), env_id

@@ -80,6 +80,8 @@ class PopgymArcadeAdapter(SuiteAdapter):
             return after, Info(obs, reward, done)
 
         after, info = step(self.suite_env, self.env_params)
+        if self.is_timeout is not None:
+            return after, info
         far = {name: FAR_LIMIT for name in _LIMITS if hasattr(self.env_params, name)}
         unlimited = (
             bind(self.suite_env, dict.fromkeys(_LIMITS, FAR_LIMIT)),

@@ -2,6 +2,7 @@
 
 import secrets
 import threading
+import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NoReturn, Protocol
 
@@ -10,7 +11,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from enfold._base import PyTree, default_float, instance_keys, select, zeros_like
+from enfold._base import PyTree, call_compiled, default_float, instance_keys, select, zeros_like
 from enfold._base.keys import bits
 from enfold._compiler.host import call_host
 from enfold._engine.layer import Crossing, layer_of
@@ -51,6 +52,7 @@ class Connection:
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self._token, self._lock = engine, None, threading.Lock()
+        self._lossy: set[str] = set()
 
     def start(self, seeds: np.ndarray) -> tuple[np.ndarray, dict[str, PyTree]]:
         """A new token, and the first observations."""
@@ -75,6 +77,26 @@ class Connection:
                 "cannot go back. Use each state once, or start anew with init or reset."
             )
         return given
+
+    def cast(self, path: Any, like: jax.ShapeDtypeStruct, value: ArrayLike) -> np.ndarray:
+        """A copy in JAX's dtype. A loss beyond a float's rounding is reported once for a field."""
+        value = np.asarray(value)
+        with np.errstate(all="ignore"):
+            cast = value.astype(like.dtype)
+        if value.dtype == like.dtype or value.dtype == object:
+            return cast
+        rounds = value.dtype.kind == "f" and jnp.issubdtype(like.dtype, jnp.floating)
+        lost = np.isinf(cast) != np.isinf(value) if rounds else cast != value
+        name = lost.any() and jax.tree_util.keystr(path[1:], simple=True, separator=".")
+        if name and name not in self._lossy:
+            self._lossy.add(name)
+            warnings.warn(
+                f"The environment gave {value[lost][0]} as {name}, which is {like.dtype} and now "
+                f"holds {cast[lost][0]}. Give it one NumPy dtype on every step that holds all its "
+                "values, such as np.int32 or np.float32, or turn on jax_enable_x64.",
+                stacklevel=1,
+            )
+        return cast
 
     def _issue(self, *token: int) -> np.ndarray:
         self._token = list(token)  # type: ignore[assignment]
@@ -132,7 +154,7 @@ class HostEnvironment(BatchWrapper):
 
     def render(self, state: State, index: int | tuple[int, ...] = 0) -> np.ndarray:
         self.connection.check(state.unwrapped.token)
-        return np.asarray(
+        return np.array(
             self.connection.engine.render(range(self.batch_size)[np.ravel(index)[0]]), np.uint8
         )
 
@@ -153,6 +175,9 @@ class _HostLayer(CopiesLayer[HostEnvironment]):
     declares = Traits(adds_batch=True, auto_resets=True, shares_state=True, on_host=True)
 
     def start(self, key: Any, state: State) -> Result:
+        return call_compiled(_start, self.wrapper, key)
+
+    def start_engine(self, key: Any) -> Result:
         keys = instance_keys(key, (self.size,))
         # `jax.random.key(s)` gives the seeds s, s + 1, ..., as the engines' own `seed=s` does.
         words = jax.lax.reduce(bits(key), np.uint32(0), jnp.bitwise_xor, [key.ndim])
@@ -188,10 +213,13 @@ class _HostLayer(CopiesLayer[HostEnvironment]):
 
     def _call(self, method: Callable[..., PyTree], shapes: PyTree, *args: PyTree) -> PyTree:
         def cast(*args: PyTree) -> PyTree:
-            # JAX copies these before the engine's next step can write into them.
-            return jax.tree.map(lambda like, x: np.asarray(x, like.dtype), shapes, method(*args))
+            return jax.tree.map_with_path(self.wrapper.connection.cast, shapes, method(*args))
 
         return call_host(cast, shapes, *args)
+
+
+def _start(env: HostEnvironment, key: Any) -> Result:
+    return _HostLayer(env).start_engine(key)
 
 
 _TOKEN = jax.ShapeDtypeStruct((2,), np.uint32)
