@@ -2,7 +2,8 @@
 
 taskset -c 0 python -m benchmarks.backends brax::hopper
 
-The runs differ only in `backend=`, and take turns. Compilation is timed apart.
+The runs differ only in `backend=`, and take turns. Each ends with rejax's own evaluation.
+Compilation is timed apart.
 """
 
 import argparse

@@ -8,8 +8,9 @@ from jax.typing import ArrayLike
 
 from enfold._base import PyTree, same_structure, select
 from enfold._base.trees import same_leaves
-from enfold._engine import hooks, stepping
+from enfold._engine import stepping
 from enfold._engine.hook_keys import HookKeyState, first_keys, takes_keys
+from enfold._engine.hooks import Hooks, init_state
 from enfold._engine.layer import Crossing, layer_of, overrides
 from enfold._engine.probing import read_probe, with_probe
 from enfold.core import Environment, Fresh, Info, Result, State, Traits, WrappedState, WrapperHooks
@@ -46,50 +47,38 @@ class HookLayer(Generic[WrapperT]):
         before = self._take_keys(inner)[0]
         inner, info = stepping.start(self.env, key, before)
         keys = first_keys(self.wrapper, key, before) if takes_keys(self.wrapper) else None
-        if isinstance(state, Fresh):
-            own = hooks.init_state(self.wrapper, key, info)
-        info = hooks.on_env_state(self.wrapper, inner, keys, unwrapped_state(inner), info)
-        own, info = hooks.on_start(self.wrapper, inner, keys, own, info)
-        statistics = self.count(statistics, own, info, True, first=True)
-        state = self.pack(_put_keys(inner, keys), own, statistics)
-        return state, self.normalize(state, info)
+        own = init_state(self.wrapper, key, info) if isinstance(state, Fresh) else own
+        own, info = Hooks(self.wrapper, inner, keys).start(own, unwrapped_state(inner), info)
+        return self._report(_put_keys(inner, keys), own, statistics, info, first=True)
 
     def advance(self, state: State, action: PyTree) -> Result:
         inner, own, statistics = self.unpack(state)
-        inner, keys = self._take_keys(inner, steps=True)
-        own, inner_action = hooks.on_action(self.wrapper, inner, keys, own, action)
-        inner, info = stepping.advance(self.env, inner, inner_action)
-        info = hooks.on_env_state(self.wrapper, inner, keys, unwrapped_state(inner), info)
-        own, info = hooks.on_step(self.wrapper, inner, keys, own, action, info)
-        statistics = self.count(statistics, own, info, True, first=False)
-        state = self.pack(_put_keys(inner, keys), own, statistics)
+        hooks = Hooks(self.wrapper, *self._take_keys(inner, steps=True))
+        own, inner_action = hooks.act(own, action)
+        inner, info = stepping.advance(self.env, hooks.inner, inner_action)
+        own, info = hooks._replace(inner=inner).step(own, action, unwrapped_state(inner), info)
+        return self._report(_put_keys(inner, hooks.keys), own, statistics, info, first=False)
+
+    def _report(self, inner: State, own: Any, statistics: Any, info: Info, first: bool) -> Result:
+        state = self.pack(inner, own, self.count(statistics, own, info, True, first))
         return state, self.normalize(state, info)
 
     def transition(self, state: State, action: PyTree) -> Crossing:
-        wrapper, (before, own, statistics) = self.wrapper, self.unpack(state)
-        before, keys = self._take_keys(before, steps=True)
-        new_keys = keys and first_keys(wrapper, None, before)
-        own, inner_action = hooks.on_action(wrapper, before, keys, own, action)
-        inner, (ended, inner_last), (begun, inner_first) = self._cross(before, inner_action)
-        last = hooks.on_env_state(wrapper, before, keys, ended, inner_last)
-        own, last = hooks.on_step(wrapper, before, keys, own, action, last)
-        first = hooks.on_env_state(wrapper, inner, new_keys, begun, inner_first)
-        fresh, first = hooks.on_start(wrapper, inner, new_keys, own, first)
+        """Both sides of the boundary run for every instance, and then each instance keeps one."""
+        inner, own, statistics = self.unpack(state)
+        hooks = Hooks(self.wrapper, *self._take_keys(inner, steps=True))
+        own, inner_action = hooks.act(own, action)
+        inner, ended, begun = self._cross(hooks.inner, inner_action)
+        own, last = hooks.step(own, action, *ended)
+        keys = hooks.keys and first_keys(self.wrapper, None, hooks.inner)
+        fresh, first = Hooks(self.wrapper, inner, keys).start(own, *begun)
         stepping.check_boundary(last, first, "info")
-        if keys or defines(wrapper, "on_start", "on_step"):
-            # Where no episode ended, undo the start hook, in the fields that either hook touched.
-            undone = {
-                name: select(last.done, first.get(name), value)
-                for name, value in last.items()
-                if not same_leaves(
-                    (value, first.get(name)), (inner_last.get(name), inner_first.get(name))
-                )
-            }
-            first = copy_with(first, **undone)
-        stepping.check_boundary(own, fresh, f"{type(wrapper).__name__}'s state")
+        stepping.check_boundary(own, fresh, f"{type(self.wrapper).__name__}'s state")
+        if keys or defines(self.wrapper, "on_start", "on_step"):
+            first = _where_ended(last, first, ended[1], begun[1])
         statistics = self.count(statistics, own, last, True, first=False)
         statistics = self.count(statistics, fresh, first, last.done, first=True)
-        own, keys = select(last.done, (fresh, new_keys), (own, keys))
+        own, keys = select(last.done, (fresh, keys), (own, hooks.keys))
         return self.pack(_put_keys(inner, keys), own, statistics), last, first
 
     def _cross(self, state: State, action: PyTree) -> tuple[State, Result, Result]:
@@ -138,9 +127,8 @@ class HookLayer(Generic[WrapperT]):
 
     def init_added_state(self, state: State) -> bool:
         """Whether an overridden `init` put state of its own around the inner one."""
-        if not overrides(self.wrapper, "init") or self._has_state or self.wrapper.batch_shape:
-            return False
-        if takes_keys(self.wrapper):
+        one = self.wrapper
+        if not overrides(one, "init") or self._has_state or one.batch_shape or takes_keys(one):
             return False
         return not same_structure(state, jax.eval_shape(self.env.init, jax.random.key(0))[0])
 
@@ -168,6 +156,16 @@ class HookLayer(Generic[WrapperT]):
                 "Define on_start(state, info) to give its first value."
             )
         return inner
+
+
+def _where_ended(last: Info, first: Info, *given: Info) -> Info:
+    """`first` where an episode ended, else `last`. What the hooks left as `given` is so already."""
+    kept = {
+        name: select(last.done, first.get(name), value)
+        for name, value in last.items()
+        if not same_leaves((value, first.get(name)), [info.get(name) for info in given])
+    }
+    return copy_with(first, **kept)
 
 
 def _put_keys(inner: State, keys: HookKeyState | None) -> State:

@@ -1,10 +1,7 @@
-"""Calling one wrapper's hooks for each instance and agent, and checking what they return.
-
-`inner` is a state of the wrapped environment, from the episode that the hook is for.
-"""
+"""Calling one wrapper's hooks for each instance and agent, and checking what they return."""
 
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -15,10 +12,8 @@ from enfold._engine.agents import Whole
 from enfold._engine.hook_keys import HookKeyState, with_keys
 from enfold._engine.lifting import over_batch, per_agent, per_instance
 from enfold._engine.parameters import drawn_parameters
-from enfold.core import Info, State, WrapperHooks, conform, wrappers_of
+from enfold.core import Info, Result, State, WrapperHooks, conform, wrappers_of
 from enfold.core.wrapper import defines
-
-Keys: TypeAlias = HookKeyState | None
 
 # Keys for `init_state` are folded in from here down, far from those that `split` gives.
 _STATE_KEYS = 0x7FFF_FFFF
@@ -41,71 +36,65 @@ def init_state(wrapper: WrapperHooks, key: Key, info: Info) -> PyTree:
     return per_agent(wrapper, run, info)[0]
 
 
-def on_env_state(
-    wrapper: WrapperHooks, inner: State, keys: Keys, env_state: State, info: Info
-) -> Info:
-    """Run the hook that reads the environment's state."""
+class Hooks(NamedTuple):
+    """A wrapper's hooks in one episode, of which `inner` is a state of the wrapped environment."""
 
-    def run(one: WrapperHooks, whole: Whole, info: Info) -> tuple[PyTree, Info]:
-        return _checked(one, "on_env_state", info, (None, one.on_env_state(whole.value, info)))
+    wrapper: WrapperHooks
+    inner: State
+    keys: HookKeyState | None
 
-    if not defines(wrapper, "on_env_state"):
-        return info
-    return _for_each(wrapper, inner, keys, run, Whole(env_state), info)[1]
+    def start(self, own: PyTree, env_state: State, info: Info) -> Result:
+        """Run the hooks of a start. They see only state that outlives episodes."""
+        info = self._read_state(env_state, info)
+        if not defines(self.wrapper, "on_start", "on_info", "on_observation"):
+            return own, info
+        lasting = own if defines(self.wrapper, "init_state") else None
+        return self._for_each(_on_start, lasting, info)
 
+    def act(self, own: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:
+        """Run the action hook."""
+        if not defines(self.wrapper, "on_action"):
+            return own, action
+        return self._for_each(_on_action, own, action)
 
-def on_start(
-    wrapper: WrapperHooks, inner: State, keys: Keys, own: PyTree, info: Info
-) -> tuple[PyTree, Info]:
-    """Run the start hook. It sees only state that outlives episodes."""
+    def step(self, own: PyTree, action: PyTree, env_state: State, info: Info) -> Result:
+        """Run the hooks that follow a transition."""
+        info = self._read_state(env_state, info)
+        if not defines(self.wrapper, "on_step", "on_info", "on_observation"):
+            return own, info
+        return self._for_each(_on_step, own, action, info)
 
-    def run(one: WrapperHooks, own: PyTree, info: Info) -> tuple[PyTree, Info]:
-        return _checked(one, "on_start", info, one.on_start(own, info))
+    def _read_state(self, env_state: State, info: Info) -> Info:
+        if not defines(self.wrapper, "on_env_state"):
+            return info
+        return self._for_each(_on_env_state, Whole(env_state), info)[1]
 
-    if not defines(wrapper, "on_start", "on_info", "on_observation"):
-        return own, info
-    lasting = own if defines(wrapper, "init_state") else None
-    return _for_each(wrapper, inner, keys, run, lasting, info)
+    def _for_each(self, hook: Callable[..., PyTree], *args: PyTree) -> PyTree:
+        def run(one: WrapperHooks, keys: Whole, *parts: PyTree) -> PyTree:
+            return hook(with_keys(one, keys.value), *parts)
 
-
-def on_action(
-    wrapper: WrapperHooks, inner: State, keys: Keys, own: PyTree, action: PyTree
-) -> tuple[PyTree, PyTree]:
-    """Run the action hook."""
-
-    def run(one: WrapperHooks, own: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:
-        own, action = _pair(one, "on_action", "action", one.on_action(own, action))
-        try:
-            return fix_dtypes(own), conform(action, one.env.action_space)
-        except (TypeError, ValueError) as error:
-            raise type(error)(f"{type(one).__name__} gave a wrong inner action: {error}") from None
-
-    if not defines(wrapper, "on_action"):
-        return own, action
-    return _for_each(wrapper, inner, keys, run, own, action)
+        drawn = drawn_parameters(self.wrapper, self.inner)
+        return per_instance(self.wrapper, run, Whole(self.keys), *args, drawn=drawn)
 
 
-def on_step(
-    wrapper: WrapperHooks, inner: State, keys: Keys, own: PyTree, action: PyTree, info: Info
-) -> tuple[PyTree, Info]:
-    """Run the step hook."""
-
-    def run(one: WrapperHooks, own: PyTree, action: PyTree, info: Info) -> tuple[PyTree, Info]:
-        return _checked(one, "on_step", info, one.on_step(own, action, info))
-
-    if not defines(wrapper, "on_step", "on_info", "on_observation"):
-        return own, info
-    return _for_each(wrapper, inner, keys, run, own, action, info)
+def _on_env_state(one: WrapperHooks, whole: Whole, info: Info) -> tuple[PyTree, Info]:
+    return _checked(one, "on_env_state", info, (None, one.on_env_state(whole.value, info)))
 
 
-def _for_each(
-    wrapper: WrapperHooks, inner: State, keys: Keys, run: Callable[..., PyTree], *args: PyTree
-) -> PyTree:
-    def run_with_keys(one: WrapperHooks, keys: Whole, *parts: PyTree) -> PyTree:
-        return run(with_keys(one, keys.value), *parts)
+def _on_start(one: WrapperHooks, own: PyTree, info: Info) -> tuple[PyTree, Info]:
+    return _checked(one, "on_start", info, one.on_start(own, info))
 
-    drawn = drawn_parameters(wrapper, inner)
-    return per_instance(wrapper, run_with_keys, Whole(keys), *args, drawn=drawn)
+
+def _on_step(one: WrapperHooks, own: PyTree, action: PyTree, info: Info) -> tuple[PyTree, Info]:
+    return _checked(one, "on_step", info, one.on_step(own, action, info))
+
+
+def _on_action(one: WrapperHooks, own: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:
+    own, action = _pair(one, "on_action", "action", one.on_action(own, action))
+    try:
+        return fix_dtypes(own), conform(action, one.env.action_space)
+    except (TypeError, ValueError) as error:
+        raise type(error)(f"{type(one).__name__} gave a wrong inner action: {error}") from None
 
 
 def _pair(wrapper: WrapperHooks, hook: str, second: str, result: object) -> tuple[PyTree, PyTree]:
@@ -133,21 +122,15 @@ def _checked(wrapper: WrapperHooks, hook: str, given: Info, result: object) -> t
 def _check_observation(wrapper: WrapperHooks, before: PyTree, after: PyTree) -> None:
     """Refuse a hook that gives observations a layout that the wrapper's space does not have."""
 
-    def layout(tree: PyTree) -> PyTree:
-        def kind(x: PyTree) -> jax.ShapeDtypeStruct:
-            is_float = jnp.issubdtype(jnp.result_type(x), jnp.floating)
-            return jax.ShapeDtypeStruct(np.shape(x), np.float32 if is_float else np.int32)
+    def kind(x: PyTree) -> jax.ShapeDtypeStruct:
+        is_float = jnp.issubdtype(jnp.result_type(x), jnp.floating)
+        return jax.ShapeDtypeStruct(np.shape(x), np.float32 if is_float else np.int32)
 
-        return jax.tree.map(kind, tree)
+    def differs(other: PyTree) -> str | None:
+        sources = "its hook", "its observation_space"
+        return mismatch(jax.tree.map(kind, after), jax.tree.map(kind, other), "obs", sources)
 
-    sources = "its hook", "its observation_space"
-    if type(wrapper).__module__.startswith("enfold.") or not mismatch(
-        layout(before), layout(after), "obs", sources
-    ):
-        return
-    if problem := mismatch(
-        layout(after), layout(wrapper.observation_space.template), "obs", sources
-    ):
+    if problem := differs(before) and differs(wrapper.observation_space.template):
         raise ValueError(
             f"In {type(wrapper).__name__}, {problem}. Define observation_space on the wrapper, "
             "with the shapes and kinds that the hook gives."

@@ -63,8 +63,8 @@ def with_parameters(env: EnvT, params: dict[str, jax.Array]) -> EnvT:
 
 
 def drawn_parameters(wrapper: WrapperHooks, state: State) -> Drawn:
-    """What each wrapper beneath this one drew, outermost first. enfold's own hooks read none."""
-    if not wrapper.env.traits.draws_parameters or type(wrapper).__module__.startswith("enfold."):
+    """What each wrapper beneath this one drew, outermost first."""
+    if not wrapper.env.traits.draws_parameters:
         return []
     return [node.params for node in find_states(state, RandomizeState)]
 

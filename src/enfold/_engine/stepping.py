@@ -7,7 +7,7 @@ on either side of auto-reset, and its start hook runs sparsely too.
 
 A layer whose instances share state (a normaliser over a batch, a pool) needs both Infos of the
 whole batch at once. From there outward, `transition` brings up the pair, and hooks run on every
-instance.
+instance. Everywhere else, a function that is `instancewise` gets the stack of one instance.
 """
 
 import contextlib
@@ -51,7 +51,8 @@ _SMALL_FINAL = 256  # bytes for each instance
 
 def begin(wrapper: WrapperHooks, key: Key, state: State) -> Result:
     """A wrapper's public `init` and `reset`."""
-    run = _begin if wrapper.traits.auto_resets else _start if wrapper.batch_shape else _start_layer
+    run = _start if wrapper.batch_shape else _start_layer  # An override may have called this.
+    run = _start_with_final if wrapper.traits.auto_resets else run
     return _ready_for_donation(*run(wrapper, _keys_for(wrapper, key), state))
 
 
@@ -129,7 +130,7 @@ def scope(env: Environment) -> contextlib.AbstractContextManager[None]:
 
 
 @functools.partial(instancewise, starts=True)
-def _begin(wrapper: WrapperHooks, key: Key, state: State) -> Result:
+def _start_with_final(wrapper: WrapperHooks, key: Key, state: State) -> Result:
     if not isinstance(state, Fresh):
         state, final = _take_final(state)
         return _with_final(*_start_layer(wrapper, key, state), final)
