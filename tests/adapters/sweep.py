@@ -1,26 +1,33 @@
 """Play every id of every suite, and print the table of docs/suites.md.
 
-    python -m tests.adapters.sweep [SUITE ...] [--match REGEX] [--trace-only] [--x64]
+    python -m tests.adapters.sweep [SUITE_OR_ID ...] [--match REGEX] [--trace-only | --native-only]
+        [--x64] [--log FILE]
 
 Each id, and each observation option, plays episodes, half of them heedless of action masks. Its
 values are held against its spaces, and its steps against the suite's own and the native backend's.
 An id that would download its assets is counted and never built. A few cases at a time have a
-process of their own, in which connections and git are refused as well.
+process of their own, in which connections and git are refused as well. XLA has its usual settings.
+
+With `--log`, a run that was stopped goes on where it was, and tries the failed cases again.
 """
 
 import argparse
-import concurrent.futures
+import functools
+import gc
 import importlib.metadata
+import json
+import math
 import multiprocessing
+import os
 import re
 import sys
 from collections import Counter
+from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
 import jax
 import numpy as np
 
 import enfold
-import tests.conftest  # noqa: F401  Compiling is all of the cost.
 from enfold._base.arrays import fix_dtypes
 from enfold._base.trees import same_structure, summarize
 from enfold.registry import runs_on_host
@@ -91,7 +98,7 @@ def compare(env, suite, played, seed, is_chaotic):
             state = ours.suite_state
 
 
-def check(env_id, kwargs, trace_only):
+def check(env_id, kwargs, only):
     """The columns that a case counts in, and a remark."""
     if downloads(env_id):
         return "unavailable", "downloads its assets"
@@ -101,15 +108,16 @@ def check(env_id, kwargs, trace_only):
         env = build(env_id, kwargs)
     except (OSError, ImportError) as error:
         return "unavailable", str(error)
-    contract.check_types(env)
-    if trace_only:
+    if only != "native":
+        contract.check_types(env)
+    if only == "trace":
         return "traced", f"limit {env.max_steps}"
-    is_physics, suite, total = bool(PHYSICS.match(env_id)), original(env_id, kwargs), 0
-    episodes = []
+    is_physics, episodes, total = bool(PHYSICS.match(env_id)), [], 0
+    suite = None if only else original(env_id, kwargs)
     for seed in range(2 if is_physics else 8):
         played = contract.play(env, 50 if is_physics else 200, seed, legal=seed % 2 == 0)
         contract.check_values(env, played[0], played[3])
-        if seed < 2:
+        if suite and seed < 2:
             compare(env, suite, played, seed, is_physics)
         total += contract.episode_length(played[3])
         episodes.append((seed, played))
@@ -126,44 +134,82 @@ def check(env_id, kwargs, trace_only):
     return column if kwargs else f"{column} native", remark
 
 
-def sweep(suite, start, settings):
-    """Check some of a suite's cases. Gives the counts, and where the next process starts."""
+@functools.cache
+def cases_of(suite):
+    ids = [env_id for env_id in enfold.list_envs(suite) if not runs_on_host(env_id)]
+    cases = [(env_id, {}) for env_id in ids] + options(suite)
+    return {f"{id} {summarize(kwargs)}" if kwargs else id: (id, kwargs) for id, kwargs in cases}
+
+
+def start_worker(x64):
     sys.addaudithook(refuse_network)
     sys.stdout = sys.stderr  # some suites print
-    jax.config.update("jax_enable_x64", settings.x64)
-    cases = [
-        (env_id, {}) for env_id in enfold.list_envs(suite) if not runs_on_host(env_id)
-    ] + options(suite)
-    cases = [case for case in cases if re.search(settings.match, f"{case[0]} {summarize(case[1])}")]
-    counts, stop = Counter(), start + CASES_IN_A_PROCESS.get(suite, 15)
-    for env_id, kwargs in cases[start:stop]:
-        try:
-            column, remark = check(env_id, kwargs, settings.trace_only)
-        except Exception as error:
-            column, remark = "failed", f"{type(error).__name__}: {error}"
-        counts.update(column.split() + ([] if kwargs else ["ids"]))
-        name = f"{env_id} {summarize(kwargs)}" if kwargs else env_id
-        print(f"{column:15}{name}: {' '.join(remark.split())[:400]}", flush=True)
-    return counts, stop if stop < len(cases) else None
+    gc.set_threshold(200_000, 50, 100)  # Tracing makes many small objects.
+    jax.config.update("jax_enable_x64", x64)
+
+
+def names_of(suite):
+    """For the name of each case, whether it is an id without options."""
+    return {name: not kwargs for name, (_, kwargs) in cases_of(suite).items()}
+
+
+def outcome(suite, name, settings):
+    try:
+        return check(*cases_of(suite)[name], settings.only)
+    except Exception as error:
+        return "failed", f"{type(error).__name__}: {error}"
+
+
+def sweep(suite, ids, settings, done):
+    """Count the outcomes of a suite's cases, or of these `ids`. What is `done` is not run."""
+
+    def worker():
+        context = multiprocessing.get_context("spawn")
+        return ProcessPoolExecutor(1, context, start_worker, (settings.x64,))
+
+    pool, used, counts = worker(), 0, Counter()
+    is_id = pool.submit(names_of, suite).result()
+    if unknown := set(ids) - set(is_id):
+        sys.exit(f"The sweep has no case {min(unknown)}.")
+    for name in filter(re.compile(settings.match).search, ids or is_id):
+        if (column := done.get(name, "failed")) == "failed":
+            if used >= CASES_IN_A_PROCESS.get(suite, 15):
+                pool.shutdown()
+                pool, used = worker(), 0
+            try:
+                (column, remark), used = (
+                    pool.submit(outcome, suite, name, settings).result(),
+                    used + 1,
+                )
+            except BrokenProcessPool:
+                column, remark, used = "failed", "the process crashed", math.inf
+            print(f"{column:15}{name}: {' '.join(remark.split())[:400]}", file=sys.stderr)
+            with open(settings.log, "a", encoding="utf-8") as log:
+                print(json.dumps([settings.only, settings.x64, name, column, remark]), file=log)
+        counts.update(column.split() + ["ids"] * is_id[name])
+    pool.shutdown()
+    return counts
 
 
 def main():
     suites = [suite for suite in enfold.list_suites() if suite not in NOT_BY_DEFAULT]
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("suites", nargs="*", default=suites, metavar="SUITE")
+    parser.add_argument("chosen", nargs="*", default=suites, metavar="SUITE_OR_ID")
     parser.add_argument("--match", default="", help="only cases that match this expression")
-    parser.add_argument("--trace-only", action="store_true", help="compile nothing")
+    only = {"action": "store_const", "dest": "only"}
+    parser.add_argument("--trace-only", **only, const="trace", help="compile nothing")
+    parser.add_argument("--native-only", **only, const="native", help="compare only the backends")
     parser.add_argument("--x64", action="store_true", help="turn on 64-bit types")
+    parser.add_argument("--log", default=os.devnull, help="add to this file, and go on from it")
     settings = parser.parse_args()
+    with open(settings.log, "a+", encoding="utf-8") as log:
+        log.seek(0)
+        entries = list(map(json.loads, log))
+    done = {name: x for *how, name, x, _ in entries if how == [settings.only, settings.x64]}
     rows, failures = [], 0
-    for suite in settings.suites:
-        counts, start = Counter(), 0
-        while start is not None:
-            with concurrent.futures.ProcessPoolExecutor(
-                1, multiprocessing.get_context("spawn")
-            ) as pool:
-                more, start = pool.submit(sweep, suite, start, settings).result()
-            counts += more
+    for suite in dict.fromkeys(name.partition("::")[0] for name in settings.chosen):
+        ids = [name for name in settings.chosen if name.startswith(f"{suite}::")]
+        counts = sweep(suite, [] if suite in settings.chosen else ids, settings, done)
         version = importlib.metadata.version(DISTRIBUTIONS.get(suite, suite))
         rows.append([f"`{suite}`", version, counts["ids"], *(counts[name] for name in COLUMNS)])
         failures += counts["failed"]

@@ -4,6 +4,7 @@ import pytest
 
 import enfold
 from tests.adapters import contract
+from tests.native.compare import optimised
 
 TOLERANCES = {
     "brax::inverted_pendulum": 1e-2,
@@ -18,5 +19,6 @@ TOLERANCES = {
 @pytest.mark.parametrize("env_id", TOLERANCES)
 def test_each_step_is_that_of_xla(env_id):
     env = enfold.create(env_id)
+    play = optimised(lambda env, seed: contract.play(env, 40, seed))
     for seed in range(4):
-        contract.check_native(env, contract.play(env, 40, seed), seed, TOLERANCES[env_id])
+        contract.check_native(env, play(env, seed), seed, TOLERANCES[env_id])
