@@ -31,9 +31,12 @@ def assert_alike(got, expected, tolerance=1e-5):
         np.testing.assert_allclose(a, b, rtol=near, atol=near, err_msg=where)
 
 
-def optimised(fn, **options):
-    """`jax.jit(fn)` as users have it, whatever `tests/conftest.py` has turned off."""
-    return jax.jit(fn, compiler_options=OPTIMISER | EMITTERS, **options)
+def optimised(fn, quickly=False):
+    """`jax.jit(fn)` as users have it, whatever `tests/conftest.py` has turned off.
+
+    `quickly` keeps the optimiser but not XLA's newer emitters, which triple the time to compile.
+    """
+    return jax.jit(fn, compiler_options=OPTIMISER | ({} if quickly else EMITTERS))
 
 
 def in_kernel(fn, *args):
@@ -47,8 +50,13 @@ def natively(fn, *args):
     return jax.jit(lambda *xs: in_kernel(fn, *xs))(*args)
 
 
-def check(fn, *args, tolerance=1e-5):
-    assert_alike(natively(fn, *args), optimised(jax.vmap(fn))(*args), tolerance)
+def lower_alone(jaxpr, *args):
+    """Compile a jaxpr for one instance, without `vmap` round it, and run nothing."""
+    jax.eval_shape(lambda *xs: call_kernel(jaxpr, {}, 1, [x[None] for x in xs]), *args)
+
+
+def check(fn, *args, tolerance=1e-5, quickly=False):
+    assert_alike(natively(fn, *args), optimised(jax.vmap(fn), quickly)(*args), tolerance)
 
 
 def draw(seed, dtype, *shape):

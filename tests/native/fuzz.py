@@ -21,7 +21,7 @@ from jax import lax
 import tests.conftest  # noqa: F401  Compiling is all of the cost.
 from enfold._base import is_key
 from enfold._compiler.native.options import PASSES, compiling
-from tests.native.compare import OPTIMISER, as_numpy, assert_alike, in_kernel, without_keys
+from tests.native.compare import as_numpy, assert_alike, in_kernel, optimised, without_keys
 from tests.native.programs import Program
 
 SEEDS_IN_A_PROCESS = 100  # A process never frees a kernel.
@@ -103,8 +103,7 @@ def compare(program, own, shared, groups, size, unread, lanes, without, x64):
         own, shared = draw(own, groups, size), draw(shared, groups)
         with compiling(lanes, without):
             got = jax.tree.map(as_numpy, jax.jit(jax.vmap(group))(own, shared))
-        # XLA's newer emitters would triple the time, and they differ only in rounding.
-        reference = jax.jit(alone, compiler_options=OPTIMISER)
+        reference = optimised(alone, quickly=True)
         rows = [
             reference([_at(x, g, i) for x in own], [_at(x, g) for x in shared])
             for g, i in np.ndindex(groups, size)

@@ -1,241 +1,127 @@
-"""Each operation in a kernel, against JAX. Small arrays live in registers, and large ones not."""
+"""Every primitive of `jax.lax` equals JAX's in a kernel, or the manual says that it is refused."""
 
-import functools
+import pathlib
+import re
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 from jax import lax
+from jax.extend.core import Primitive
+from jax.lax import linalg
 
-from tests.native.compare import check, draw, natively, normal, places
+from tests.native.compare import check, lower_alone, normal
+from tests.native.operations import CASES
 
-INTEGERS = [np.int8, np.uint8, np.int16, np.int32, np.uint32, np.int64, np.uint64]
-FLOATS = [np.float16, jnp.bfloat16, np.float32, np.float64]
-SHAPES = pytest.mark.parametrize("shape", [(3, 4), (9, 11)], ids=["small", "large"])
-COMPARISONS = "eq ne lt le gt ge max min"
-KEY = jax.random.key(7)
-
-
-def by_name(names, *args):
-    return {name: getattr(lax, name)(*args) for name in names.split()}
-
-
-@pytest.fixture
-def wide():
-    with jax.enable_x64(True):
-        yield
+MANUAL = pathlib.Path(__file__).parents[2] / "docs" / "native-operations.md"
+TABLE = re.search(r"## Refused primitives\n(.*?)\n## ", MANUAL.read_text("utf-8"), re.S)[1]
+LISTED = {name for row in re.findall(r"^\|.*", TABLE, re.M) for name in re.findall(r"`(\w+)`", row)}
+PRIMITIVES = {
+    x.name
+    for module in (lax, linalg)
+    for name in dir(module)
+    if name.endswith("_p") and isinstance(x := getattr(module, name), Primitive)
+} - {"stage"}  # JAX applies it while it traces, so it is in no jaxpr.
 
 
-@pytest.mark.parametrize("dtype", INTEGERS)
-def test_integers_overflow_divide_by_zero_and_shift_too_far_as_in_jax(dtype, wide):
-    def fn(a, b, c):
-        binary = "add sub mul div rem bitwise_and bitwise_or bitwise_xor shift_left "
-        binary += f"shift_right_logical shift_right_arithmetic {COMPARISONS}"
-        unary = "neg sign bitwise_not population_count clz square"
-        limits = np.iinfo(dtype)
-        known = jnp.asarray([limits.min, limits.max, 0], dtype)
-        folded = by_name("add sub mul lt", known, known[::-1])
-        others = jnp.abs(a), a**3, lax.clamp(a, b, c), a // 3, a % 5, folded
-        return by_name(binary, a, b), by_name(unary, a), others
-
-    check(fn, *(draw(seed, dtype, 500) for seed in range(3)))
+def pool(x, combine=lax.max):
+    return lax.reduce_window(x, -np.inf, combine, (2, 2), (1, 1), "VALID")
 
 
-@pytest.mark.parametrize("dtype", FLOATS)
-def test_floats_with_nan_and_infinity(dtype, wide):
-    def fn(a, b, c):
-        unary = "neg abs sign floor ceil round sqrt rsqrt cbrt square is_finite exp expm1 log "
-        unary += "log1p tanh logistic asin acos atan asinh acosh atanh erf erfc"
-        usual = jnp.clip(a, -9, 9)
-        periodic = by_name("sin cos tan sinh cosh exp2", usual), lax.lgamma(jnp.abs(usual))
-        others = jnp.round(a), usual**-2, a**0, usual**5, lax.clamp(a, b, c), a / 3
-        binary = by_name(f"add sub mul div rem atan2 {COMPARISONS}", a, b)
-        return by_name(unary, a), binary, periodic, others, lax.pow(usual, jnp.clip(b, -3, 3))
-
-    tolerance = {2: 4e-2, 4: 1e-5, 8: 1e-12}[np.dtype(dtype).itemsize]
-    check(fn, *(draw(seed, dtype, 500) for seed in range(3)), tolerance=tolerance)
+def scatter_to_the_largest(x):
+    traced = jax.make_jaxpr(lax.ge)(x[0, 0], x[0, 0]), jax.make_jaxpr(lax.add)(x[0, 0], x[0, 0])
+    return lax.select_and_scatter_p.bind(
+        *(x, x, x[0, 0]),
+        **{"select_jaxpr": traced[0].jaxpr, "scatter_jaxpr": traced[1].jaxpr},
+        **{"select_consts": (), "scatter_consts": (), "padding": ((0, 0), (0, 0))},
+        **{"window_dimensions": (1, 1), "window_strides": (1, 1)},
+    )
 
 
-def test_booleans_and_choices_among_several():
-    def fn(a, b, which, x):
-        logic = by_name(f"bitwise_and bitwise_or bitwise_xor {COMPARISONS}", a, b), ~a
-        return logic, lax.select_n(which % 3, x, x + 1, x * 2), lax.nextafter(x, x + 1) - x
-
-    check(fn, draw(0, bool, 50), draw(1, bool, 50), places(2, 9, 50), normal(3, 50), tolerance=0)
-
-
-@pytest.mark.parametrize("dtype", [np.float32, np.float64])
-def test_the_inverse_error_function_out_to_its_tails(dtype, wide):
-    tails = 1 - np.logspace(-7, -1, 30)
-    x = np.concatenate([np.linspace(-1, 1, 201), tails, -tails, np.logspace(-30, -2, 9), [2]])
-    x = x.astype(dtype)
-    np.testing.assert_allclose(natively(lax.erf_inv, x), lax.erf_inv(x), rtol=2e-5)
-
-
-def test_every_conversion(wide):
-    dtypes = [bool, *INTEGERS, *FLOATS]
-    arrays = [draw(seed, dtype, 200) for seed, dtype in enumerate(dtypes)]
-    check(lambda xs: [[x.astype(dtype) for dtype in dtypes] for x in xs], arrays, tolerance=0)
-
-
-@SHAPES
-def test_bit_casts_between_widths(shape):
-    def fn(x):
-        parts = lax.bitcast_convert_type(x, jnp.uint8)
-        return parts, lax.bitcast_convert_type(parts[..., ::-1], jnp.int32), x.view(jnp.uint32)
-
-    check(fn, normal(0, 4, *shape))
-
-
-@SHAPES
-def test_layout(shape):
-    def fn(x, y):
-        turned = x.T + 1
-        return (
-            [turned.reshape(-1), x[None, :, None], x[::-1, ::2], lax.reshape(x, (x.size,), (1, 0))],
-            [jnp.concatenate([x, y[:1], x[:0]]), jnp.stack([x, y], 1), jnp.unstack(x, axis=1)],
-            [jnp.split(x, [1, 1], 1), jnp.tile(x, (2, 3)), x[:, :1] * y[:1], jnp.roll(x, 2, 1)],
-            [lax.pad(x, y[0, 0], c) for c in ([(1, 2, 0), (-1, 3, 2)], [(-1, -1, 1), (0, 0, 0)])],
-            [lax.pad(x[:0], 7.0, [(1, 1, 0), (0, 0, 0)]), jnp.indices(shape), x[:0] + y[:0]],
-        )
-
-    check(fn, normal(0, 4, *shape), normal(1, 4, *shape))
+# Each takes a square matrix. "outer" is an axis round the batch.
+USES = {
+    "after_all": lambda x: lax.after_all(),
+    "all_gather": lambda x: lax.all_gather(x, "outer"),
+    "all_to_all": lambda x: lax.all_to_all(x, "outer", 0, 0),
+    "approx_top_k": lambda x: lax.approx_max_k(x, 1),
+    "axis_index": lambda x: lax.axis_index("outer"),
+    "bessel_i1e": lax.bessel_i1e,
+    "cholesky_update": lambda x: linalg.cholesky_update(x, x[0]),
+    "complex": lambda x: lax.complex(x, x),
+    "conj": lax.conj,
+    "create_token": lambda x: lax.create_token(),
+    "dce_sink": lambda x: lax.dce_sink(x),
+    "digamma": lax.digamma,
+    "eig": linalg.eig,
+    "eigh": linalg.eigh,
+    "fft": jnp.fft.rfft,
+    "fma": lambda x: lax.fma(x, x, x),
+    "hessenberg": linalg.hessenberg,
+    "householder_product": lambda x: linalg.householder_product(x, x[0]),
+    "igamma_grad_a": lambda x: lax.igamma_grad_a(x, x),
+    "imag": lambda x: lax.imag(x * 1j),
+    "ormqr": lambda x: linalg.ormqr(x, x[0], x),
+    "polygamma": lambda x: lax.polygamma(x, x),
+    "ppermute": lambda x: lax.ppermute(x, "outer", [(0, 1), (1, 0)]),
+    "ragged_all_to_all": lambda x: lax.ragged_all_to_all(
+        x, x, *[x[0].astype(int)] * 4, axis_name="outer"
+    ),
+    "real": lambda x: lax.real(x * 1j),
+    "reduce_window": lambda x: pool(x, jnp.logaddexp),
+    "rng_bit_generator": lambda x: lax.rng_bit_generator(x.ravel().astype("uint32"), (2,)),
+    "rng_uniform": lambda x: lax.rng_uniform(x[0, 0], x[0, 1], (2,)),
+    "schur": linalg.schur,
+    "select_and_gather_add": lambda x: jax.jvp(pool, [x], [x]),
+    "select_and_scatter": scatter_to_the_largest,
+    "select_and_scatter_add": jax.grad(lambda x: pool(x).sum()),
+    "svd": linalg.svd,
+    "tridiagonal": linalg.tridiagonal,
+    "tridiagonal_solve": lambda x: linalg.tridiagonal_solve(x[0], x[1], x[0], x),
+    "zeta": lambda x: lax.zeta(x, x),
+}
 
 
-@SHAPES
-def test_slices_and_gathers_out_of_range(shape):
-    def fn(x, i, j, many):
-        gathers = [
-            [x.at[index].get(mode=mode) for index in (many, (many, j), (slice(None), many))]
-            for mode in ("clip", "fill")
-        ]
-        return (
-            [gathers, x[i], (x * 2)[i, j], x[many[:0]], x[many.astype(jnp.uint8)]],
-            [lax.dynamic_slice(x, (i, j), (2, 3)), lax.dynamic_update_slice(x, -x[:2, :3], (i, j))],
-            [jnp.take_along_axis(x, many[: len(x), None], 1), jnp.arange(5.0)[many]],
-            [jnp.take(x > 0, many), jnp.take(x.astype(jnp.int8), many)],
-        )
-
-    check(fn, normal(0, 40, *shape), places(1, 4, 40), places(2, 4, 40), places(3, 9, 40, 40))
+def names_in(jaxpr):
+    for eqn in jaxpr.eqns:
+        yield eqn.primitive.name
+        for inner in jax.tree.leaves(eqn.params):
+            yield from names_in(inner) if hasattr(inner, "eqns") else ()
 
 
-@SHAPES
-@pytest.mark.parametrize("mode", ["drop", "clip"])
-def test_scatters_out_of_range_and_to_one_place_twice(shape, mode):
-    def fn(x, i, many):
-        updates = {}
-        for name in ("set", "add", "subtract", "multiply", "min", "max"):
-            at = [x.at[i], x.at[many, many[::-1]], x.at[:, many[:3]], x.at[many[:0]]]
-            values = [x[0], many.astype(x.dtype), x[:, :3], 1]
-            updates[name] = [
-                getattr(a, name)(v, mode=mode) for a, v in zip(at, values, strict=True)
-            ]
-        each_row = jax.vmap(lambda row, j: row.at[j].set(0, mode=mode))(x, many[: len(x)])
-        return updates, each_row, (x > 0).at[i].max(True), x.at[99].set(0, mode=mode)
-
-    check(fn, draw(0, np.int32, 30, *shape), places(1, 4, 30), places(2, 9, 30, 40))
+@pytest.mark.parametrize("name", CASES)
+def test_a_kernel_gives_what_xla_gives(name):
+    make, x64 = CASES[name]
+    with jax.enable_x64(x64):
+        fn, args, how = make()
+        check(fn, *args, **how)
 
 
-@pytest.mark.parametrize("shape", [(3, 4), (5, 37), (0, 3)], ids=str)
-@pytest.mark.parametrize("dtype", [np.int32, np.uint8, bool, np.float32])
-def test_reductions(shape, dtype):
-    names = {bool: "and or xor max min", np.float32: "sum prod max min"}
-    names = names.get(dtype, "sum prod max min and or xor").split()
-
-    def fn(x):
-        axes = [(0,), (1,), (0, 1)] if x.size else [(1,)]
-        results = [getattr(lax, f"reduce_{name}")(x, axis) for name in names for axis in axes]
-        return results, jnp.sum(x, 0), jnp.argmax(x, 1), jnp.argmin(x.T, 0)
-
-    x = draw(0, dtype, 12, *shape)
-    if dtype is np.float32:
-        x = np.concatenate([np.where(abs(x) < 9, x / 4, np.nan)[:2], normal(0, 10, *shape) / 2])
-    check(fn, x)
+def test_every_primitive_is_in_a_case_or_in_the_manuals_list():
+    compared = set()
+    for make, x64 in CASES.values():
+        with jax.enable_x64(x64):
+            fn, args, _ = make()
+            rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), args)
+            compared.update(names_in(jax.make_jaxpr(fn)(*rows)))
+    assert PRIMITIVES - compared == PRIMITIVES & LISTED
+    assert set(USES) == LISTED
 
 
-@pytest.mark.parametrize("length", [0, 1, 7, 40, 300])
-def test_running_totals_and_those_of_floats_to_the_bit(length):
-    def fn(x, n):
-        names = "cumsum cumprod cummax cummin"
-        backwards = [getattr(lax, name)(n, 1, reverse=True) for name in names.split()]
-        return by_name(names, n, 1), backwards, jnp.cumsum(x[0])
-
-    x, n = normal(0, 3, 2, length), draw(1, np.int32, 3, 2, length)
-    check(fn, x, n, tolerance=0)
-    check(lambda x: lax.cumlogsumexp(x, 1), x)
+@pytest.mark.parametrize("name", sorted(LISTED & PRIMITIVES))
+def test_what_the_manual_lists_is_refused_by_name(name):
+    jaxpr = jax.make_jaxpr(USES[name], axis_env=[("outer", 2)])(x := normal(0, 2, 2))
+    assert name in names_in(jaxpr)
+    with pytest.raises(NotImplementedError, match=f'(operation {name}|complex).*backend="xla"'):
+        lower_alone(jaxpr, x)
 
 
-@pytest.mark.parametrize("length", [0, 5, 100, 133])
-def test_sorts_are_stable_and_put_nan_last(length):
-    def fn(x, n):
-        two_keys = lax.sort((n % 3, x, n), num_keys=2)
-        best = lax.top_k(jnp.nan_to_num(x) + 1, min(length, 3)), lax.top_k(n, min(length, 2))
-        found = jnp.searchsorted(jnp.sort(x[0]), x[1]), jnp.searchsorted(x[0, :1], x[1], "right")
-        return jnp.argsort(x), jnp.sort(n, 0), two_keys, best, found
-
-    check(fn, draw(0, np.float32, 4, 2, length), draw(1, np.int32, 4, 2, length))
+def test_a_sum_over_an_axis_round_the_batch_is_refused():
+    jaxpr = jax.make_jaxpr(lambda x: lax.psum(x, "outer"), axis_env=[("outer", 2)])(np.ones(2))
+    with pytest.raises(NotImplementedError, match="psum over an axis outside the step"):
+        lower_alone(jaxpr, np.ones(2))
 
 
-@SHAPES
-def test_products(shape):
-    def fn(x, y, n):
-        batched = jnp.einsum("ij,ik->ikj", x, y), jnp.einsum("ij,ij->j", x, y)
-        narrow = jnp.dot(n, n.T), jnp.dot(n, n.T, preferred_element_type=jnp.int32), (n > 0) @ n.T
-        return x @ y.T, x[0] @ y[0], x[:, :0] @ y[:0], batched, narrow, (n > 0) @ (n > 9).T
-
-    check(fn, normal(0, 4, *shape), normal(1, 4, *shape), draw(2, np.int8, 4, *shape))
-
-
-def test_convolutions_and_windows():
-    def fn(x, w):
-        conv = functools.partial(lax.conv_general_dilated, x)
-        return [
-            conv(w, (1, 2), "SAME", feature_group_count=2),
-            conv(jnp.tile(w, (1, 2, 1, 1)), (1, 1), [(1, 0), (0, 2)], (2, 1), (1, 2), None, 1, 2),
-            jax.scipy.signal.convolve2d(x[0, 0], w[0, 0], mode="same"),
-            lax.reduce_window(x[0], 0.0, lax.add, (1, 2, 3), (1, 1, 2), "SAME"),
-            lax.reduce_window(x[0], -jnp.inf, lax.max, (2, 2, 2), (2, 2, 2), "SAME"),
-            lax.reduce_window(x[0], jnp.inf, lax.min, (1, 9, 2), (1, 1, 1), "VALID"),
-        ]
-
-    check(fn, normal(0, 2, 2, 4, 5, 6), normal(1, 2, 2, 2, 2, 3))
-
-
-@pytest.mark.parametrize("size", [3, 8])
-def test_factorisations_and_solves(size):
-    def fn(a, b):
-        definite = a @ a.mT + jnp.eye(size)
-        flags = [dict(zip(names, bits, strict=True)) for bits in np.ndindex(2, 2, 2, 2)]
-        solve = functools.partial(lax.linalg.triangular_solve, a[0] / 4 + 2 * jnp.eye(size), b)
-        return (
-            [jnp.linalg.cholesky(definite), jnp.linalg.cholesky(-definite[0]), lax.linalg.lu(a)],
-            [jnp.linalg.solve(definite[0], b), jnp.linalg.inv(definite), lax.linalg.lu(a[0, :2])],
-            [solve(**{k: bool(v) for k, v in chosen.items()}) for chosen in flags],
-        )
-
-    names = "left_side", "lower", "transpose_a", "unit_diagonal"
-    check(fn, normal(0, 3, 2, size, size), normal(1, 3, size, size), tolerance=1e-4)
-
-
-@SHAPES
-def test_random_numbers(shape):
-    def fn(key, seed):
-        keys, random = jax.random.split(key, shape), jax.random
-        return (
-            [keys, random.fold_in(key, seed), random.key(seed), random.split(random.PRNGKey(seed))],
-            [random.bits(key, shape, dtype) for dtype in (jnp.uint8, jnp.uint16, jnp.uint32)],
-            [random.randint(key, shape, -5, 99), random.permutation(key, 50), keys[seed, 1]],
-            [random.normal(key, shape), random.categorical(key, jnp.zeros(shape))],
-            [random.choice(key, 200, shape, p=random.uniform(key, (200,))), random.bits(KEY)],
-            [jax.vmap(functools.partial(random.uniform, shape=shape))(keys[0]), keys[0] == key],
-        )
-
-    check(fn, jax.random.split(KEY, 8), draw(0, np.int32, 8))
-
-
-def test_random_numbers_of_64_bits(wide):
-    def fn(seed):
-        return jax.random.bits(jax.random.key(seed), (3,)), jax.random.uniform(KEY, (40,))
-
-    check(fn, draw(0, np.int64, 20), tolerance=0)
+def test_powers_of_two_become_the_integers_that_xla_makes_of_them():
+    check(lambda x: jnp.exp2(x).astype(int), np.arange(30.0))
+    check(lambda x: jnp.exp2(x + jnp.arange(30.0)).astype(int), np.zeros(1))

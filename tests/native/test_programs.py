@@ -8,23 +8,13 @@ from jax import lax
 
 from enfold._compiler.boundary import map_instances
 from tests.native import fuzz
-from tests.native.compare import assert_alike, check, natively, normal, places
+from tests.native.compare import assert_alike, check, natively, normal
 
 
 @pytest.mark.parametrize("seed", range(24))
 def test_random_programs(seed):
     """`python -m tests.native.fuzz --start SEED --seeds 1` prints the program of one that fails."""
     fuzz.run(seed)
-
-
-def test_loops_of_every_kind():
-    def fn(x, n):
-        halve = lambda v: lax.while_loop(lambda v: abs(v) > 0.1, lambda v: v / 2, v)  # noqa: E731
-        backwards = lax.scan(lambda c, row: (c + row, c), x[0], x, reverse=True)
-        never = lax.scan(lambda c, row: (c + row, c), x[0], x[:0])
-        return jax.vmap(halve)(x), backwards, never, lax.fori_loop(0, n, lambda i, c: c + i, 0)
-
-    check(fn, normal(0, 9, 40), places(1, 5, 9))
 
 
 def test_calls_with_custom_rules_are_inlined():
@@ -64,30 +54,18 @@ def test_further_vmaps_over_the_instances_or_what_they_share(size, axes):
     assert_alike(run("native")(x, scale), run("xla")(x, scale))
 
 
-def test_a_batch_that_is_worth_several_threads_runs_each_instance_once():
-    def fn(count, x):
-        return count + 1, lax.fori_loop(0, 30, lambda _, v: jnp.sin(v[::-1]) + v, x)
-
-    def run(backend):
-        step = lambda carry, _: (map_instances(backend, fn, 37, carry[0], x), None)  # noqa: E731
-        return jax.jit(lambda: lax.scan(step, (jnp.arange(37), x), length=200)[0])()
-
-    x = normal(0, 37, 100)
-    assert_alike(run("native"), run("xla"), 1e-4)
-
-
 @pytest.mark.parametrize(
     ("fn", "named"),
     [
-        (lambda x: jnp.linalg.eigvalsh(jnp.outer(x, x)), "the operation eigh"),
-        (lambda x: jnp.linalg.svdvals(jnp.outer(x, x)), "the operation svd"),
-        (lambda x: abs(jnp.fft.rfft(x)), "the operation fft"),
+        (lambda x: lax.linalg.qr(jnp.outer(x, x), pivoting=True), "qr with pivoting"),
+        (lambda x: x.astype(jnp.float8_e4m3fn), "float8_e4m3fn"),
+        (lambda x: x.astype(jnp.int4), "int4"),
         (lambda x: (x * 1j).imag, "complex64"),
         (lambda x: x.at[x.argmax()].apply(jnp.sin), "scatter with a function"),
         (lambda x: jax.random.bits(jax.random.key(x.argmax(), impl="rbg")), "key<rbg>"),
     ],
 )
-def test_what_has_no_rule_is_refused_by_name(fn, named):
+def test_other_dtypes_and_rare_options_are_refused_by_name(fn, named):
     with pytest.raises(NotImplementedError, match=f'{named}.*Use backend="xla"'):
         natively(fn, normal(0, 2, 3))
 

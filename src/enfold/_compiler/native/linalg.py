@@ -9,6 +9,9 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
+from enfold._compiler.native.code import refusal
+from enfold._compiler.native.functions import as_jax_defines
+
 
 def _for_each_matrix(fn: Callable[..., Any]) -> Callable[..., Any]:
     def run(*arrays: Array, **params: Any) -> Any:
@@ -24,6 +27,8 @@ def _for_each_matrix(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 def _cholesky(a: Array) -> Array:
     """All NaN if the matrix is not positive definite."""
+    if not a.size:
+        return a
     places = jnp.arange(len(a))
 
     def add_column(j: Array, lower: Array) -> Array:
@@ -43,6 +48,8 @@ def _triangular_solve(
     unit_diagonal: bool,
     **_: Any,
 ) -> Array:
+    if not b.size:
+        return b
     if transpose_a == left_side:
         a, lower = a.T, not lower
     b, places = b if left_side else b.T, jnp.arange(len(a))
@@ -62,6 +69,8 @@ def _swap(x: Array, i: Array, j: Array) -> Array:
 def _lu(a: Array) -> tuple[Array, Array, Array]:
     """Gaussian elimination with partial pivoting."""
     rows, columns = (jnp.arange(n, dtype=jnp.int32) for n in a.shape)
+    if not a.size:
+        return a, rows[:0], rows
 
     def eliminate(carry: tuple[Array, Array], k: Array) -> Any:
         pivot = lax.argmax(jnp.where(rows >= k, jnp.abs(carry[0][:, k]), -1), 0, jnp.int32)
@@ -74,7 +83,30 @@ def _lu(a: Array) -> tuple[Array, Array, Array]:
     return a, pivots, order
 
 
+def _qr(a: Array, pivoting: bool, full_matrices: bool, **_: Any) -> tuple[Array, Array]:
+    """Householder's reflections, with LAPACK's signs."""
+    if pivoting:
+        raise refusal("the operation qr with pivoting")
+    rows, count = jnp.arange(len(a)), min(a.shape)
+
+    def reflect(k: Array, factors: tuple[Array, Array]) -> tuple[Array, Array]:
+        q, r = factors
+        column = jnp.where(rows >= k, r[:, k], 0)
+        column /= jnp.abs(column).max()  # Its squares neither overflow nor vanish.
+        length = jnp.copysign(jnp.sqrt(column @ column), column[k])
+        v = column.at[k].add(length) / jnp.sqrt(length * (length + column[k]))
+        v = jnp.where(((rows > k) & (r[:, k] != 0)).any(), v, 0)
+        return q - jnp.outer(q @ v, v), r - jnp.outer(v, v @ r)
+
+    q, r = jnp.eye(len(a), dtype=a.dtype), a
+    q, r = lax.fori_loop(0, count, reflect, (q, r)) if count else (q, r)
+    return (q, jnp.triu(r)) if full_matrices else (q[:, :count], jnp.triu(r[:count]))
+
+
+_FROM_JAX = "lu_pivots_to_permutation", "symmetric_product"
 EXPANSIONS = {
+    **{name: as_jax_defines(name) for name in _FROM_JAX},
+    "qr": _for_each_matrix(_qr),
     "cholesky": _for_each_matrix(_cholesky),
     "triangular_solve": _for_each_matrix(_triangular_solve),
     "lu": _for_each_matrix(_lu),
