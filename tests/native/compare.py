@@ -5,6 +5,9 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+from enfold._compiler.native.options import compiling
+
+LANES = [1, 8]
 OPTIMISER = {"xla_backend_optimization_level": 3}
 EMITTERS = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
 
@@ -50,13 +53,14 @@ def natively(fn, *args):
     return jax.jit(lambda *xs: in_kernel(fn, *xs))(*args)
 
 
-def lower_alone(jaxpr, *args):
-    """Compile a jaxpr for one instance, without `vmap` round it, and run nothing."""
-    jax.eval_shape(lambda *xs: call_kernel(jaxpr, {}, 1, [x[None] for x in xs]), *args)
-
-
 def check(fn, *args, tolerance=1e-5, quickly=False):
-    assert_alike(natively(fn, *args), optimised(jax.vmap(fn), quickly)(*args), tolerance)
+    """One instance at a time, and in lanes, a kernel gives what XLA gives."""
+    expected = optimised(jax.vmap(fn), quickly)(*args)
+    for lanes in LANES:
+        with compiling(lanes):
+            assert_alike(
+                {f"{lanes} lanes": natively(fn, *args)}, {f"{lanes} lanes": expected}, tolerance
+            )
 
 
 def draw(seed, dtype, *shape):

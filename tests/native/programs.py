@@ -22,6 +22,7 @@ class Program(Writer):
         rules = {self.arithmetic: 3, self.layout: 2, self.reduction: 2, self.gather: 2}
         rules |= {self.update: 3, self.masked_update: 2, self.select: 2, self.shared_select: 2}
         rules |= {self.draw: 0.5, self.folded: 1, self.branch: 1.5, self.loop: 2, self.mapped: 0.5}
+        rules |= {self.versions: 2}
         # Each program has its favourites, so that some are full of one kind of operation.
         self.rules = {rule: weight * self.pick([0.1, 1, 1, 3]) for rule, weight in rules.items()}
 
@@ -169,6 +170,44 @@ class Program(Writer):
         new = self.get(self.pick([(), (), shape]), dtype)
         forms = [f"jnp.where({mask}, {new}, {x})"] * 3 + [f"jnp.where({mask}, {x}, {new})"]
         return self.pick([*forms, _small(f"{x} + ({mask}) * {new}", dtype)])
+
+    def versions(self, shape, dtype):
+        """Small changes to one array, selects between its versions, and reads of old ones."""
+        own = shape if math.prod(shape) > 32 else self.pick(LARGE_SHAPES)
+        names, cells = [self.get(own, dtype, reuse=0.8)], []
+        places = [[self.index(n) for n in own] for _ in range(2)]
+
+        def version():
+            return self.pick(names) if self.chance(0.25) else names[-1]
+
+        def changed(x):
+            first, *rest = place = self.pick(places)
+            new = self.pick(cells) if cells and self.chance(0.6) else self.get((), dtype)
+            name = self.pick(["set", "set", "max", *["add"] * ("int" in dtype)])
+            forms = [f"{x}.at[{', '.join(place)}].{name}({new})"] * 3
+            corner = ", ".join(f"jnp.int32({i})" for i in place)
+            cell = f"jnp.full({(1,) * len(own)}, {new})"
+            forms.append(f"lax.dynamic_update_slice({x}, {cell}, [{corner}])")
+            row = f"{version()}[{self.pick([first, first, places[0][0]])}]"
+            forms += [f"{x}.at[{first}].set({row}.at[{', '.join(rest)}].{name}({new}))"] * len(rest)
+            return self.pick(forms)
+
+        for _ in range(self.rng.randint(1, 4)):
+            if self.chance(0.5):
+                cells.append(self.define(f"{version()}[{', '.join(self.pick(places))}]", (), dtype))
+            x = version()
+            text = changed(x)
+            if self.chance(0.7):
+                sides = self.rng.sample([text, changed(x) if self.chance(0.3) else x], 2)
+                text = f"jnp.where({self.flag()}, {', '.join(sides)})"
+            names.append(self.define(text, own, dtype))
+            self.read.add(x)
+        if self.chance(0.7):  # An array is changed in place only if nothing reads it later.
+            self.scope = [x for x in self.scope if x.name not in names[1:-1]]
+        if own == shape:
+            self.read.add(names[-1])
+            return names[-1]
+        return self.get(shape, dtype)
 
     def select(self, shape, dtype):
         if self.chance(0.2):

@@ -11,7 +11,8 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.lax import linalg
 
-from tests.native.compare import check, lower_alone, normal
+from enfold._compiler.native.kernel import compile_kernel
+from tests.native.compare import check, natively, normal
 from tests.native.operations import CASES
 
 MANUAL = pathlib.Path(__file__).parents[2] / "docs" / "native-operations.md"
@@ -110,18 +111,27 @@ def test_every_primitive_is_in_a_case_or_in_the_manuals_list():
 
 @pytest.mark.parametrize("name", sorted(LISTED & PRIMITIVES))
 def test_what_the_manual_lists_is_refused_by_name(name):
-    jaxpr = jax.make_jaxpr(USES[name], axis_env=[("outer", 2)])(x := normal(0, 2, 2))
+    jaxpr = jax.make_jaxpr(USES[name], axis_env=[("outer", 2)])(normal(0, 2, 2))
     assert name in names_in(jaxpr)
-    with pytest.raises(NotImplementedError, match=f'(operation {name}|complex).*backend="xla"'):
-        lower_alone(jaxpr, x)
+    with pytest.raises(NotImplementedError, match=f'(operation {name}|complex).*"xla"'):
+        compile_kernel(jaxpr, [1], {})
 
 
 def test_a_sum_over_an_axis_round_the_batch_is_refused():
     jaxpr = jax.make_jaxpr(lambda x: lax.psum(x, "outer"), axis_env=[("outer", 2)])(np.ones(2))
     with pytest.raises(NotImplementedError, match="psum over an axis outside the step"):
-        lower_alone(jaxpr, np.ones(2))
+        compile_kernel(jaxpr, [1], {})
 
 
 def test_powers_of_two_become_the_integers_that_xla_makes_of_them():
     check(lambda x: jnp.exp2(x).astype(int), np.arange(30.0))
     check(lambda x: jnp.exp2(x + jnp.arange(30.0)).astype(int), np.zeros(1))
+
+
+def test_a_key_that_is_out_of_range_has_all_bits_set():
+    def fn(key, i):
+        return jax.random.key_data(jax.random.split(key).at[i].get(mode="fill"))
+
+    keys, places = jax.random.split(jax.random.key(0)), np.array([1, 5])
+    check(fn, keys, places)
+    assert natively(fn, keys, places)[1].tolist() == [2**32 - 1] * 2

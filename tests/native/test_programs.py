@@ -60,13 +60,13 @@ def test_further_vmaps_over_the_instances_or_what_they_share(size, axes):
         (lambda x: lax.linalg.qr(jnp.outer(x, x), pivoting=True), "qr with pivoting"),
         (lambda x: x.astype(jnp.float8_e4m3fn), "float8_e4m3fn"),
         (lambda x: x.astype(jnp.int4), "int4"),
-        (lambda x: (x * 1j).imag, "complex64"),
+        (lambda x: x * 1j, "complex64"),
         (lambda x: x.at[x.argmax()].apply(jnp.sin), "scatter with a function"),
         (lambda x: jax.random.bits(jax.random.key(x.argmax(), impl="rbg")), "key<rbg>"),
     ],
 )
 def test_other_dtypes_and_rare_options_are_refused_by_name(fn, named):
-    with pytest.raises(NotImplementedError, match=f'{named}.*Use backend="xla"'):
+    with pytest.raises(NotImplementedError, match=f'{named}.*Use backend="auto" or "xla"'):
         natively(fn, normal(0, 2, 3))
 
 
