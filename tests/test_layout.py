@@ -13,6 +13,7 @@ import enfold
 from tests import extras
 
 ROWS = [
+    "_runtime",
     "_base",
     "struct",
     "spaces",
@@ -24,7 +25,8 @@ ROWS = [
     "adapters",
     "registry",
     "tools",
-    "bridges cli _moved",
+    "bridges",
+    "cli _moved",
     "__main__",
 ]
 RANK = {name: rank for rank, names in enumerate(ROWS) for name in names.split()}

@@ -1,9 +1,10 @@
-"""Small environments for the bridges' tests."""
+"""Small environments for the bridges' tests, and random play in any vector environment."""
 
 from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 import enfold
 from enfold import Continuous, Discrete, Info, PyTreeSpace
@@ -84,3 +85,34 @@ class Turns(enfold.Environment):
     def _report(self, time, reward):
         mask = jnp.stack([jnp.arange(3) == time, jnp.arange(3) < 2])
         return time, Info(time[None].astype(float), reward, time >= 2, action_mask=mask)
+
+
+def play_at_random(envs, steps=12):
+    """All that seeded actions and every kind of reset give."""
+    envs.action_space.seed(0)
+    results, places = [envs.reset(seed=1)], np.arange(envs.num_envs)
+    for step in range(steps):
+        results.append(result := envs.step(envs.action_space.sample()))
+        if envs.metadata["autoreset_mode"].value == "Disabled":
+            results.append(envs.reset(options={"reset_mask": result[2] | result[3]}))
+        if step == 5:
+            seeds = [i if i % 3 else None for i in range(envs.num_envs)]
+            results.append(envs.reset(seed=seeds, options={"reset_mask": places % 4 > 0}))
+        if step == 8:
+            results.append(envs.reset())
+    return results
+
+
+def assert_alike(ours, theirs):
+    """The same structure, types and dtypes, and floats that agree to rounding."""
+    assert type(ours) is type(theirs)
+    if isinstance(ours, dict):
+        assert list(ours) == list(theirs)
+        ours, theirs = list(ours.values()), list(theirs.values())
+    if isinstance(ours, list | tuple) or getattr(ours, "dtype", None) == np.dtype(object):
+        for pair in zip(ours, theirs, strict=True):
+            assert_alike(*pair)
+    elif isinstance(ours, np.ndarray | np.generic | float):
+        np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6, strict=True)
+    else:
+        assert ours == theirs

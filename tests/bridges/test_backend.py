@@ -1,14 +1,34 @@
-"""Each NumPy bridge steps on its environment's backend, with the results of XLA."""
+"""With the native backend, each NumPy bridge calls kernels directly, and gives what XLA gives."""
+
+import copy
+import pickle
+import threading
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from gymnasium.utils.env_checker import data_equivalence
 
 import enfold
+from enfold import Continuous, Discrete, PyTreeSpace
+from enfold._runtime import calls
 from enfold.bridges import _programs
 from enfold.bridges.gymnasium import to_env, to_vector_env
 from enfold.bridges.pettingzoo import to_aec, to_parallel
-from tests.bridges.games import Fuse, Siege
+from enfold.envs import CartPole
+from tests.bridges.games import Fuse, Pair, Siege, Turns, assert_alike, play_at_random
+from tests.toys import Counter, Echo
+
+
+def native(env):
+    return enfold.with_backend(env, "native")
+
+
+@pytest.fixture
+def no_xla(monkeypatch):
+    """From its call on, a bridge that runs one of XLA's programs fails."""
+    return lambda: monkeypatch.delattr(_programs._XlaBatch, "_run")
 
 
 def one(env):
@@ -17,15 +37,7 @@ def one(env):
 
 
 def vector(mode):
-    def play(env):
-        envs, ends = to_vector_env(env, 3, mode), np.array([True, False, True])
-        results = [envs.reset(seed=1), envs.step(ends.astype(int))]
-        if mode == "Disabled":
-            results.append(envs.reset(seed=[None, None, 7], options={"reset_mask": ends}))
-        results += [envs.step(np.zeros(3, int)), envs.reset()]
-        return jax.tree.map(lambda x: list(x) if x.dtype == object else x, results)
-
-    return play
+    return lambda env: play_at_random(to_vector_env(env, 19, mode))
 
 
 def team(env):
@@ -39,19 +51,137 @@ def turns(env):
     return [game.metadata["is_parallelizable"], *[game.step(1) or game.last() for _ in range(3)]]
 
 
-@pytest.mark.parametrize(
-    ("play", "env", "sizes"),
-    [
-        (one, Fuse(), [1] * 3),
-        (vector("NextStep"), Fuse(), [3] * 3),
-        (vector("SameStep"), Fuse(), [3] * 3),
-        (vector("Disabled"), Fuse(), [3] * 4),
-        (team, Siege(), [1] * 2),
-        (turns, Siege(), [1] * 2),
-    ],
-    ids=["to_env", "next step", "same step", "disabled", "to_parallel", "to_aec"],
-)
-def test_every_call_is_a_kernel(play, env, sizes, kernel_calls):
-    _programs._slot.cache_clear()
-    jax.tree.map(np.testing.assert_allclose, play(enfold.with_backend(env, "native")), play(env))
-    assert [size for _, size in kernel_calls] == sizes
+class Lookup(Counter):
+    """Reads a table that is too large to be built into a kernel, and keeps a bfloat16."""
+
+    def init(self, key):
+        return self.step({"at": jax.random.randint(key, (), 0, 9), "sum": jnp.bfloat16(0)}, 0)
+
+    def step(self, state, action):
+        obs = jnp.asarray(np.arange(40_000, dtype=np.float32) % 3)[state["at"] * 1001]
+        state = {"at": state["at"] + 1 + action, "sum": state["sum"] + 1}
+        return state, enfold.Info(obs, 1.0, state["at"] > 12, total=state["sum"])
+
+
+EVERY_KIND = {
+    "choice": Discrete(3, start=-1),
+    "image": Discrete.from_shape(256, (3, 3), dtype=np.uint8),
+    "switches": Discrete.from_shape(2, (3,), dtype=bool),
+    "pair": Pair(Continuous(-1.0, 1.0), Continuous.from_shape(0, 1, (2,), jnp.bfloat16)),
+    "list": [None, Discrete(np.array([2, 5]), start=1)],
+}
+CASES = {
+    "to_env": (one, Fuse()),
+    "next step": (vector("NextStep"), Fuse()),
+    "same step": (vector("SameStep"), enfold.EpisodeStatisticsWrapper(Fuse())),
+    "disabled": (vector("Disabled"), Turns()),
+    "own parameters": (vector("NextStep"), enfold.VmapEnvsWrapper(Counter(jnp.arange(1, 20)), 19)),
+    "every kind": (vector("SameStep"), enfold.TruncationWrapper(Echo(PyTreeSpace(EVERY_KIND)), 3)),
+    "large constant": (vector("NextStep"), Lookup()),
+    "to_parallel": (team, Siege()),
+    "to_aec": (turns, Siege()),
+}
+
+
+@pytest.mark.parametrize("name", CASES)
+def test_no_call_goes_through_xla(name, no_xla):
+    play, env = CASES[name]
+    expected = play(env)
+    no_xla()
+    assert_alike(play(native(env)), expected)
+
+
+def test_results_are_new_arrays():
+    envs = to_vector_env(native(Fuse()), 19, "SameStep")
+    envs.reset(seed=0)
+    result = envs.step(np.ones(19, int))
+    kept = copy.deepcopy(result)
+    envs.step(np.ones(19, int))
+    assert data_equivalence(result, kept, exact=True)
+    arrays = [x for x in jax.tree.leaves(result) if x.dtype != object]
+    assert all(x.flags.writeable and x.flags.owndata for x in arrays)
+
+
+@pytest.mark.parametrize("size", [19, 70])
+@pytest.mark.parametrize("wrong", [2, -1, 2**32])
+def test_a_bad_action_is_refused_and_nothing_is_lost(size, wrong):
+    envs = to_vector_env(native(Fuse()), size)
+    envs.reset(seed=0)
+    with pytest.raises(ValueError, match=rf"holds {wrong}, which is not in Discrete\(2\)"):
+        envs.step(np.array([0] * (size - 1) + [wrong]))
+    assert envs.step(np.zeros(size, int))[0]["time"].tolist() == [1] * size
+
+
+def test_state_passes_between_kernels_and_xla():
+    envs, actions = to_vector_env(native(Lookup()), 19), np.ones(19, int)
+    envs.reset(seed=0)
+    for _ in range(3):
+        envs.step(actions)
+    assert envs.enfold_state["sum"].dtype == jnp.bfloat16
+    with enfold.fast_path(False):
+        plain = pickle.loads(pickle.dumps(envs))
+        assert plain._runner.programs.plan is None
+        assert_alike(plain.step(actions), envs.step(actions))
+    nothing = {"reset_mask": np.zeros(19, bool)}
+    again = copy.deepcopy(plain)
+    assert_alike(again.reset(options=nothing), envs.reset(options=nothing))
+    assert_alike(again.step(actions), envs.step(actions))
+
+
+def test_parameters_change_and_frames_are_drawn(no_xla):
+    no_xla()
+    envs = to_vector_env(native(CartPole()), 2, render_mode="rgb_array")
+    envs.reset(seed=0)
+    envs.step([0, 1])
+    assert not np.array_equal(*envs.render())
+    envs.set_attr("max_steps", 2)
+    assert envs.step([0, 1])[3].all()
+
+
+def test_what_no_kernel_can_do_stays_on_xla():
+    class Spectrum(Counter):
+        def step(self, state, action):
+            state, info = super().step(state, action)
+            return state, info.update(reward=jnp.fft.fft(jnp.ones(4) * info.obs)[0].real)
+
+    env = to_env(enfold.with_backend(Spectrum(), "auto"))
+    env.reset(seed=0)
+    assert env.step(0)[1] == 4
+    env = to_env(native(Spectrum()))
+    env.reset(seed=0)
+    with pytest.raises(NotImplementedError, match="cannot compile"):
+        env.step(0)
+
+
+def test_shared_state_keeps_its_kernels_inside_xla(kernel_calls):
+    batch = enfold.VmapWrapper(enfold.AutoResetWrapper(native(Counter(length=7))), 2)
+    envs = to_vector_env(enfold.ObservationNormalizationWrapper(batch), autoreset_mode="SameStep")
+    envs.reset(seed=0)
+    assert envs.step([0, 0])[0] == pytest.approx([1, 1], rel=1e-3)
+    assert kernel_calls
+
+
+def on_threads(monkeypatch):
+    """Share even the smallest batch among three threads, and list those that took part."""
+    names, work = set(), calls.Call._work
+
+    def noted(self, *args):
+        names.add(threading.current_thread().name)
+        work(self, *args)
+
+    monkeypatch.setattr(calls, "_WORK_FOR_A_THREAD", 1e-12)
+    monkeypatch.setattr(calls, "cores", lambda: 3)
+    monkeypatch.setattr(calls.Call, "_work", noted)
+    return names
+
+
+def test_threads_change_no_result(monkeypatch):
+    def play():
+        envs = to_vector_env(native(CartPole()), 20_001)
+        envs.reset(seed=0)
+        return [envs.step(np.ones(20_001, int)) for _ in range(40)]
+
+    monkeypatch.setattr(calls, "cores", lambda: 1)
+    expected, names = play(), on_threads(monkeypatch)
+    assert data_equivalence(play(), expected, exact=True)
+    assert names == {"MainThread", "enfold"}

@@ -213,7 +213,7 @@ def test_bad_arguments_are_refused():
         ((0,), "num_envs must be a positive integer"),
         ((), "num_envs must be a positive integer"),
         ((2, "next"), "AutoresetMode or one of"),
-        ((2, NEXT, "torch"), "'numpy' or 'jax'"),
+        ((2, NEXT, "cupy"), "'numpy', 'jax' or 'torch'"),
     ]:
         with pytest.raises(ValueError, match=message):
             to_vector_env(Counter(), *arguments)

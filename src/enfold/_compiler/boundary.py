@@ -123,7 +123,7 @@ def call_on(
     """
     if backend == "xla":
         return fn(*args)
-    if reason := _ruled_out(backend):
+    if reason := ruled_out(backend):
         report_choice("xla", reason)
         return fn(*args)
     from enfold._compiler.native.call import call_instance
@@ -144,14 +144,14 @@ def choose_backend(
     backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree
 ) -> tuple[str, str]:
     """The backend that `size` instances of `call_on` would take, and why. Nothing is compiled."""
-    if reason := "it was asked for" if backend == "xla" else _ruled_out(backend):
+    if reason := "it was asked for" if backend == "xla" else ruled_out(backend):
         return "xla", reason
     from enfold._compiler.native.call import choose_for
 
     return choose_for(backend, fn, size, *args)
 
 
-def _ruled_out(backend: Backend) -> str | None:
+def ruled_out(backend: Backend) -> str | None:
     """Why no kernel can run now, whatever it holds."""
     if not is_fast():
         return "the fast path is off, or one of JAX's debugging flags is on"

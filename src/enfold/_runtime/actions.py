@@ -1,11 +1,12 @@
 """Checking a caller's action, before anything is stepped."""
 
+import copy
 from typing import Any
 
 import numpy as np
 
 from .spaces import Bounds
-from .trees import Tree, map_tree
+from .trees import Tree, map_tree, with_leaves
 
 _FEW = 48  # Python compares so many numbers faster than NumPy does.
 
@@ -21,6 +22,11 @@ class ActionReader:
 
     def __call__(self, action: Tree) -> list[Any]:
         return _read(self._readers, action, "action")
+
+    def copy_of_part(self, key: Any, action: Tree) -> Tree:
+        """Check the entry `key` of an action, such as one agent's, and copy it."""
+        readers = self._readers[key]
+        return with_leaves(readers, map(copy.copy, _read(readers, action, "action")))
 
 
 def _read(readers: Tree, value: Tree, name: str) -> list[Any]:

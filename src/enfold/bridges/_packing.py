@@ -54,10 +54,16 @@ class Layout(NamedTuple):
         return self.structure.unflatten(leaves)
 
 
+def typed_leaves(tree: PyTree) -> tuple[list[Typed], Any]:
+    """The leaves of a tree of arrays and `Typed` arrays, each as `Typed`; and its structure."""
+    leaves, structure = jax.tree.flatten(tree)
+    typed = [x if isinstance(x, Typed) else Typed(x, numpy_dtype(x.dtype), True) for x in leaves]
+    return typed, structure
+
+
 def pack(tree: PyTree, for_host: bool) -> tuple[Layout, list[jax.Array]]:
     """Inside a compiled call, arrange a tree of arrays and `Typed` arrays for `Layout.unpack`."""
-    leaves, structure = jax.tree.flatten(tree)
-    leaves = [x if isinstance(x, Typed) else Typed(x, numpy_dtype(x.dtype), True) for x in leaves]
+    leaves, structure = typed_leaves(tree)
     if not for_host:
         return Layout(structure, None), [leaf.array for leaf in leaves]
     words, alone, slots, offset = [jnp.zeros(0, jnp.int32)], [], [], 0

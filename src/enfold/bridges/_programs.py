@@ -1,118 +1,167 @@
-"""The compiled calls behind every bridge: start, reset and step, from flat state to flat state."""
+"""The compiled calls behind every bridge: kernels that are called directly, or XLA's programs."""
 
 import functools
 from collections.abc import Callable, Hashable
-from typing import Any, TypeAlias
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
 
-from enfold._base import PyTree, check_fits, is_key, mismatch, size_of, zeros_like
+from enfold._base import PyTree, check_fits, size_of
 from enfold._base.contents import ByContents
-from enfold._base.keys import bits
-from enfold._engine.lifting import instancewise
-from enfold.bridges import _instance
-from enfold.bridges._actions import ActionReader
+from enfold._compiler.boundary import is_fast, platform_in_use, ruled_out
+from enfold._compiler.choices import report_choice
+from enfold._engine.lifting import is_separable
+from enfold._runtime.kernels import KernelBatch, Plan, seen_in
+from enfold._runtime.stepper import Batch
+from enfold._runtime.trees import leaves_by_path
+from enfold.bridges._flat import Flat, FlatCalls
 from enfold.bridges._instance import Mode
-from enfold.bridges._packing import Layout, Typed, pack
-from enfold.bridges._spaces import convert_leaves, one_instance
-from enfold.core import State, conform
-
-Flat: TypeAlias = list[jax.Array]
+from enfold.bridges._packing import Layout, pack
+from enfold.bridges._spaces import bounds_of, one_instance
+from enfold.core import State, wrappers_of
+from enfold.core.backend import backend_of
+from enfold.wrappers.batches import VmapWrapper
 
 
 class Programs:
-    """`init`, `reset` and `step` for one stack. Each returns flat state and packed results.
+    """What the bridges over one stack share. `batch()` gives each a state of its own.
 
     Parameters are compiled in as constants, and keys are kept as their bits: flattening an
-    environment or wrapping a key would take longer than a cheap step. Flat state is the state's
-    leaves, then in next-step mode the flags of the instances that ended.
+    environment or wrapping a key would take longer than a cheap step.
     """
 
     def __init__(self, env: Any, mode: Mode, for_host: bool) -> None:
-        self.env, self.mode, self.for_host, self._waits = env, mode, for_host, mode == "NextStep"
+        self.env, self.mode, self.for_host = env, mode, for_host
         self.made_from: ByContents | None = ByContents(env)
         self.observation_space = one_instance(env.observation_space)
         self.action_space = one_instance(env.action_space)
-        self._observed = convert_leaves(self.observation_space, "observation")
-        convert_leaves(self.action_space, "action")
-        self.read_action = ActionReader(self.action_space, env.batch_shape)
+        self.bounds = {
+            "observation": bounds_of(self.observation_space, "observation"),
+            "action": bounds_of(self.action_space, "action"),
+        }
+        self._calls = self._new_calls()
         self.layouts: dict[str, Layout] = {}
-        self.init = self._jit(self._init)
-        self.reset = self._jit(self._reset, donate_argnums=0, keep_unused=True)
-        self.step = self._jit(self._step, donate_argnums=0, keep_unused=True)
-        results = self.init.eval_shape(jax.ShapeDtypeStruct((*env.batch_shape, 2), np.uint32))
-        check_fits(2 * size_of(results), f"A batch of {env.batch_shape}", "Use fewer instances.")
+        self.jitted = {"init": jax.jit(self._packed("init"))} | {
+            name: jax.jit(self._packed(name), donate_argnums=0, keep_unused=True)
+            for name in ("restart", "reset_some", "step")
+        }
+        seeds = jax.ShapeDtypeStruct((*env.batch_shape, 2), np.uint32)
+        self._flat_shapes, results = self.jitted["init"].eval_shape(seeds)
+        needed = 2 * size_of((self._flat_shapes, results))
+        check_fits(needed, f"A batch of {env.batch_shape}", "Use fewer instances.")
+        self.state_shapes, self.info_shapes = self._calls.state_shapes, self._calls.info_shapes
+        self.plan = self._watched(self._plan) if self._may_call_kernels() else None
 
-    def _jit(self, fn: Callable[..., Any], **options: Any) -> Any:
-        @functools.wraps(fn)
-        def traced(*args: PyTree) -> Any:
-            # Tracing may itself change what the environment holds, as by filling a cache.
-            unchanged = self.made_from == ByContents(self.env)
-            result = fn(*args)
-            self.made_from = ByContents(self.env) if unchanged else None
-            return result
+    def _new_calls(self) -> FlatCalls:
+        return FlatCalls(self.bounds["observation"], self.mode, self.mode == "NextStep")
 
-        return jax.jit(traced, **options)
+    def _may_call_kernels(self) -> bool:
+        env, backend = self.env, backend_of(self.env)
+        if backend == "xla" or not self.for_host or env.traits.on_host or ruled_out(backend):
+            return False
+        is_sharded = any(isinstance(x, VmapWrapper) and x.mesh for x in wrappers_of(env))
+        return not env.batch_shape or (is_separable(env) and not is_sharded)
 
-    def state(self, flat: Flat) -> State:
-        """The stack's state."""
-        structure: Any = jax.tree.structure(self.state_shapes)
-        return structure.unflatten(
-            jax.random.wrap_key_data(leaf, impl=impl) if impl else leaf
-            for leaf, impl in zip(flat, self._key_kinds, strict=False)
-        )
+    def _plan(self) -> Plan | None:
+        from enfold.bridges._plans import plan_for
 
-    def _init(self, seeds: jax.Array) -> tuple[Flat, Flat]:
-        state, seen, info = instancewise(_instance.init, starts=True)(self.env, seeds)
-        self.state_shapes, self._seen_shapes, self.info_shapes = jax.tree.map(
-            lambda x: jax.ShapeDtypeStruct(x.shape, x.dtype), (state, seen, info)
-        )
-        self._key_kinds = [is_key(x) and jax.random.key_impl(x) for x in jax.tree.leaves(state)]
-        return self._finish("init", False, state, seen)
-
-    def _reset(self, flat: Flat, seen: PyTree, restarts: Any, new: Any) -> tuple[Flat, Flat]:
-        """As `_instance.reset_if`. With `restarts` None, all restart."""
-        env, state = self.env, self.state(flat)
-        if restarts is None:
-            return self._finish("reset", False, *instancewise(_instance.restart, True)(env, state))
-        blank = zeros_like(self._seen_shapes)
-        seen = {"obs": seen["obs"], "info": blank["info"] | seen["info"]}
-        seen = jax.tree.map(lambda x, like: x.astype(like.dtype), seen, blank)
-        state, seen = instancewise(_instance.reset_if, starts=True)(env, state, seen, restarts, new)
-        waiting = self._waits and flat[-1] & ~(restarts | (new[0] if new else False))
-        return self._finish("reset", waiting, state, seen)
-
-    def _step(self, flat: Flat, leaves: Flat) -> tuple[Flat, Flat]:
-        action = conform(self.read_action.structure.unflatten(leaves), self.env.action_space)
-        run = instancewise(functools.partial(_instance.step, self.mode))
-        state, results = run(self.env, self.state(flat), action, flat[-1] if self._waits else None)
-        return self._finish("step", results["terminated"] | results["truncated"], state, results)
-
-    def _finish(self, name: str, ended: Any, state: State, results: Any) -> tuple[Flat, Flat]:
-        def typed(space: spaces.Space, x: jax.Array) -> Typed:
-            array = x.astype(jax.dtypes.canonicalize_dtype(space.dtype))
-            return Typed(array, np.dtype(space.dtype), isinstance(space, spaces.Discrete))
-
-        if problem := mismatch(self.state_shapes, state, "state", ("init", name)):
-            raise TypeError(
-                f"Cannot compile {self.env.unwrapped!r}: {problem}. Make init, reset and step "
-                "return the same fields, shapes and dtypes."
+        try:
+            plan = plan_for(
+                self.env, self._new_calls(), self.bounds["action"], backend_of(self.env)
             )
-        for obs in results.keys() & {"obs", "final_obs"}:
-            results[obs] = jax.tree.map(typed, self._observed, results[obs])
-        self.layouts[name], buffers = pack(results, self.for_host)
-        flat = [bits(leaf) for leaf in jax.tree.leaves(state)]
-        return flat + [jnp.full(self.env.batch_shape, ended, bool)] * self._waits, buffers
+        except NotImplementedError:  # XLA's programs may still hold kernels, and say what they do.
+            return None
+        report_choice("native", "the bridge calls its kernels directly")
+        return plan
+
+    def _watched(self, fn: Callable[..., Any], *args: PyTree) -> Any:
+        """Tracing may itself change what the environment holds, as by filling a cache."""
+        unchanged = self.made_from == ByContents(self.env)
+        result = fn(*args)
+        self.made_from = ByContents(self.env) if unchanged else None
+        return result
+
+    def _packed(self, name: str) -> Callable[..., tuple[Flat, Flat]]:
+        def packed(*args: PyTree) -> tuple[Flat, Flat]:
+            flat, results = self._watched(getattr(self._calls, name), self.env, *args)
+            self.layouts[name], buffers = pack(results, self.for_host)
+            return flat, buffers
+
+        packed.__name__ = name
+        return packed
+
+    def batch(self) -> Batch:
+        """A batch that has not started."""
+        if self.plan is None:
+            return _XlaBatch(self)
+        from enfold._compiler.native.machine import load
+
+        return KernelBatch(self.plan, self.env.batch_shape, load)
+
+    def typed(self, flat: list[Any]) -> Flat:
+        """Any batch's state as JAX arrays."""
+        pairs = zip(flat, self._flat_shapes, strict=True)
+        return [
+            jnp.asarray(x if x.dtype == like.dtype else x.view(like.dtype)) for x, like in pairs
+        ]
+
+    def state(self, flat: list[Any]) -> State:
+        """The stack's state, from any batch's."""
+        return self._calls.state(self.typed(flat))
+
+
+class _XlaBatch:
+    """The `Batch` whose state is JAX arrays. Each call takes over the buffers of the last."""
+
+    def __init__(self, programs: Programs) -> None:
+        self._programs, self._flat = programs, []  # type: ignore[var-annotated]
+        self._dtypes = [x.low.dtype for x in leaves_by_path(programs.bounds["action"]).values()]
+
+    def _run(self, name: str, *args: PyTree) -> PyTree:
+        self._flat, buffers = self._programs.jitted[name](*args)
+        self._latest = functools.partial(self._programs.layouts[name].unpack, buffers)
+        return self._latest()
+
+    def init(self, seeds: np.ndarray) -> PyTree:
+        return self._run("init", seeds)
+
+    def restart(self) -> PyTree:
+        return self._run("restart", self._flat)
+
+    def reset_some(self, restarts: np.ndarray, seeded: np.ndarray, seeds: np.ndarray) -> PyTree:
+        if (env := self._programs.env).traits.shares_state:
+            raise ValueError(
+                f"The instances of {env!r} share state, so they reset together. Leave out "
+                "reset_mask, and give a seed for all instances or for none."
+            )
+        new = (seeded, seeds) if seeded.any() else None
+        return self._run("reset_some", self._flat, self.seen(), restarts, new)
+
+    def step(self, action: list[Any]) -> PyTree:
+        # Always a copy, since JAX may still be reading it when the caller writes to theirs.
+        pairs = zip(action, self._dtypes, strict=True)
+        copies = [x.astype(dtype) if type(x) is np.ndarray else x for x, dtype in pairs]
+        return self._run("step", self._flat, copies)
+
+    def seen(self) -> PyTree:
+        return seen_in(self._latest())
+
+    def state(self) -> list[Any]:
+        return [jnp.copy(x) for x in self._flat]
+
+    def restore(self, state: list[Any], seen: PyTree) -> None:
+        self._flat = self._programs.typed(state)
+        self._latest = functools.partial(jax.tree.map, lambda x: x.copy(), seen)
 
 
 def programs_for(env: Any, mode: Mode, for_host: bool) -> Programs:
     """Bridges over equal environments share their compiled calls, until what those read changes."""
     # A copy, since the caller may write to a NumPy array before the step is traced.
     env = jax.tree.map(lambda x: x.copy() if isinstance(x, np.ndarray) else x, env)
-    slot = _slot(env, mode, for_host, jax.dtypes.canonicalize_dtype(float))
+    settings = jax.dtypes.canonicalize_dtype(float), is_fast(), platform_in_use()
+    slot = _slot(env, mode, for_host, settings)
     if not slot or slot[0].made_from != ByContents(env):
         slot[:] = [Programs(env, mode, for_host)]
     return slot[0]

@@ -1,33 +1,27 @@
-"""An environment that holds its own state, as every bridge needs."""
+"""An enfold environment that holds its own state, as every bridge needs."""
 
-import numbers
 import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import jax
-import jax.numpy as jnp
 import numpy as np
-from gymnasium import spaces
-from gymnasium.error import ResetNeeded
 
-from enfold._base import PyTree, check_count, mismatch, summarize
+from enfold._base import check_count, mismatch, summarize
+from enfold._runtime.actions import ActionReader
+from enfold._runtime.kernels import seen_in
+from enfold._runtime.stepper import Stepper
 from enfold.adapters._state import with_counts
 from enfold.bridges._instance import Mode
 from enfold.bridges._programs import programs_for
-from enfold.bridges._spaces import convert_space
 from enfold.core import Environment, State, check_environment, wrappers_of
 from enfold.wrappers.base import Wrapper
 from enfold.wrappers.batches import VmapWrapper
 from enfold.wrappers.episodes import AutoResetWrapper
 
 
-class Runner:
-    """Steps one instance or, given `num_envs`, a batch.
-
-    `reset` returns a dict of `obs` and `info`. `step` adds `reward`, `terminated` and `truncated`
-    and, in same-step mode, `final_obs` and `final_info`.
-    """
+class Runner(Stepper):
+    """Steps one instance of an enfold environment or, given `num_envs`, a batch."""
 
     def __init__(
         self,
@@ -39,82 +33,24 @@ class Runner:
     ) -> None:
         self.env, self.metadata = env, _metadata(env, render_mode)
         self._options = num_envs, mode, for_host
-        self._compile()
-        self._flat: list[jax.Array] | None = None
-        self._last: Any = None
+        self.build()
 
-    def _compile(self) -> None:
+    def build(self) -> None:
         num_envs, mode, for_host = self._options
-        self.programs = programs_for(_stack(self.env, num_envs, mode), mode, for_host)
-
-    def space(self, role: str) -> spaces.Space:
-        """A new Gymnasium space for one instance's "observation" or "action"."""
-        return convert_space(getattr(self.programs, f"{role}_space"), role)
-
-    def reset(
-        self, seeds: Sequence[int | None], rng: np.random.Generator, mask: np.ndarray | None = None
-    ) -> dict[str, PyTree]:
-        """Begin anew where there is a seed, and keep lasting state elsewhere.
-
-        On the first call, `rng` gives the seeds that are missing.
-        """
-        programs, shape = self.programs, self.programs.env.batch_shape
-        words = np.array([_words(seed) for seed in seeds], np.uint32).reshape(*shape, 2)
-        seeded = np.reshape([seed is not None for seed in seeds], shape)
-        mask = np.ones(shape, bool) if mask is None else mask
-        if self._flat is None and not mask.all():
-            raise ResetNeeded("Reset all instances once before you use reset_mask.")
-        if self._flat is None and not seeded.all():
-            words = np.where(seeded[..., None], words, rng.integers(2**32, size=words.shape))
-        if self._flat is None or (seeded & mask).all():
-            return self._keep("init", *programs.init(words.astype(np.uint32)))
-        if (~seeded & mask).all():
-            return self._keep("reset", *programs.reset(self._flat, None, None, None))
-        if self.env.traits.shares_state:
-            raise ValueError(
-                f"The instances of {self.env!r} share state, so they reset together. Leave out "
-                "reset_mask, and give a seed for all instances or for none."
-            )
-        seeding = (seeded & mask, words) if (seeded & mask).any() else None
-        return self._keep(
-            "reset", *programs.reset(self._flat, self.seen(), mask & ~seeded, seeding)
-        )
-
-    def seen(self) -> dict[str, PyTree]:
-        """The `obs` that the next action is for, and an `info` with its mask, if there is one."""
-        self._started()
-        results = self._last[0].unpack(self._last[1])
-        masks = {name: x for name, x in results["info"].items() if name == "action_mask"}
-        return {"obs": results["obs"], "info": masks}
-
-    def step(self, action: PyTree) -> dict[str, PyTree]:
-        """Make one compiled call. An action that is refused changes nothing."""
-        programs = self.programs
-        return self._keep("step", *programs.step(self._started(), programs.read_action(action)))
-
-    def _keep(self, name: str, flat: list[jax.Array], buffers: list[jax.Array]) -> Any:
-        layout = self.programs.layouts[name]
-        self._flat, self._last = flat, (layout, buffers)
-        return layout.unpack(buffers)
-
-    @property
-    def has_started(self) -> bool:
-        """Whether there has been a reset."""
-        return self._flat is not None
-
-    def _started(self) -> list[jax.Array]:
-        if self._flat is None:
-            raise ResetNeeded("No episode has started. Call reset() first.")
-        return self._flat
+        self.programs = programs = programs_for(stack_for(self.env, num_envs, mode), mode, for_host)
+        self.batch, self.batch_shape = programs.batch(), programs.env.batch_shape
+        self.bounds = programs.bounds
+        # Reading the values of a JAX array would wait for the device.
+        self.read_action = ActionReader(self.bounds["action"], self.batch_shape, jax.Array)
 
     def state(self) -> State:
-        """A copy of the environment's state, since each step takes over the buffers of the last."""
-        state = self.programs.state([jnp.copy(leaf) for leaf in self._started()])
+        """A copy of the environment's state."""
+        state = self.programs.state(self.started().state())
         return state if self.env.traits.auto_resets else state.inner_state
 
     def render(self, indices: Sequence[int]) -> list[np.ndarray]:
         """One frame for each of some instances."""
-        state = self.programs.state(self._started())
+        state = self.programs.state(self.started().state())
         return [np.array(self.programs.env.render(state, index)) for index in indices]
 
     def replace(self, **changes: Any) -> None:
@@ -123,24 +59,35 @@ class Runner:
         shapes = self.programs.state_shapes, other.programs.state_shapes
         if mismatch(*shapes, "state", ("before", "after")):
             raise ValueError(f"{summarize(changes)} changes the state's shape. Make a new bridge.")
-        self.env, self.programs = other.env, other.programs
+        if self.has_started:
+            other.batch.restore(self.batch.state(), self.seen())
+        vars(self).update(vars(other), metadata=self.metadata)
 
     def __getstate__(self) -> dict[str, Any]:
-        return {name: value for name, value in vars(self).items() if name != "programs"}
+        values = super().__getstate__()
+        del values["programs"]
+        if values["kept"]:
+            values["kept"] = self.programs.typed(values["kept"][0]), values["kept"][1]
+        return values
 
     def __setstate__(self, values: dict[str, Any]) -> None:
-        vars(self).update(values)
-        self._compile()
-        if self._flat:  # The first release kept two more arrays after the state's leaves.
+        if "kept" in values:
+            super().__setstate__(values)
+            return
+        # Earlier releases kept XLA's buffers, and the first one two more arrays after the leaves.
+        flat, last = values.pop("_flat"), values.pop("_last")
+        super().__setstate__({**values, "has_started": flat is not None, "kept": None})
+        if flat is not None:
             count = len(jax.tree.leaves(shapes := self.programs.state_shapes))
-            flat = with_counts(shapes, self._flat)
-            self._flat = flat[:count] + flat[-1:] * (self.programs.mode == "NextStep")
+            flat = with_counts(shapes, flat)
+            flat = flat[:count] + flat[-1:] * (self.programs.mode == "NextStep")
+            self.batch.restore(flat, seen_in(last[0].unpack(last[1])))
 
 
 class HasRunner:
     """What every bridge shows of the environment beneath it."""
 
-    _runner: Runner
+    _runner: Any  # a `Runner`, where the runtime's classes know only a `Stepper`
     render_mode: str | None
 
     @property
@@ -199,7 +146,8 @@ def count_instances(env: Any, num_envs: int | None, bridge: str) -> int:
     return int(size)
 
 
-def _stack(env: Environment, num_envs: int | None, mode: Mode) -> Environment:
+def stack_for(env: Environment, num_envs: int | None, mode: Mode) -> Environment:
+    """What a runner steps: `env` with an auto-reset and, given `num_envs`, as a batch."""
     if num_envs is None and env.batch_shape:
         raise ValueError(
             f"This bridge runs one instance, but {env!r} is a batch of {env.batch_shape}. "
@@ -230,14 +178,3 @@ def _metadata(env: Environment, render_mode: str | None) -> dict[str, Any]:
         remedy = "Use 'rgb_array' or None." if draws else "It has no renderer, so use None."
         raise ValueError(f"{env!r} has no render_mode {render_mode!r}. {remedy}")
     return {"render_fps": 30, **metadata} if draws else metadata
-
-
-def _words(seed: Any) -> Sequence[int]:
-    """A seed as the two words of a key: below 2**32, those of `jax.random.key(seed)`."""
-    if seed is None:
-        return 0, 0
-    if not isinstance(seed, numbers.Integral) or int(seed) < 0:
-        raise ValueError(f"A seed must be None or an integer from 0 up, got {seed!r}.")
-    if int(seed) >= 2**64:
-        return np.random.SeedSequence(int(seed)).generate_state(2).tolist()
-    return divmod(int(seed), 2**32)

@@ -3,7 +3,6 @@
 from typing import Any
 
 import jax
-import numpy as np
 
 from enfold._base import PyTree
 from enfold.spaces import Space
@@ -39,14 +38,3 @@ def _name(entry: Any, as_string: bool) -> Any:
     if isinstance(entry, jax.tree_util.DictKey) and not as_string:
         return entry.key
     return jax.tree_util.keystr((entry,), simple=True)
-
-
-def rows_of(tree: PyTree, indices: np.ndarray) -> list[PyTree]:
-    """Some instances of a batch, each as a tree of NumPy values."""
-    leaves = jax.tree.leaves(tree)
-    structure: Any = jax.tree.structure(tree)
-    columns = [np.asarray(leaf)[indices] for leaf in leaves]
-    if jax.tree_util.treedef_is_leaf(structure) and leaves:
-        return list(columns[0])
-    rows = zip(*columns, strict=True) if leaves else [()] * len(indices)
-    return [structure.unflatten(row) for row in rows]

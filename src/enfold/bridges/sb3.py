@@ -11,9 +11,9 @@ from gymnasium import spaces
 from stable_baselines3.common.vec_env import VecEnv
 from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
+from enfold._runtime.spaces import join, leaf_space
+from enfold._runtime.trees import map_tree, rows_of
 from enfold.bridges._runner import HasRunner, count_instances, single_agent_runner
-from enfold.bridges._spaces import convert_leaves, join
-from enfold.bridges._trees import rows_of
 from enfold.core import Environment
 from enfold.spaces import Discrete
 
@@ -49,11 +49,12 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
     def __init__(self, env: Environment, num_envs: int, render_mode: str | None) -> None:
         self._runner = single_agent_runner(env, "to_vec_env", render_mode, num_envs, "SameStep")
         self.render_mode = render_mode
-        leaves = convert_leaves(self._runner.programs.observation_space, "observation")
-        starts = jax.tree.map(lambda leaf: int(getattr(leaf, "start", 0)), leaves)
+        bounds = self._runner.bounds["observation"]
+        leaves = map_tree(lambda leaf: leaf_space(leaf, "observation"), bounds)
+        starts = map_tree(lambda leaf: int(getattr(leaf, "start", 0)), leaves)
         if any(jax.tree.leaves(starts)):
             self._observed_start = starts
-            leaves = jax.tree.map(lambda x, n: spaces.Discrete(x.n) if n else x, leaves, starts)
+            leaves = map_tree(lambda x, n: spaces.Discrete(x.n) if n else x, leaves, starts)
         actions: Any = self._runner.space("action")
         if isinstance(actions, spaces.Discrete | spaces.MultiDiscrete | spaces.MultiBinary):
             start = np.zeros(actions.shape or (), np.int64) + getattr(actions, "start", 0)
@@ -82,7 +83,7 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
     def _observed(self, obs: Any) -> Any:
         if self._observed_start is None:
             return obs
-        return jax.tree.map(lambda x, start: x - start if start else x, obs, self._observed_start)
+        return map_tree(lambda x, start: x - start if start else x, obs, self._observed_start)
 
     def _action_masks(self) -> np.ndarray:
         """For each instance, its choices' masks in one vector, as sb3-contrib takes them."""

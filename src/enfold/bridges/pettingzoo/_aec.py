@@ -10,7 +10,6 @@ from enfold._base import Key, PyTree
 from enfold._compiler.reading import halves_are_equal
 from enfold._engine import stepping
 from enfold.bridges._programs import Programs
-from enfold.bridges._trees import plain
 from enfold.bridges.pettingzoo._game import Game
 from enfold.core import Environment, Fresh, State
 from enfold.core.backend import noted
@@ -64,8 +63,7 @@ class EnfoldAECEnv(Game, AECEnv):
             self._was_dead_step(action)
             return
         # Checked now, so that the error reaches the agent that caused it; and copied.
-        reader = self._readers[agent]
-        self._chosen[agent] = plain(reader.structure.unflatten(reader(action)))
+        self._chosen[agent] = self._runner.read_action.copy_of_part(agent, action)
         self._cumulative_rewards[agent] = 0.0
         if len(self._chosen) < len(self._round):
             self._clear_rewards()

@@ -10,9 +10,10 @@ from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
 from enfold._base import PyTree
-from enfold.bridges._actions import ActionReader
+from enfold._runtime.spaces import join
+from enfold._runtime.trees import map_tree
 from enfold.bridges._runner import HasOneInstance, Runner
-from enfold.bridges._spaces import convert_space, join, numpy_dtype
+from enfold.bridges._spaces import convert_space, numpy_dtype
 from enfold.bridges._trees import plain
 from enfold.core import Environment, check_environment
 from enfold.core.agents import is_per_agent
@@ -56,7 +57,6 @@ class Game(HasOneInstance):
         agents, shapes = self.possible_agents, programs.info_shapes
         actions = {agent: programs.action_space[agent] for agent in agents}
         self.action_spaces = {agent: convert_space(actions[agent], "action") for agent in agents}
-        self._readers = {agent: ActionReader(actions[agent], ()) for agent in agents}
         self._idle = {agent: _idle_action(actions[agent]) for agent in agents}
         self.observation_spaces: dict[str, spaces.Space] = {}
         self._masked = set()
@@ -119,7 +119,7 @@ class Game(HasOneInstance):
         obs = seen["obs"][agent]
         if agent in self._masked:
             obs = {"observation": obs, "action_mask": seen["info"]["action_mask"][agent]}
-        return jax.tree.map(copy.copy, obs)
+        return map_tree(copy.copy, obs)
 
     def _info(self, agent: str) -> dict[str, Any]:
         def share(value: Any) -> Any:
