@@ -10,9 +10,10 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormali
 
 import enfold
 from enfold import Discrete, PyTreeSpace
+from enfold.bridges import _programs
 from enfold.bridges.gymnasium import to_env
 from enfold.bridges.sb3 import to_vec_env
-from tests.bridges.games import Fuse, Turns
+from tests.bridges.games import Fuse, Turns, assert_alike
 from tests.test_public_api import check_listing
 from tests.toys import Counter, Echo
 
@@ -119,16 +120,15 @@ def test_maskable_ppo_makes_only_legal_moves():
     assert (model.learn(32).rollout_buffer.rewards == 1).all()
 
 
-def test_it_steps_on_the_environments_backend(kernel_calls):
+def test_it_steps_on_the_environments_backend(monkeypatch):
     def play(env):
         envs = to_vec_env(env, 3)
         envs.seed(0)
         return envs.reset(), envs.step(np.array([1, 0, 1]))
 
-    jax.tree.map(
-        np.testing.assert_allclose, play(enfold.with_backend(Fuse(), "native")), play(Fuse())
-    )
-    assert [size for _, size in kernel_calls] == [3, 3]
+    expected = play(Fuse())
+    monkeypatch.delattr(_programs._XlaBatch, "_run")
+    assert_alike(play(enfold.with_backend(Fuse(), "native")), expected)
 
 
 def test_parameters_are_attributes():
