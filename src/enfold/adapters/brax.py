@@ -30,6 +30,7 @@ class BraxAdapter(PhysicsAdapter):
         max_steps: The time limit: 1,000 of brax's steps, unless the environment has its own.
         action_repeat: brax's steps in one of enfold's.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     def __post_init__(self) -> None:

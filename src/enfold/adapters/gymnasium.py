@@ -43,6 +43,7 @@ class FunctionalAdapter(SuiteAdapter):
         env_params: Its parameters, or a dict of changes to the default ones.
         max_steps: The time limit, or None.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     max_steps: Any = None

@@ -42,6 +42,7 @@ class JaxMarlAdapter(AttributeAdapter):
         env_params: Physical constants and reward weights, by JaxMARL's attribute names.
         max_steps: The number of steps after which an episode is truncated.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     def __post_init__(self) -> None:

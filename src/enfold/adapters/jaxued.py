@@ -34,6 +34,7 @@ class JaxUedAdapter(SuiteAdapter):
         level: The level of every episode. Another of the same size needs no new compilation.
         num_walls: How many walls a random maze has at most, where there is no `level`.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     level: PyTree = None

@@ -57,6 +57,7 @@ class JumanjiAdapter(SuiteAdapter):
         joint_mask: Whether the mask has an axis for each choice, and not a row. A class of your
             own needs this only where the mask's shape fits both.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     max_steps: Any = "default"

@@ -42,6 +42,7 @@ class KinetixAdapter(SuiteAdapter):
         level: The `EnvState` that every episode starts from, or None to use the environment's
             reset function. Replacing it by one of the same size needs no new compilation.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     level: PyTree = None

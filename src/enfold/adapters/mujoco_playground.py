@@ -30,6 +30,7 @@ class PlaygroundAdapter(PhysicsAdapter):
         max_steps: The time limit; by default, the config's `episode_length` over `action_repeat`.
         action_repeat: Playground's steps in one of enfold's; by default, the config's.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     def __post_init__(self) -> None:

@@ -29,6 +29,7 @@ class OctaxAdapter(AttributeAdapter):
         env_params: None: octax's settings are arguments of the constructor.
         max_steps: The time limit, or None. By default it is the game's own.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     def __post_init__(self) -> None:

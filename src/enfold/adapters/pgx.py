@@ -36,6 +36,7 @@ class PgxAdapter(AttributeAdapter):
         env_params: `komi` for Go, and `sticky_action_prob` for MinAtar.
         max_steps: A limit on moves, by all players together. Only Freeway has one by default.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     _num_actions: int = static_field(default=0, init=False)

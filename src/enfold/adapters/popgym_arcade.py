@@ -34,6 +34,7 @@ class PopgymArcadeAdapter(SuiteAdapter):
         max_steps: The time limit. The game's own is part of its difficulty, so this can only be
             less.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     max_steps: Any = "default"
@@ -57,7 +58,14 @@ class PopgymArcadeAdapter(SuiteAdapter):
             )
 
     def replace(self, **changes: Any) -> Self:
-        """Return a changed copy. Unless `max_steps` shortens the game, it follows `env_params`."""
+        """Return a changed copy. Unless `max_steps` shortens the game, it follows `env_params`.
+
+        Args:
+            **changes: New values, by field.
+
+        Returns:
+            The copy.
+        """
         own = _longest_episode(self.suite_env, self.env_params)
         if own is self.max_steps or (not is_traced(self) and np.all(own == self.max_steps)):
             changes.setdefault("max_steps", "default")

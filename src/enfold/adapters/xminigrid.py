@@ -34,6 +34,7 @@ class XMiniGridAdapter(SuiteAdapter):
         suite_env: The suite's environment.
         env_params: The suite's parameters, or a dict of changes to the default ones.
         id: The name that `create` knows, if there is one.
+        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     def __post_init__(self) -> None:

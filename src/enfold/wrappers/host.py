@@ -81,10 +81,10 @@ class Connection:
     def cast(self, path: Any, like: jax.ShapeDtypeStruct, value: ArrayLike) -> np.ndarray:
         """A copy in JAX's dtype. A loss beyond a float's rounding is reported once for a field."""
         value = np.asarray(value)
+        if value.dtype == like.dtype or value.dtype == object:
+            return value.astype(like.dtype)
         with np.errstate(all="ignore"):
             cast = value.astype(like.dtype)
-        if value.dtype == like.dtype or value.dtype == object:
-            return cast
         rounds = value.dtype.kind == "f" and jnp.issubdtype(like.dtype, jnp.floating)
         lost = np.isinf(cast) != np.isinf(value) if rounds else cast != value
         name = lost.any() and jax.tree_util.keystr(path[1:], simple=True, separator=".")
