@@ -45,6 +45,9 @@ USES = {
     'e = to_aec(enfold.create("enfold::TicTacToe-v0")); e.reset(); e.step(0)',
     "sb3": "from enfold.bridges.sb3 import to_vec_env\n"
     "e = to_vec_env(cartpole, 2); e.reset(); e.step([0, 1])",
+    "minari": 'import os; os.environ["MINARI_DATASETS_PATH"] = "sets"\n'
+    "from enfold.bridges.minari import to_minari\n"
+    'assert len(to_minari(cartpole, None, key, 2, "poles-v0")) == 2',
     "stoa": "from enfold.bridges.stoa import to_stoa\n"
     "e = to_stoa(cartpole); e.step(e.reset(key)[0], 0)",
     "native": 'env = enfold.VmapWrapper(enfold.AutoResetWrapper(cartpole), 2, backend="native")\n'

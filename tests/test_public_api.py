@@ -19,6 +19,7 @@ LISTINGS = {
         "enfold.envs",
         "enfold.adapters",
         "enfold.bridges.gymnasium",
+        "enfold.bridges.minari",
         "enfold.bridges.pettingzoo",
     ],
     "public_adapters": [f"enfold.adapters.{x}" for x in sorted(_ADAPTERS) if "popgym" not in x],

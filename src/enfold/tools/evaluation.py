@@ -11,6 +11,7 @@ import numpy as np
 from enfold._base import (
     Key,
     PyTree,
+    Shape,
     as_key,
     call_compiled,
     check_count,
@@ -129,19 +130,9 @@ def evaluate(  # type: ignore[misc]
     check_count("num_episodes", num_episodes)
     if not (keep is None or callable(keep)):
         raise TypeError(f"keep must be a function of an Info, or None; got {summarize(keep)}.")
-    max_steps = _default_bound(env) if max_steps is None else max_steps
+    max_steps = default_bound(env) if max_steps is None else max_steps
     check_count("max_steps", max_steps)
-    if not env.batch_shape:
-        batch_size = _BATCH_SIZE if batch_size is None else batch_size
-        check_count("batch_size", batch_size)
-        rounds = math.ceil(num_episodes / batch_size)
-        shape: tuple[int, ...] = (math.ceil(num_episodes / rounds),)
-    elif batch_size is None:
-        shape = env.batch_shape
-    else:
-        raise ValueError(f"env is already a batch of shape {env.batch_shape}; drop batch_size.")
-
-    setup = (env, policy, keep, num_episodes, shape[0])
+    setup = (env, policy, keep, num_episodes, round_shape(env, num_episodes, batch_size)[0])
     result, stuck = call_compiled(_run, setup, as_key(key), carry, state, np.int32(max_steps))
     if not is_traced(stuck) and stuck:
         raise ValueError(
@@ -151,7 +142,25 @@ def evaluate(  # type: ignore[misc]
     return Evaluation(*result[:3]) if keep is None else result
 
 
-def _default_bound(env: Environment) -> int:
+def round_shape(env: Environment, num_episodes: int, batch_size: int | None) -> Shape:
+    """The batch of episodes that are played at once."""
+    if not env.batch_shape:
+        batch_size = _BATCH_SIZE if batch_size is None else batch_size
+        check_count("batch_size", batch_size)
+        return (math.ceil(num_episodes / math.ceil(num_episodes / batch_size)),)
+    if batch_size is not None:
+        raise ValueError(f"env is already a batch of shape {env.batch_shape}; drop batch_size.")
+    return env.batch_shape
+
+
+def episode_keys(key: Key, episodes: jax.Array) -> tuple[Key, Key]:
+    """The key that starts each of these episodes, by its number, and one key for the policy."""
+    keys = jax.vmap(lambda i: jax.random.split(jax.random.fold_in(key, i)))(episodes.ravel())
+    return keys[:, 0].reshape(episodes.shape), keys[0, 1]
+
+
+def default_bound(env: Environment) -> int:
+    """The number of steps after which an episode counts as endless."""
     limit = getattr(env, "max_steps", None)
     own = 0 if limit is None or is_traced(limit) else int(np.max(limit))
     own = max(own, time_limit(env) or 0)
@@ -167,8 +176,7 @@ def _run(setup: Any, key: Key, carry: PyTree, state: State, bound: jax.Array) ->
     slots = jnp.arange(size, dtype=jnp.uint32).reshape(shape)
 
     def play(episodes: jax.Array, limit: jax.Array) -> tuple[EvaluationWithKept, jax.Array]:
-        keys = jax.vmap(lambda i: jax.random.split(jax.random.fold_in(key, i)))(episodes.ravel())
-        starts = keys[:, 0].reshape(episodes.shape)
+        starts, policy_key = episode_keys(key, episodes)
         first = call(env, "init", starts) if state is None else call(env, "reset", starts, state)
         copies = 2 * (size // episodes.size)  # before and after a step, for each that vmap hides
         check_fits(
@@ -177,7 +185,7 @@ def _run(setup: Any, key: Key, carry: PyTree, state: State, bound: jax.Array) ->
             "Use fewer episodes or a smaller batch.",
         )
         wanted = episodes < num_episodes
-        return _play(env, policy, keep, keys[0, 1], (*first, fix_dtypes(carry)), wanted, limit)
+        return _play(env, policy, keep, policy_key, (*first, fix_dtypes(carry)), wanted, limit)
 
     def play_round(loop: Any, _: None) -> Any:
         offset, stuck = loop
