@@ -30,8 +30,10 @@ nav:
   - Recipes: recipes.md
   - Examples: examples.md
   - Bridges: bridges.md
+  - Datasets: datasets.md
   - Debugging: debugging.md
   - Command line: cli.md
+  - Play with the keyboard: play.md
   - Devices and hosts: scaling.md
   - The native backend: native.md
   - Performance: performance.md

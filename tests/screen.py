@@ -58,7 +58,7 @@ class Screen:
 
     def wait_for_frame(self, window, frame):
         """Wait until the window's corner is `frame`, enlarged by a whole factor."""
-        factor = max(1, 480 // max(frame.shape[:2]))
+        factor = max(1, 600 // max(frame.shape[:2]))
         large = np.repeat(np.repeat(frame, factor, 0), factor, 1)
         height, width = large.shape[:2]
         self.until(lambda: np.array_equal(self.picture(window)[:height, :width], large))

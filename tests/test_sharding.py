@@ -17,7 +17,7 @@ from jax.sharding import Mesh
 
 import enfold
 from enfold import AutoResetWrapper, ObservationNormalizationWrapper, VmapWrapper
-from enfold.cli._play import RandomPlay
+from enfold.cli._random_play import RandomPlay
 from tests.toys import Counter, Walk, assert_trees_match
 
 ACTIONS = (np.random.default_rng(0).random((12, 16)) < 0.3).astype(np.int32)

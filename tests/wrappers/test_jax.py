@@ -201,7 +201,8 @@ def test_a_wrapper_forwards_renders_and_pickles(env):
     base = env.unwrapped
     suffix = "" if isinstance(env, e.MetadataWrapper) else f"/{type(env).__name__}"
     if env is not base:  # MultiTaskWrapper is the bottom of its stack.
-        assert (env.id, env.metadata) == (env.env.id + suffix, base.metadata)
+        assert env.id == env.env.id + suffix
+        assert {**env.metadata, "action_names": ()} == {**base.metadata, "action_names": ()}
     state = jax.jit(env.init)(KEY)[0]
     copy, copied_state = pickle.loads(pickle.dumps((env, state)))
     assert copy == env

@@ -6,6 +6,7 @@ import sys
 from collections.abc import Sequence
 
 from enfold.cli._arguments import UsageError, parse
+from enfold.cli._target import OwnCodeError, showing_own_lines
 
 __all__ = ["main"]
 
@@ -17,7 +18,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command on `argv`, by default the process's arguments, and return its exit status."""
     try:
         options = vars(parse(argv))
-        with contextlib.redirect_stdout(sys.stderr):  # suites print as they load
+        # Suites print as they load.
+        with contextlib.redirect_stdout(sys.stderr), showing_own_lines(options.get("env_id")):
             result = options.pop("command")(**options)
         _write(result)
     except KeyboardInterrupt:
@@ -27,6 +29,9 @@ def main(argv: Sequence[str] | None = None) -> int:
         return _fail("the output was closed before all was written", 141)
     except UsageError as error:
         return _fail(str(error), 2)
+    except OwnCodeError as error:
+        print("enfold:", error, file=sys.stderr)
+        return 1
     except _REFUSALS as error:
         return _fail(str(error) or type(error).__name__, 1)
     return 0

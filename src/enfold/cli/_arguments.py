@@ -29,10 +29,10 @@ def _integer(least: int, most: int) -> Callable[[str], int]:
 
 def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     """The function to call as `command`, and its arguments."""
-    parser = _Parser(prog="enfold", description="Run, list and check JAX environments.")
+    parser = _Parser(prog="enfold", description="Find, play, run and check environments.")
     version = f"enfold {importlib.metadata.version('enfold')}"
     parser.add_argument("--version", action="version", version=version)
-    commands = parser.add_subparsers(required=True, metavar="{run,list,check}")
+    commands = parser.add_subparsers(required=True, metavar="COMMAND")
 
     def command(name: str, fn: Callable[..., str]) -> Callable[..., Any]:
         subparser = commands.add_parser(name, help=fn.__doc__, description=fn.__doc__)
@@ -40,8 +40,40 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         return subparser.add_argument
 
     count = _integer(1, 2**31 - 1)
+    seed = {"type": _integer(0, 2**32 - 1), "default": 0, "metavar": "S", "help": "(default: 0)"}
+    as_json = {"action": "store_true", "dest": "as_json", "help": "print one JSON object"}
+    target = "suite::name, path/to/file.py:Name or module:Name"
+
+    add = command("list", _commands.list_ids)
+    add("words", nargs="*", metavar="WORD", help="a suite's name, or any part of an id")
+
+    add = command("info", _commands.info)
+    add("env_id", metavar="ID", help=target)
+    add(
+        "--envs",
+        type=count,
+        default=_commands.DEFAULT_ENVS,
+        metavar="N",
+        help="the size of the batch to choose a backend for (default: %(default)s)",
+    )
+    add("--json", **as_json)
+
+    add = command("play", _commands.play)
+    add("env_id", metavar="ID", help=target)
+    add("--seed", **seed)
+    add("--agent", metavar="NAME", help="play this agent only; the others act at random")
+    add(
+        "--wait", action="store_true", help="make one step for each key, and never run in real time"
+    )
+    add(
+        "--fps",
+        type=_integer(1, 1000),
+        metavar="N",
+        help="steps a second in real time (default: the environment's render_fps, or 10)",
+    )
+
     add = command("run", _commands.run)
-    add("env_id", nargs="?", metavar="ID", help=f"suite::name (default: {_commands.DEFAULT_ID})")
+    add("env_id", nargs="?", metavar="ID", help=f"{target} (default: {_commands.DEFAULT_ID})")
     add(
         "--envs",
         type=count,
@@ -56,8 +88,8 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
         help=f"steps for each instance (default: {_commands.DEFAULT_STEPS}, or "
         f"{_commands.DEMO_STEPS} with neither ID nor --envs)",
     )
-    add("--seed", type=_integer(0, 2**32 - 1), default=0, metavar="S", help="(default: 0)")
-    add("--json", action="store_true", dest="as_json", help="print the result as one JSON object")
+    add("--seed", **seed)
+    add("--json", **as_json)
     add(
         "--devices",
         type=count,
@@ -72,9 +104,6 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     )
     add("--video", metavar="PATH", help="also record one episode, as .gif or .mp4")
 
-    add = command("list", _commands.list_ids)
-    add("suite", nargs="?", metavar="SUITE", help="(default: every installed suite)")
-
     add = command("check", _commands.check)
-    add("env_id", metavar="ID", help="suite::name")
+    add("env_id", metavar="ID", help=target)
     return parser.parse_args(argv)

@@ -1,5 +1,7 @@
 """What each command does. It returns the text for stdout, and its docstring is its help."""
 
+import contextlib
+import difflib
 import json
 import math
 import sys
@@ -10,12 +12,16 @@ from typing import Any
 import jax
 
 from enfold._compiler.settings import Backend
+from enfold.cli._game import Game, play_in
+from enfold.cli._info import as_text, facts_of
 from enfold.cli._machine import choose_devices, quiet_cache, use_cache
-from enfold.cli._play import RandomPlay
+from enfold.cli._random_play import RandomPlay
+from enfold.cli._target import load
 from enfold.core import Environment
-from enfold.registry import create, list_envs, runs_on_host
+from enfold.registry import create, list_envs, list_suites, runs_on_host
 from enfold.tools.checking import check_env
 from enfold.tools.recording import record
+from enfold.tools.window import Window
 
 DEFAULT_ID = "enfold::CartPole-v1"
 DEFAULT_ENVS = 1024
@@ -37,23 +43,26 @@ def run(
     """Play random legal actions in a batch, and report returns and speed."""
     steps = steps or (DEMO_STEPS if env_id is None and envs is None else DEFAULT_STEPS)
     env_id = DEFAULT_ID if env_id is None else env_id
-    on_host = runs_on_host(env_id)
+    asked, on_host = envs, runs_on_host(env_id)
     envs = envs or (DEFAULT_HOST_ENVS if on_host else DEFAULT_ENVS)
-    if on_host and devices not in (None, 1):
-        raise ValueError(
-            f"{env_id} runs on the host, with threads of its own. Leave out --devices."
-        )
-    if on_host and backend == "native":
-        raise ValueError(f"{env_id} runs on the host, in its own engine. Leave out --backend.")
+    if on_host:
+        _check_host_options(env_id, devices, backend)
     use_cache()
     chosen = choose_devices(1 if on_host else devices, envs)  # before a suite starts the backend
     with quiet_cache():
-        env = create(env_id, batch_size=envs) if on_host else create(env_id)
-        play = RandomPlay(env, envs, chosen, backend)
+        env = create(env_id, batch_size=envs) if on_host else load(env_id)
+        if env.traits.on_host:  # The user's own is a batch of the size that they gave it.
+            _check_host_options(env_id, devices, backend)
+            envs, chosen = env.batch_shape[0], chosen[:1]
+            if asked not in (None, envs):
+                raise ValueError(f"{env_id} is a batch of {envs} on the host. Leave out --envs.")
+        elif env.batch_shape:
+            raise ValueError(f"{env_id} is a batch, but run makes its own. Name one instance.")
+        batch = RandomPlay(env, envs, chosen, backend)
         if video is not None:  # before the run, so that a bad path costs no run
             _record_video(env, seed, video)
-        compile_seconds = play.compile()
-    totals, seconds = play.run(seed, steps, _progress(steps))
+        compile_seconds = batch.compile()
+    totals, seconds = batch.run(seed, steps, _progress(steps))
     report = {
         "id": env_id,
         "envs": envs,
@@ -61,8 +70,8 @@ def run(
         "seed": seed,
         "devices": len(chosen),
         "platform": chosen[0].platform,
-        "backend": play.backend,
-        "backend_reason": play.reason,
+        "backend": batch.backend,
+        "backend_reason": batch.reason,
         **totals,
         "steps_per_second": envs * steps / seconds,
         "run_seconds": seconds,
@@ -75,16 +84,57 @@ def run(
     return _table(report)
 
 
-def list_ids(suite: str | None) -> str:
-    """Print the ids of environments, one on each line."""
-    return "\n".join(list_envs(suite))
+def _check_host_options(env_id: str, devices: int | None, backend: Backend) -> None:
+    if devices not in (None, 1):
+        raise ValueError(
+            f"{env_id} runs on the host, with threads of its own. Leave out --devices."
+        )
+    if backend == "native":
+        raise ValueError(f"{env_id} runs on the host, in its own engine. Leave out --backend.")
+
+
+def list_ids(words: list[str]) -> str:
+    """Print the ids that have every word, one on each line."""
+    suites = [name for name in list_suites() if name in words]
+    parts = [word.lower() for word in words if word not in suites]
+    ids = [x for suite in suites for x in list_envs(suite)] if suites else list_envs()
+    if found := [x for x in ids if all(part in x.lower() for part in parts)]:
+        return "\n".join(found)
+    close = [name for part in parts for name in difflib.get_close_matches(part, list_suites(), 1)]
+    hint = f" Did you mean {close[0]}?" if close else ""
+    where = " or ".join(suites) or "an installed suite"
+    raise ValueError(f"No id of {where} has {' and '.join(parts)}.{hint}")
+
+
+def info(env_id: str, envs: int, as_json: bool) -> str:
+    """Describe an environment: its spaces, actions, agents, parameters and known faults."""
+    use_cache()
+    with quiet_cache():
+        facts = facts_of(load(env_id), env_id, envs)
+    return json.dumps(facts) if as_json else as_text(facts)
+
+
+def play(env_id: str, seed: int, agent: str | None, wait: bool, fps: float | None) -> str:
+    """Play an environment with the keyboard, in a window."""
+    use_cache()
+    with contextlib.ExitStack() as stack:
+        with quiet_cache():
+            env = stack.enter_context(contextlib.closing(load(env_id)))
+            game = Game(env, seed, agent, wait)
+            window = stack.enter_context(contextlib.closing(Window()))
+            window.show(env_id, None, "Compiling...")
+            window.wait(0)
+            game.start()
+            window.show(env_id, game.frame())  # A renderer may compile too.
+        play_in(window, game, env_id, fps or env.metadata.get("render_fps"))
+    return "\n".join(game.finished) or "No episode was finished."
 
 
 def check(env_id: str) -> str:
     """Check that an environment keeps the contract."""
     use_cache()
     with quiet_cache():
-        check_env(create(env_id))
+        check_env(load(env_id))
     return f"{env_id} keeps the contract."
 
 

@@ -64,7 +64,7 @@ class CartPole(Environment[CartPoleState]):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return {"render_fps": 50}
+        return {"render_fps": 50, "action_names": ("left", "right")}
 
     @property
     def observation_space(self) -> Continuous:

@@ -56,7 +56,7 @@ class Maze(Environment[MazeState]):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return {"render_fps": 10}
+        return {"render_fps": 10, "action_names": ("up", "right", "down", "left")}
 
     @property
     def observation_space(self) -> Discrete:

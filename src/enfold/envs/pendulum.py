@@ -61,7 +61,7 @@ class Pendulum(Environment[PendulumState]):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return {"render_fps": 20}
+        return {"render_fps": 20, "action_names": ("torque",)}
 
     @property
     def observation_space(self) -> Continuous:

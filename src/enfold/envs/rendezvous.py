@@ -59,7 +59,7 @@ class Rendezvous(Environment[RendezvousState]):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return {"render_fps": 10}
+        return {"render_fps": 10, "action_names": ("x", "y")}
 
     @property
     def agents(self) -> tuple[str, ...]:

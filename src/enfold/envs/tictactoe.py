@@ -50,7 +50,9 @@ class TicTacToe(Environment[TicTacToeState]):
 
     @property
     def metadata(self) -> dict[str, Any]:
-        return {"render_fps": 2}
+        rows, columns = ("top", "middle", "bottom"), ("left", "centre", "right")
+        names = tuple(f"{row} {column}" for row in rows for column in columns)
+        return {"render_fps": 2, "action_names": names}
 
     @property
     def observation_space(self) -> PyTreeSpace:

@@ -5,7 +5,7 @@ from typing import Any
 
 import numpy as np
 
-_PICTURE_SIZE = 480  # A smaller picture is enlarged by a whole factor, up to so many pixels.
+_PICTURE_SIZE = 600  # A smaller picture is enlarged by a whole factor, up to so many pixels.
 _PAPER, _INK = "#fafaf7", "#202428"
 
 
@@ -42,12 +42,12 @@ class Window:
         root.configure(bg=_PAPER)
         root.protocol("WM_DELETE_WINDOW", self.close)
         root.bind("<KeyPress>", self._press)
-        root.bind("<KeyRelease>", lambda event: self.held.discard(event.keysym.lower()))
+        root.bind("<KeyRelease>", lambda event: self.held.discard(_name(event)))
         root.bind("<FocusOut>", lambda _: self.held.clear())  # The release goes elsewhere.
 
     def _press(self, event: Any) -> None:
-        self.held.add(event.keysym.lower())
-        self._pressed.append(event.keysym.lower())
+        self.held.add(_name(event))
+        self._pressed.append(_name(event))
 
     def show(self, title: str, frame: np.ndarray | None, text: str = "") -> None:
         """Draw a uint8 RGB frame, with the text to its right. With no frame, the last one stays."""
@@ -79,6 +79,11 @@ class Window:
         if self.is_open:
             self.is_open = False
             self._root.destroy()
+
+
+def _name(event: Any) -> str:
+    """The key's name; one on the keypad has that of its twin."""
+    return event.keysym.lower().replace("kp_enter", "return").removeprefix("kp_")
 
 
 def _fitted(frame: np.ndarray, room: tuple[int, int]) -> np.ndarray:

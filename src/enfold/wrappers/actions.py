@@ -1,7 +1,8 @@
 """Wrappers that change what an action looks like."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
+from typing import Any
 
 from enfold._base import PyTree
 from enfold._engine.agents import for_agent, only_others_have
@@ -33,6 +34,14 @@ class _ActionRuleWrapper(Wrapper):
 
     def on_action(self, state: None, action: PyTree) -> tuple[None, PyTree]:
         return state, _rule(self, self.env.action_space)[1](action)
+
+
+class _NewActionsWrapper(_ActionRuleWrapper):
+    @property
+    def metadata(self) -> Mapping[str, Any]:
+        """Without what describes the inner actions."""
+        inner = self.env.metadata.items()
+        return {name: x for name, x in inner if name not in ("action_names", "idle_action")}
 
 
 class ClipActionWrapper(_ActionRuleWrapper):
@@ -105,7 +114,7 @@ def _(wrapper: ScaleActionWrapper, space: Space) -> SpaceRule:
     )
 
 
-class DiscretizeActionWrapper(_ActionRuleWrapper):
+class DiscretizeActionWrapper(_NewActionsWrapper):
     """Choose each continuous component from `bins` evenly spaced values, both bounds included.
 
     An action keeps its shape. For one choice among all combinations, put
@@ -135,7 +144,7 @@ def _(wrapper: DiscretizeActionWrapper, space: Space) -> SpaceRule:
     return discretize(space, for_agent(wrapper.env, wrapper.bins))
 
 
-class FlattenActionWrapper(_ActionRuleWrapper):
+class FlattenActionWrapper(_NewActionsWrapper):
     """Take all actions as one vector or, with `joint`, discrete ones as one `Discrete`.
 
     `info.action_mask` follows: one row for each choice, or one entry for each joint action.
@@ -158,7 +167,7 @@ def _(wrapper: FlattenActionWrapper, space: Space) -> SpaceRule:
     return flatten_action(space, wrapper.joint)
 
 
-class MapActionWrapper(_ActionRuleWrapper):
+class MapActionWrapper(_NewActionsWrapper):
     """Advertise `action_space`, and give the inner environment `fn(action)`.
 
     An inner action mask does not describe the new actions. It becomes `mask_fn(mask)`, or is left

@@ -13,7 +13,7 @@ import pytest
 from enfold import Discrete, Info
 from enfold._base import memory
 from enfold._compiler.native import choice
-from enfold.cli import _commands, _machine, _play, main
+from enfold.cli import _commands, _machine, _random_play, main
 from tests.toys import Counter, Echo
 
 
@@ -42,12 +42,10 @@ class Guess(Echo):
 @pytest.fixture
 def command(capsys, monkeypatch):
     """Run the command in this process, on `env` if given; return its status, stdout and stderr."""
-    jax.devices()  # once the backend has started, the command leaves it as it is
-    monkeypatch.setattr(_commands, "use_cache", lambda: None)
 
     def run(line, env=None):
         if env is not None:
-            monkeypatch.setattr(_commands, "create", lambda _: print("loading") or env)
+            monkeypatch.setattr(_commands, "load", lambda _: print("loading") or env)
         return main(line.split()), *capsys.readouterr()
 
     return run
@@ -125,16 +123,16 @@ def test_totals_keep_their_precision_over_many_episodes(command):
 
 def test_totals_over_the_batch_do_not_overflow():
     most, zero = np.full(4, 2**31 - 1, np.int32), np.zeros(4, np.float32)
-    summary = _play._Totals(most, most, zero, zero).summary()
+    summary = _random_play._Totals(most, most, zero, zero).summary()
     assert summary == {"episodes": 4 * (2**31 - 1), "mean_return": 0, "mean_length": 1}
 
 
 def test_results_depend_on_the_seed_but_not_on_the_pieces(monkeypatch):
-    play = _play.RandomPlay(Guess(Discrete(4)), 7, jax.devices()[:1])
+    play = _random_play.RandomPlay(Guess(Discrete(4)), 7, jax.devices()[:1])
     play.compile()
     summaries, pieces = [], []
     for seed, seconds in ((0, 1e-9), (0, 1e9), (1, 1e9)):
-        monkeypatch.setattr(_play, "_PIECE_SECONDS", seconds)
+        monkeypatch.setattr(_random_play, "_PIECE_SECONDS", seconds)
         pieces.append([])
         summaries.append(play.run(seed, 100, lambda done, _: pieces[-1].append(done))[0])
     assert pieces[:2] == [list(range(1, 101)), [1, 9, 73, 100]]
@@ -177,7 +175,7 @@ def test_scratch_memory_is_counted_before_anything_is_allocated(command, monkeyp
             return state, info.update(reward=jnp.sort(jnp.sin(jnp.arange(2**14) * action))[7])
 
     monkeypatch.setattr(memory, "memory_limit", lambda devices: 2**30)
-    monkeypatch.setattr(_play.RandomPlay, "run", lambda *_: pytest.fail("it ran"))
+    monkeypatch.setattr(_random_play.RandomPlay, "run", lambda *_: pytest.fail("it ran"))
     status, _, err = command("run x --envs 65536 --backend xla", Hungry())
     assert status == 1
     assert "but there are 1.0 GiB. Lower --envs." in err
@@ -193,7 +191,7 @@ def test_the_video_is_written(command, tmp_path):
 def test_a_video_that_cannot_be_made_stops_the_run_before_it_compiles(
     command, monkeypatch, tmp_path
 ):
-    monkeypatch.setattr(_play.RandomPlay, "compile", lambda _: pytest.fail("it compiled"))
+    monkeypatch.setattr(_random_play.RandomPlay, "compile", lambda _: pytest.fail("it compiled"))
     (tmp_path / "file").touch()
     for env, path, message in (
         (Paying(), tmp_path / "file/video.gif", f"Cannot write {tmp_path}/file/video.gif"),

@@ -62,6 +62,12 @@ class _Loop(NamedTuple):
     totals: _Totals
 
 
+def with_episodes(env: Environment) -> Wrapper:
+    """A stack that auto-resets, and reports each episode's return."""
+    counted = EpisodeStatisticsWrapper(env)
+    return counted if env.traits.auto_resets else AutoResetWrapper(counted)
+
+
 class RandomPlay:
     """A batch of `env` over `devices`. One that cannot fit is refused before it is compiled."""
 
@@ -70,11 +76,11 @@ class RandomPlay:
     ) -> None:
         self._mesh = Mesh(np.array(devices), ("batch",))
         mesh = self._mesh if len(devices) > 1 else None
-        self._env: Wrapper = EpisodeStatisticsWrapper(env)
+        self._env = with_episodes(env)
         self.backend, self.reason = "xla", "the environment runs on the host"
         if not env.traits.on_host:
             self.reason = "it was asked for"
-            self._env = VmapWrapper(AutoResetWrapper(self._env), batch_size, mesh, backend=backend)
+            self._env = VmapWrapper(self._env, batch_size, mesh, backend=backend)
         began = time.perf_counter()
         self._sharding = NamedSharding(self._mesh, PartitionSpec("batch"))
         self._traced_start = jax.jit(self._start, out_shardings=self._sharding).trace(np.uint32(0))

@@ -1,0 +1,10 @@
+import jax
+import pytest
+
+from enfold.cli import _commands
+
+
+@pytest.fixture(autouse=True)
+def _leave_this_process_as_it_is(monkeypatch):
+    jax.devices()  # Once the backend has started, the command does not change its devices.
+    monkeypatch.setattr(_commands, "use_cache", lambda: None)
