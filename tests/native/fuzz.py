@@ -12,6 +12,7 @@ import multiprocessing
 import random
 import sys
 import traceback
+import warnings
 
 import jax
 import jax.numpy as jnp
@@ -21,7 +22,14 @@ from jax import lax
 import tests.conftest  # noqa: F401  Compiling is all of the cost.
 from enfold._base import is_key
 from enfold._compiler.native.options import PASSES, compiling
-from tests.native.compare import as_numpy, assert_alike, in_kernel, optimised, without_keys
+from tests.native.compare import (
+    OPTIMISER,
+    as_numpy,
+    assert_alike,
+    in_kernel,
+    optimised,
+    without_keys,
+)
 from tests.native.programs import Program
 
 SEEDS_IN_A_PROCESS = 100  # A process never frees a kernel.
@@ -103,14 +111,26 @@ def compare(program, own, shared, groups, size, unread, lanes, without, x64):
         own, shared = draw(own, groups, size), draw(shared, groups)
         with compiling(lanes, without):
             got = jax.tree.map(as_numpy, jax.jit(jax.vmap(group))(own, shared))
-        reference = optimised(alone, quickly=True)
-        rows = [
-            reference([_at(x, g, i) for x in own], [_at(x, g) for x in shared])
+        pairs = [
+            ([_at(x, g, i) for x in own], [_at(x, g) for x in shared])
             for g, i in np.ndindex(groups, size)
         ]
+        try:
+            _assert_equal(got, optimised(alone, quickly=True), pairs)
+        except AssertionError:
+            # XLA makes one dynamic slice of two, which is wrong if the first start is out of range.
+            options = OPTIMISER | {"xla_disable_hlo_passes": "algsimp"}
+            _assert_equal(got, jax.jit(alone, compiler_options=options), pairs)
+            warnings.warn(
+                "XLA gives the kernel's result only without its simplifier.", stacklevel=2
+            )
+
+
+def _assert_equal(got, reference, pairs):
+    rows = [reference(*pair) for pair in pairs]
     for place, result in got.items():
-        expected = np.stack([row[place] for row in rows])
-        assert_alike({place: result.reshape(-1, *result.shape[2:])}, {place: expected}, 0)
+        name, expected = f"result {place}", np.stack([row[place] for row in rows])
+        assert_alike({name: result.reshape(-1, *result.shape[2:])}, {name: expected}, 0)
 
 
 def _at(x, *index):
@@ -161,7 +181,7 @@ def _run_all(seeds, current, failures):
             run(seed)
         except Exception:
             failures.value += 1
-            _report(seed, traceback.format_exc(limit=-3))
+            _report(seed, traceback.format_exc(limit=-3, chain=False))
 
 
 def main():
