@@ -18,6 +18,11 @@ from tests.native.operations import CASES
 MANUAL = pathlib.Path(__file__).parents[2] / "docs" / "native-operations.md"
 TABLE = re.search(r"## Refused primitives\n(.*?)\n## ", MANUAL.read_text("utf-8"), re.S)[1]
 LISTED = {name for row in re.findall(r"^\|.*", TABLE, re.M) for name in re.findall(r"`(\w+)`", row)}
+# Further sizes and dtypes, of cases that are slow to compile.
+LONG = re.compile(
+    r"integers.*-(int16|uint32|int64)|random_numbers-.9,11.|factorisations.*-8|sorts.*-100"
+    r"|orthogonal.*-.(1,1|3,3).|running_totals.*-40|reductions-.*-uint8|scatters.*-.3,4.-clip"
+)
 PRIMITIVES = {
     x.name
     for module in (lax, linalg)
@@ -90,7 +95,9 @@ def names_in(jaxpr):
             yield from names_in(inner) if hasattr(inner, "eqns") else ()
 
 
-@pytest.mark.parametrize("name", CASES)
+@pytest.mark.parametrize(
+    "name", [pytest.param(x, marks=[pytest.mark.long] * bool(LONG.fullmatch(x))) for x in CASES]
+)
 def test_a_kernel_gives_what_xla_gives(name):
     make, x64 = CASES[name]
     with jax.enable_x64(x64):

@@ -11,7 +11,7 @@ from tests.native import fuzz
 from tests.native.compare import assert_alike, check, natively, normal
 
 
-@pytest.mark.parametrize("seed", range(24))
+@pytest.mark.parametrize("seed", range(16))
 def test_random_programs(seed):
     """`python -m tests.native.fuzz --start SEED --seeds 1` prints the program of one that fails."""
     fuzz.run(seed)

@@ -20,7 +20,7 @@ SAMPLERS = [
     if inspect.isfunction(fn) and list(inspect.signature(fn).parameters)[:1] == ["key"]
 ]
 # These only call gamma or binomial, and XLA takes seconds to compile each.
-COMPOSED = ["ball", "chisquare", "dirichlet", "f", "generalized_normal", "multinomial", "t"]
+COMPOSED = {"ball", "beta", "chisquare", "dirichlet", "f", "generalized_normal", "multinomial", "t"}
 # From a size and a chance, the arguments of those that need any.
 ARGUMENTS = {
     "ball": lambda a, p: (3,),

@@ -52,7 +52,7 @@ def test_sums_of_three_million_floats(in_lanes):
     np.testing.assert_allclose(np.ravel(natively(fn, x)), 300_000, rtol=1e-4)
 
 
-@pytest.mark.parametrize("count", [160, 1500])
+@pytest.mark.parametrize("count", [160, pytest.param(1500, marks=pytest.mark.long)])
 def test_a_long_chain_of_operations(count):
     def fn(x):
         for _ in range(count):

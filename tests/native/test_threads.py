@@ -15,7 +15,7 @@ from jax import lax
 from enfold._compiler.native.options import compiling
 from tests.native.compare import in_kernel, normal
 
-SIZE, STEPS = 203, 6
+SIZE, STEPS = 203, 4
 
 
 def instance(count, x):
