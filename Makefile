@@ -19,7 +19,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # The slowest come first, so that the workers end together.
 SUITE_TESTS = tests/examples tests/adapters tests/ecosystem tests/stored
-SB3_TESTS = tests/bridges/test_sb3.py tests/bridges/test_torch.py tests/bridges/test_manual.py
+SB3_TESTS = $(addprefix tests/bridges/test_,sb3.py torch.py torchrl.py rsl_rl.py torch_learning.py manual.py)
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym)
 # What a new JAX is most likely to break.
 NEWEST_TESTS = tests/core tests/test_checkpoint.py tests/test_sharding.py tests/test_struct.py \
@@ -45,9 +45,10 @@ test-stacks: .venv/with-test
 # The bridges and the fast path's switch run here too, on the oldest JAX and Gymnasium.
 test-suites: .venv-suites/ready
 	.venv-suites/bin/python $(PYTEST) --no-loadscope-reorder $(SUITE_TESTS) tests/bridges \
-		tests/core/test_boundary.py $(addprefix --ignore=,$(SB3_TESTS))
+		tests/core/test_boundary.py $(addprefix --ignore=,$(SB3_TESTS) tests/bridges/test_export.py)
 
-test-long: .venv-suites/ready
+test-long: .venv-suites/ready .venv/with-test .venv/with-torch .venv/with-test-torch
+	.venv/bin/python -m pytest -q -m long $(SB3_TESTS)
 	.venv-suites/bin/python $(PYTEST) --dist load -m long $(SUITE_TESTS)
 
 test-sb3: .venv/with-test .venv/with-torch .venv/with-test-torch

@@ -30,6 +30,8 @@ nav:
   - Recipes: recipes.md
   - Examples: examples.md
   - Bridges: bridges.md
+  - PyTorch trainers: pytorch.md
+  - Export a wheel: export.md
   - Datasets: datasets.md
   - Debugging: debugging.md
   - Command line: cli.md

@@ -1,9 +1,9 @@
-"""Time CartPole through NumPy in four vector environments, and watch enfold's memory.
+"""Time one `step` from Python, in enfold's vector environment and its rivals.
 
-python -m benchmarks.bridges --envs 1024
+python -m benchmarks.bridges [--tasks CartPole DoorKey] [--envs 1 8 64 1024]
 
-It needs gymnasium, envpool and psutil. All rivals take the same random actions in next-step
-auto-reset mode, and take turns in short rounds, so that a change in load falls on all alike.
+It needs the extra bench. All rivals take the same random actions in next-step auto-reset mode, and
+take turns in short rounds, so that a change in load falls on all alike.
 """
 
 import argparse
@@ -15,28 +15,37 @@ from typing import Any
 
 import envpool
 import gymnasium
-import jax
 import numpy as np
 import psutil
 
 import enfold
+from enfold._runtime.calls import cores
 from enfold.bridges.gymnasium import to_vector_env
 
-OURS = "enfold to_vector_env"
+# The ids in enfold, in envpool and, if it has a NumPy version, in Gymnasium.
+TASKS = {
+    "CartPole": ("enfold::CartPole-v1", "CartPole-v1", "CartPole-v1"),
+    "DoorKey": ("xminigrid::MiniGrid-DoorKey-8x8", "MiniGrid-DoorKey-8x8-v0", None),
+}
+COLUMNS = ("native", "xla", "Gymnasium's NumPy", "envpool")
 
 
-def build(size: int) -> dict[str, Any]:
+def build(task: str, size: int) -> dict[str, Any]:
     """The rivals, each reset."""
-    rivals = {
-        OURS: to_vector_env(enfold.create("enfold::CartPole-v1"), size),
-        "Gymnasium SyncVectorEnv": gymnasium.make_vec("CartPole-v1", size, "sync"),
-        "Gymnasium NumPy CartPole": gymnasium.make_vec("CartPole-v1", size, "vector_entry_point"),
-    }
+    ours, pooled, plain = TASKS[task]
+    rivals = {x: to_vector_env(enfold.create(ours, backend=x), size) for x in COLUMNS[:2]}
+    if plain:
+        rivals[COLUMNS[2]] = gymnasium.make_vec(plain, size, "vector_entry_point")
     for envs in rivals.values():
         envs.reset(seed=0)
-    rivals["envpool"] = envpool.make_gymnasium("CartPole-v1", num_envs=size, seed=0)
+    rivals["envpool"] = envpool.make_gymnasium(pooled, num_envs=size, seed=0)
     rivals["envpool"].reset()
     return rivals
+
+
+def draw_actions(envs: Any) -> np.ndarray:
+    """A table of random choices."""
+    return np.random.default_rng(0).integers(envs.single_action_space.n, size=(251, envs.num_envs))
 
 
 def run(envs: Any, actions: Iterator[np.ndarray], steps: int) -> float:
@@ -47,53 +56,55 @@ def run(envs: Any, actions: Iterator[np.ndarray], steps: int) -> float:
     return (time.perf_counter() - start) / steps
 
 
-def compare(rivals: dict[str, Any], table: np.ndarray, rounds: int, seconds: float) -> None:
-    """Print each rival's median time, and its ratio to enfold's."""
+def compare(rivals: dict[str, Any], table: np.ndarray, rounds: int, seconds: float) -> dict:
+    """Each rival's median time for a call, in microseconds."""
     actions = {name: itertools.cycle(table) for name in rivals}
-    lengths, ends = {}, {}
+    lengths = {}
     for name, envs in rivals.items():
         run(envs, actions[name], 30)
-        results = (envs.step(next(actions[name])) for _ in range(50))
-        ends[name] = np.mean([result[2] | result[3] for result in results])
         lengths[name] = max(3, round(seconds / run(envs, actions[name], 10)))
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, envs in rivals.items():
             times[name].append(run(envs, actions[name], lengths[name]))
-    calls = {name: round(statistics.median(own) * 1e6, 1) for name, own in times.items()}
-    print("| Rival | Ends a step | µs a call | Times as long as enfold |\n|---|---|---|---|")
-    for name, call in calls.items():
-        print(f"| {name} | {ends[name]:.1%} | {call:,} | {call / calls[OURS]:.2f} |")
+    return {name: round(statistics.median(own) * 1e6, 1) for name, own in times.items()}
 
 
-def watch_memory(envs: Any, table: np.ndarray, steps: int) -> None:
-    """Print the process's resident memory and live JAX arrays at five points of a long run."""
-    actions, process = itertools.cycle(table), psutil.Process()
-    print("| Steps | Resident MiB | Live JAX arrays |\n|---:|---:|---:|")
-    for quarter in range(5):
-        if quarter:
-            run(envs, actions, steps // 4)
-        resident = process.memory_info().rss / 2**20
-        print(f"| {quarter * (steps // 4):,} | {resident:.1f} | {len(jax.live_arrays())} |")
+def cell(calls: dict[str, float], name: str) -> str:
+    """A time and, for a rival, its ratio to that of the first."""
+    ours, *_ = calls
+    if name not in calls or name == ours:
+        return f"{calls[name]:,}" if name in calls else ""
+    ratio = float(f"{calls[name] / calls[ours]:.2g}")
+    return f"{calls[name]:,} ({ratio:.{0 if ratio >= 10 else 1 if ratio >= 1 else 2}f}×)"  # noqa: RUF001
+
+
+def watch_memory(envs: Any, table: np.ndarray, steps: int) -> str:
+    """The process's resident memory at five points of a long run."""
+    actions, sizes = itertools.cycle(table), []
+    for _ in range(5):
+        run(envs, actions, steps // 5)
+        sizes.append(f"{psutil.Process().memory_info().rss / 2**20:.1f}")
+    return f"Resident MiB over {steps:,} steps: {', '.join(sizes)}"
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--envs", type=int, default=1024)
-    parser.add_argument("--rounds", type=int, default=40)
-    parser.add_argument("--seconds", type=float, default=0.05, help="for one rival's round")
-    parser.add_argument("--memory-steps", type=int, default=100_000, help="0 to leave it out")
+    parser.add_argument("--tasks", nargs="+", choices=TASKS, default=list(TASKS))
+    parser.add_argument("--envs", nargs="+", type=int, default=[1, 8, 64, 1024])
+    parser.add_argument("--rounds", type=int, default=25)
+    parser.add_argument("--seconds", type=float, default=0.02, help="for one rival's round")
+    parser.add_argument("--memory-steps", type=int, default=0, help="also watch enfold's memory")
     args = parser.parse_args()
-    print(
-        f"CartPole-v1, {args.envs:,} instances, {jax.default_backend()}, jax {jax.__version__}, "
-        f"gymnasium {gymnasium.__version__}, envpool {envpool.__version__}\n"
-    )
-    table = np.random.default_rng(0).integers(2, size=(251, args.envs))
-    rivals = build(args.envs)
-    compare(rivals, table, args.rounds, args.seconds)
-    if args.memory_steps >= 4:
-        print()
-        watch_memory(rivals[OURS], table, args.memory_steps)
+    print(f"{cores()} cores, gymnasium {gymnasium.__version__}, envpool {envpool.__version__}\n")
+    print(f"| Task | Instances | {' | '.join(COLUMNS)} |\n" + "|---" * 6 + "|")
+    for task, size in itertools.product(args.tasks, args.envs):
+        rivals = build(task, size)
+        table = draw_actions(rivals["native"])
+        calls = compare(rivals, table, args.rounds, args.seconds)
+        print(f"| {task} | {size:,} | {' | '.join(cell(calls, x) for x in COLUMNS)} |", flush=True)
+    if args.memory_steps >= 5:
+        print("\n" + watch_memory(rivals["native"], table, args.memory_steps))
 
 
 if __name__ == "__main__":

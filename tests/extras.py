@@ -48,6 +48,13 @@ USES = {
     "minari": 'import os; os.environ["MINARI_DATASETS_PATH"] = "sets"\n'
     "from enfold.bridges.minari import to_minari\n"
     'assert len(to_minari(cartpole, None, key, 2, "poles-v0")) == 2',
+    "torch": "from enfold.bridges.gymnasium import to_vector_env\n"
+    'e = to_vector_env(cartpole, 2, arrays="torch"); e.reset(); e.step([0, 1])[0].numpy()',
+    "torchrl": "from enfold.bridges.torchrl import to_torchrl; to_torchrl(cartpole, 2).rollout(2)",
+    "rsl-rl": "from enfold.bridges.rsl_rl import to_rsl_rl\n"
+    'e = to_rsl_rl(enfold.create("enfold::Pendulum-v1"), 2); e.step([[0], [1]])',
+    "export": 'import sys; sys.path.append(str(enfold.export(cartpole, "pole")))\n'
+    "import pole; e = pole.make(); e.reset(); e.step(0)",
     "stoa": "from enfold.bridges.stoa import to_stoa\n"
     "e = to_stoa(cartpole); e.step(e.reset(key)[0], 0)",
     "native": 'env = enfold.VmapWrapper(enfold.AutoResetWrapper(cartpole), 2, backend="native")\n'

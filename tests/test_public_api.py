@@ -28,6 +28,7 @@ LISTINGS = {
         f"enfold.bridges.{x}" for x in ("brax", "gymnax", "jaxmarl", "jumanji", "stoa")
     ],
     "public_sb3": ["enfold.bridges.sb3"],
+    "public_torch": ["enfold.bridges.rsl_rl", "enfold.bridges.torchrl"],
 }
 
 

@@ -3,6 +3,7 @@
 from enfold import _moved, adapters, envs
 from enfold._compiler.boundary import fast_path
 from enfold.adapters._choosing import adapt
+from enfold.bridges.exporting import export
 from enfold.core.environment import Environment, with_backend
 from enfold.core.info import EpisodeStatistics, Info, InfoContainer
 from enfold.core.reseeding import reseed
@@ -161,6 +162,7 @@ __all__ = [
     "create",
     "envs",
     "evaluate",
+    "export",
     "fast_path",
     "field",
     "find_state",

@@ -8,6 +8,7 @@ import numpy as np
 
 import enfold
 from enfold import Continuous, Discrete, Info, PyTreeSpace
+from tests.toys import Counter
 
 
 class Pair(NamedTuple):
@@ -85,6 +86,18 @@ class Turns(enfold.Environment):
     def _report(self, time, reward):
         mask = jnp.stack([jnp.arange(3) == time, jnp.arange(3) < 2])
         return time, Info(time[None].astype(float), reward, time >= 2, action_mask=mask)
+
+
+class Lookup(Counter):
+    """Reads a table that is too large to be built into a kernel, and keeps a bfloat16."""
+
+    def init(self, key):
+        return self.step({"at": jax.random.randint(key, (), 0, 9), "sum": jnp.bfloat16(0)}, 0)
+
+    def step(self, state, action):
+        obs = jnp.asarray(np.arange(40_000, dtype=np.float32) % 3)[state["at"] * 1001]
+        state = {"at": state["at"] + 1 + action, "sum": state["sum"] + 1}
+        return state, enfold.Info(obs, 1.0, state["at"] > 12, total=state["sum"])
 
 
 def play_at_random(envs, steps=12):

@@ -17,7 +17,7 @@ from enfold.bridges import _programs
 from enfold.bridges.gymnasium import to_env, to_vector_env
 from enfold.bridges.pettingzoo import to_aec, to_parallel
 from enfold.envs import CartPole
-from tests.bridges.games import Fuse, Pair, Siege, Turns, assert_alike, play_at_random
+from tests.bridges.games import Fuse, Lookup, Pair, Siege, Turns, assert_alike, play_at_random
 from tests.toys import Counter, Echo
 
 
@@ -49,18 +49,6 @@ def turns(env):
     game = to_aec(env)
     game.reset(seed=0)
     return [game.metadata["is_parallelizable"], *[game.step(1) or game.last() for _ in range(3)]]
-
-
-class Lookup(Counter):
-    """Reads a table that is too large to be built into a kernel, and keeps a bfloat16."""
-
-    def init(self, key):
-        return self.step({"at": jax.random.randint(key, (), 0, 9), "sum": jnp.bfloat16(0)}, 0)
-
-    def step(self, state, action):
-        obs = jnp.asarray(np.arange(40_000, dtype=np.float32) % 3)[state["at"] * 1001]
-        state = {"at": state["at"] + 1 + action, "sum": state["sum"] + 1}
-        return state, enfold.Info(obs, 1.0, state["at"] > 12, total=state["sum"])
 
 
 EVERY_KIND = {

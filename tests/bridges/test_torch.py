@@ -1,6 +1,7 @@
-"""The Gymnasium bridges under TorchRL and skrl."""
+"""The Gymnasium bridges with tensors, and under TorchRL and skrl."""
 
 import gymnasium
+import jax
 import pytest
 import torch
 from skrl.agents.torch.ppo import PPO
@@ -13,6 +14,8 @@ from torchrl.envs import GymWrapper
 import enfold
 from enfold import Discrete, PyTreeSpace
 from enfold.bridges.gymnasium import to_env, to_vector_env
+from tests.bridges.games import Fuse, assert_alike, play_at_random
+from tests.test_public_api import check_listing
 from tests.toys import Echo
 
 TASKS = {
@@ -54,3 +57,33 @@ def test_skrls_default_trainer_updates_its_policy():
     before = [x.detach().clone() for x in models["policy"].parameters()]
     trainer.train()
     assert not any(map(torch.equal, before, models["policy"].parameters()))
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_tensors_hold_what_arrays_hold(mode):
+    def as_array(x):
+        if isinstance(x, torch.Tensor):
+            return x.numpy()[()]
+        assert x.dtype in (bool, object)  # Gymnasium's masks, and final_obs
+        for i, row in enumerate(x if x.dtype == object else ()):
+            x[i] = jax.tree.map(lambda tensor: tensor.numpy()[()], row)
+        return x
+
+    env = enfold.with_backend(Fuse(), "native")
+    ours, theirs = (play_at_random(to_vector_env(env, 5, mode, x)) for x in ("torch", "numpy"))
+    assert all(isinstance(x, torch.Tensor) for x in ours[1][1:4])
+    assert_alike(jax.tree.map(as_array, ours), jax.tree.map(lambda x: x, theirs))
+
+
+def test_an_action_may_hold_any_tensor():
+    space = PyTreeSpace({"a": (Discrete(3), enfold.Continuous(0.0, 1.0))})
+    envs = to_vector_env(Echo(space), 1, arrays="torch")
+    envs.reset()
+    push = torch.tensor([0.5], dtype=torch.bfloat16, requires_grad=True)
+    assert [x.item() for x in envs.step({"a": (torch.tensor([2]), push)})[0]["a"]] == [2, 0.5]
+    with pytest.raises(ValueError, match="holds 3"):
+        envs.step({"a": (torch.tensor([3]), push)})
+
+
+def test_the_bridges_are_as_listed():
+    check_listing("public_torch")

@@ -6,7 +6,8 @@ from collections.abc import Callable, Sequence
 from typing import Any, NoReturn
 
 from enfold._compiler.settings import BACKENDS
-from enfold.cli import _commands
+from enfold.bridges.exporting import CPUS
+from enfold.cli import _commands, _export
 
 
 class UsageError(Exception):
@@ -106,4 +107,11 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
 
     add = command("check", _commands.check)
     add("env_id", metavar="ID", help=target)
+
+    add = command("export", _export.export)
+    add("env_id", metavar="ID", help=target)
+    add("--name", required=True, help="the name to import the package by")
+    add("--out", default="dist", metavar="FOLDER", help="(default: dist)")
+    add("--cpu", choices=CPUS, help="(default: the highest that this processor runs)")
+    add("--version", default="0.1.0", help="the package's version (default: 0.1.0)")
     return parser.parse_args(argv)
