@@ -5,7 +5,7 @@ JAX code computes a rare event on every step and then selects, since a branch ga
 them into a `cond` on that flag, with the selects that read them. It keeps every result bit for bit.
 
 A *flag* is a scalar Boolean. A *choice* is an operation that reads some operands only for one value
-of a flag: a select, an `and`, an `or` or a `cond`. A *fact* says that a flag has a value. Each fact
+of a flag: a select, an `and`, an `or`, a `put` or a `cond`. A *fact* says that a flag has a value. Each fact
 has a bit, so a set of them is an integer. The *guard* of an operation is the facts that hold
 whenever its result matters.
 """
@@ -17,9 +17,10 @@ from typing import NamedTuple
 
 from enfold._compiler.native.code import SMALL
 from enfold._compiler.native.folding import fold
-from enfold._compiler.native.program import Op, Region, Value, constant, work
+from enfold._compiler.native.program import WRITES, Op, Region, Value, constant, work
 
 _WORTH = 100  # the least work for which a branch, which may be mispredicted, pays
+_REPEATS = 4  # the most branches that each compute an array for themselves
 _DEEPEST = 16  # Each level looks at its operations again.
 
 
@@ -34,9 +35,40 @@ def branch(region: Region, depth: int = 0) -> Region:
         if flag is not None and plan.pays(members):
             group = [plan.as_cond(flag, members, needed)]
         needed.update(x for op in group for x in op.reads)
-        for op in reversed(group):
-            ops.append(op._replace(regions=[branch(x, depth + 1) for x in op.regions]))
+        ops += reversed(group)
+    ops = [
+        op._replace(regions=[branch(x, depth + 1) for x in op.regions])
+        for op in _repeat_in_branches(ops, region.outputs)
+    ]
     return Region(region.inputs, ops[::-1], region.outputs)
+
+
+def _repeat_in_branches(from_the_end: list[Op], outputs: list[Value]) -> list[Op]:
+    """Where only a few branches read a large array that is simple to compute, each computes it."""
+    readers: dict[Value, set[int]] = collections.defaultdict(set, {x: {-1} for x in outputs})
+    ops: list[Op] = []
+    for op in from_the_end:
+        result = op.outputs[0]
+        places = readers[result]
+        is_simple = not op.regions and not op.name.startswith(WRITES) and result.size > SMALL and work(op) <= 4 * result.size
+        if (
+            is_simple
+            and len(places) <= _REPEATS
+            and all(i >= 0 and ops[i].name == "cond" for i in places)
+            and not any(all(result in x.free for x in ops[i].regions) for i in places)
+        ):
+            for i in places:
+                ops[i] = ops[i]._replace(regions=[_with_first(op, x) for x in ops[i].regions])
+        else:
+            places = {len(ops)}
+            ops.append(op)
+        for x in op.reads:
+            readers[x] |= places
+    return ops
+
+
+def _with_first(op: Op, side: Region) -> Region:
+    return Region([], [op, *side.ops], side.outputs) if op.outputs[0] in side.free else side
 
 
 class _Choice(NamedTuple):
@@ -87,15 +119,16 @@ class _Plan:
 
     def find_choices(self) -> None:
         uses = collections.Counter([*(x for xs in self.reads for x in xs), *self.region.outputs])
-        spared: collections.Counter[Value] = collections.Counter()  # if nothing else reads it
+        spared: dict[Value, float] = collections.defaultdict(float)  # each reader's share of work
         for i, op in enumerate(self.region.ops):
-            for x in op.outputs:
-                if uses[x] == 1:
-                    spared[x] = self.work[i] + sum(spared[read] for read in self.reads[i])
+            total = self.work[i] + sum(spared[x] for x in self.reads[i])
+            spared.update((x, total / len(op.outputs) / max(uses[x], 1)) for x in op.outputs)
             flags = sorted(filter(_is_flag, op.inputs), key=spared.__getitem__)
             if op.name in ("select_n", "cond") and _is_flag(op.inputs[0]):
                 sides = [x.free for x in op.regions] or [[x] for x in op.inputs[1:]]
                 self.choices[i] = _Choice(op.inputs[0], sides)
+            elif op.name == "put" and _is_flag(op.inputs[1]):
+                self.choices[i] = _Choice(op.inputs[1], [op.inputs[:1], op.inputs[:1] + op.inputs[2:]])
             elif op.name in ("and", "or") and flags:
                 other = op.inputs[op.inputs[0] is flags[0]]
                 self.choices[i] = _Choice(flags[0], [[], [other]][:: 1 if op.name == "and" else -1])
@@ -135,27 +168,26 @@ class _Plan:
                 by_guard[guard | self.facts(self.choices[i].flag)[1]] += self.saved_by(i)
             return guard
 
-        guards, gains = self.guards(count), [0] * len(self.flags)
+        guards, gains = self.guards(count), [0] * 2 * len(self.flags)
         for guard, total in by_guard.items():
             for bit in _bits(guard):
-                gains[bit // 2] += total
-        usable = sum(
-            3 << 2 * i for i, x in enumerate(self.flags) if gains[i] >= _WORTH and not guards.get(x)
-        )
+                gains[bit] += total
+        known = (bit for bit in range(len(gains)) if not guards.get(self.flags[bit // 2]))
+        usable = sum(1 << bit for bit in known if gains[bit] >= _WORTH)
         wanted: collections.Counter[Value] = collections.Counter()  # the facts of its readers
 
         def give(i: int, guard: int) -> int:
             op, passed = self.region.ops[i], 0
             if facts := guard & usable:
                 facts = facts & wanted[op.outputs[0]] or facts
-                bit = self.owners[i] = max(_bits(facts), key=lambda bit: gains[bit // 2])
+                bit = self.owners[i] = max(_bits(facts), key=gains.__getitem__)
                 passed = self.implied[self.flags[bit // 2]][bit % 2]
             elif choice := self.choices.get(i):
                 false, true = self.facts(choice.flag)
                 own = 3 << 2 * self.flags.index(choice.flag) if op.regions else -1
                 if not (facts := (false | true) & own & usable):
                     return 0
-                bit = self.joins[i] = max(_bits(facts), key=lambda bit: gains[bit // 2])
+                bit = self.joins[i] = max(_bits(facts), key=gains.__getitem__)
             else:
                 return 0
             for x in self.reads[i]:
@@ -167,7 +199,7 @@ class _Plan:
     def saved_by(self, choice: int) -> int:
         """A branch picks a large array without reading it."""
         op = self.region.ops[choice]
-        return _WORTH if op.regions else op.outputs[0].size * (op.outputs[0].size > SMALL)
+        return _WORTH if op.regions else self.work[choice] * (op.outputs[0].size > SMALL)
 
     def pays(self, members: list[int]) -> bool:
         gain = sum(self.work[i] if i in self.owners else self.saved_by(i) for i in members)

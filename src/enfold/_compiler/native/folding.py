@@ -10,7 +10,7 @@ from typing import Any
 
 import numpy as np
 
-from enfold._compiler.native.program import Op, Region, Value, constant, prune, unbroadcast
+from enfold._compiler.native.program import RESHAPES, Op, Region, Value, constant, prune, unbroadcast
 
 _LARGEST = 2**12  # elements; a larger table would be slower to read than to compute
 _LONGEST_IOTA = 256
@@ -24,7 +24,6 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"ne": np.not_equal, "gt": np.greater, "ge": np.greater_equal},
     "select_n": lambda which, *cases: np.choose(which.astype(int), cases, mode="clip"),
 }
-_RESHAPES = ("broadcast_in_dim", "reshape", "squeeze")
 
 
 def fold(region: Region, given: Mapping[Value, Value] | None = None) -> Region:
@@ -49,7 +48,7 @@ def _evaluate(op: Op, args: list[Any]) -> Any:
             (..., *map(slice, params["start_indices"], params["limit_indices"], strides))
         ]
     small = list(map(unbroadcast, args))
-    if all(x.size == 1 for x in small) and name in _RESHAPES:
+    if all(x.size == 1 for x in small) and name in RESHAPES:
         return small[0].reshape(())
     if name in _ELEMENTWISE or name == "convert_element_type":
         kinds = args[0].dtype.kind + result.dtype.kind
@@ -63,7 +62,7 @@ def _evaluate(op: Op, args: list[Any]) -> Any:
         return None
     if name == "concatenate":
         return np.concatenate(args, params["dimension"])
-    return args[0].reshape(result.shape) if name in _RESHAPES else None
+    return args[0].reshape(result.shape) if name in RESHAPES else None
 
 
 def _only(x: Value) -> Any:
@@ -135,7 +134,7 @@ class _Folder:
         while maker := self.makers.get(which):
             source = maker.inputs[0] if maker.inputs else which
             is_cast = maker.name == "convert_element_type" and source.dtype == bool
-            is_spread = maker.name in _RESHAPES and not source.shape
+            is_spread = maker.name in RESHAPES and not source.shape
             if not (is_spread or (is_cast and len(cases or op.regions) == 2)):
                 break
             which = source
@@ -165,13 +164,15 @@ class _Folder:
         """The operand that equals the result, if one does."""
         name, inputs, (result,) = op.name, op.inputs, op.outputs
         options: list[Value] = []
-        if name in (*_RESHAPES, "convert_element_type", "slice"):
+        if name in (*RESHAPES, "convert_element_type", "slice"):
             axes = list(op.params.get("broadcast_dimensions", ()))
             options = inputs if axes == sorted(axes) else []
         elif name == "select_n":
             which, *cases = inputs
             index = 0 if len(set(cases)) == 1 else _only(which)
             options = [] if index is None else [cases[min(max(index, 0), len(cases) - 1)]]
+        elif name == "put" and _only(inputs[1]) is False:
+            options = inputs[:1]
         elif name in ("sub", "div") and _only(inputs[1]) == (name == "div"):
             options = inputs[:1]
         elif name in ("add", "mul") or (name in ("and", "or") and result.dtype == bool):

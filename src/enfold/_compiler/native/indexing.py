@@ -115,6 +115,16 @@ def _dynamic_update_slice(memory: Memory, op: Op, x: Array, window: Array, *star
     return target
 
 
+def _put(memory: Memory, op: Op, x: Array, is_on: Array, element: Array, *index: Array) -> Array:
+    flag, value, place = is_on.at([]), element.at([]), [i.at([]) for i in index]
+    target = memory.writable(x, [])
+    # An index from a branch that was skipped may be anything.
+    place = [memory.code.clamp(i, n - 1) for i, n in zip(place, x.shape, strict=True)]
+    with memory.code.when(flag):
+        target.put(place, value)
+    return target
+
+
 def _concatenate(memory: Memory, op: Op, *parts: Array) -> Array:
     axis, shape, kind = op.params["dimension"], op.outputs[0].shape, parts[0].kind
     if op.outputs[0].size <= SMALL:
@@ -240,6 +250,7 @@ RULES: dict[str, Callable[..., Array]] = {
     "rev": _rev,
     "dynamic_slice": _dynamic_slice,
     "dynamic_update_slice": _dynamic_update_slice,
+    "put": _put,
     "concatenate": _concatenate,
     "pad": _pad,
     "gather": _gather,

@@ -19,8 +19,9 @@ from enfold._compiler.native.options import Options
 from enfold._compiler.native.printing import ALIGNMENT
 from enfold._compiler.native.program import Region, Value, describe
 from enfold._compiler.native.scalars import kind_of
+from enfold._compiler.native.updating import update
 
-_PASSES: dict[str, Callable[[Region], Region]] = {"fold": fold, "branch": branch}
+_PASSES: dict[str, Callable[[Region], Region]] = {"fold": fold, "update": update, "branch": branch}
 
 
 class Source(NamedTuple):

@@ -11,6 +11,9 @@ import numpy as np
 
 from enfold._base import Shape
 
+RESHAPES = ("broadcast_in_dim", "reshape", "squeeze")
+WRITES = ("scatter", "dynamic_update_slice", "put")  # how the names of updates in place start
+
 
 @dataclasses.dataclass(eq=False)
 class Value:
@@ -46,6 +49,7 @@ class Op(NamedTuple):
     - `while` takes the carry, and so do its regions: the condition, then the body.
     - `scan` takes `num_carry` values and then the stacks of rows. Its region takes the carry and a
       row of each stack, and gives the carry and a row of each further output.
+    - `put` takes an array, a flag, an element and its index, and writes it if the flag holds.
     - `undefined` gives a value on which no result depends.
     """
 
@@ -130,9 +134,11 @@ def work(op: Op) -> int:
     if op.regions:
         each = [sum(map(work, region.ops)) for region in op.regions]
         return max(each) if op.name == "cond" else op.params.get("length", 8) * (sum(each) + 1)
-    if op.name.startswith("scatter"):
-        return op.inputs[2].size
-    if op.name in ("broadcast_in_dim", "reshape", "squeeze", "slice", "undefined"):
+    if op.name.startswith(("scatter", "dynamic_update")):
+        return op.inputs[2 if op.name[0] == "s" else 1].size
+    if op.name == "put":
+        return 1
+    if op.name in (*RESHAPES, "slice", "undefined"):
         return 0
     size = op.inputs[0].size if op.name.startswith("reduce") else op.outputs[0].size
     return size * (100 if op.name in ("random_bits", "random_split", "random_fold_in") else 1)
