@@ -255,5 +255,5 @@ class _Plan:
                         if follows >> opposite & 1:
                             given.setdefault(choice.flag, constant(not other, bool))
             sides.append(fold(Region([], body, outputs), given))
-        is_rare = any(ops[i].params.get("is_rare") for i in members if i in self.joins)
-        return Op("cond", [flag], outputs, {"is_rare": True} if is_rare else {}, sides)
+        is_reset = any(ops[i].params.get("is_reset") for i in members if i in self.joins)
+        return Op("cond", [flag], outputs, {"is_reset": True} if is_reset else {}, sides)

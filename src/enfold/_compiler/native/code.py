@@ -3,7 +3,7 @@
 import contextlib
 import itertools
 import math
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from typing import Any, TypeAlias
 
 import numpy as np
@@ -35,19 +35,30 @@ def refusal(what: str) -> NotImplementedError:
 
 
 class Code:
-    """The block that is being built. It may hold lists, which can be filled in later."""
+    """The block that is being built. It may hold lists, which can be filled in later.
+
+    An instruction that equals an earlier one is not added again. For a load, that one must be in
+    the same block, with no write to any storage between them.
+    """
 
     def __init__(self, prefix: str = "%n") -> None:
         self.block: list[Any] = []
         self._names = (f"{prefix}{number}" for number in itertools.count())
+        self._known: dict[Hashable, str] = {}
+        self._writes = 0
 
     def let(self, op: str | Function, type: str, *args: Typed) -> str:
         """Add an instruction, and give its result."""
-        self.block.append(Instruction(name := next(self._names), op, type, args))
+        key = op, type, args, self._writes if op == "load" and args[0][1].is_mutable else 0
+        # A storage keeps its place only up to the last instruction that names it.
+        if (name := self._known.get(key)) is None or op == "address":
+            name = self._known[key] = next(self._names)
+            self.block.append(Instruction(name, op, type, args))
         return name
 
     def do(self, op: str | Function, *args: Typed) -> None:
         """Add an instruction that has no result."""
+        self._writes += 1
         self.block.append(Instruction(None, op, "void", args))
 
     def apply(self, op: str, type: str, *args: Scalar) -> str:
@@ -76,16 +87,26 @@ class Code:
         return block
 
     @contextlib.contextmanager
-    def writing(self, block: list[Any]) -> Iterator[list[Any]]:
-        """Add to a slot, or to an inner block."""
-        outer, self.block = self.block, block
-        yield block
+    def inner(self) -> Iterator[list[Any]]:
+        """Add to a new block, which the caller puts in a statement at this place."""
+        outer, self.block, count = self.block, [], len(self._known)
+        self._writes += 1
+        yield self.block
+        while len(self._known) > count:
+            self._known.popitem()
         self.block = outer
+
+    @contextlib.contextmanager
+    def writing(self, block: list[Any]) -> Iterator[None]:
+        """Add to a slot, or to the end of a finished block."""
+        outer, self.block, self._known = (self.block, self._known), block, {}
+        yield
+        self.block, self._known = outer
 
     @contextlib.contextmanager
     def when(self, condition: Scalar, odds: float = 1) -> Iterator[None]:
         """Run the block if the condition holds, which it does with about these odds."""
-        with self.writing([]) as block:
+        with self.inner() as block:
             yield
         switch = Switch(("i1", condition), ([], block), (1 - odds, odds))
         self.block.append(block if condition == 1 else switch)
@@ -93,7 +114,7 @@ class Code:
     @contextlib.contextmanager
     def loop(self, count: int) -> Iterator[str]:
         """Run the block `count` times, at least once."""
-        with self.writing([]) as block:
+        with self.inner() as block:
             yield (counter := next(self._names))
         self.block.append(Loop(counter, count, (block,)))
 

@@ -46,7 +46,7 @@ class _Clock:
             return _LIBRARY_CALL
         size = size_of(args[-1][0] if type == "void" else type)
         if op.startswith("@llvm.masked") or (op in ("sdiv", "udiv", "srem", "urem") and size > 8):
-            return 2 * self.register
+            return self.register / 2
         return -(-size // self.register)
 
 

@@ -8,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._compiler.hashing import PARITY, ROTATIONS, ROUNDS
+from enfold._compiler.native import mathematics
 from enfold._compiler.native.arrays import Array, tabulate
 from enfold._compiler.native.code import SMALL, Code, Index
 from enfold._compiler.native.indexing import broadcast
@@ -51,8 +52,10 @@ def _arithmetic(memory: Memory, op: Op, *args: Array) -> Array:
         name = "roundeven"
 
     def apply(*xs: Scalar) -> Scalar:
-        alike = (convert(code, x, arg.kind, kind) for x, arg in zip(xs, args, strict=True))
-        return compute(code, name, kind, *alike)
+        alike = [convert(code, x, arg.kind, kind) for x, arg in zip(xs, args, strict=True)]
+        is_in_loop = kind == FLOAT and op.outputs[0].size > SMALL
+        formula = mathematics.inline(code, f"@{name}f", alike[0]) if is_in_loop else None
+        return formula or compute(code, name, kind, *alike)
 
     return _map(memory, op, args, apply)
 

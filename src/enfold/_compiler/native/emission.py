@@ -17,7 +17,7 @@ Outer: TypeAlias = Mapping[Value, Array]
 _RULES = elements.RULES | indexing.RULES
 _DEEPEST = 24  # A read goes down a formula by recursion, so a deeper one is stored.
 _LARGEST = 2**26  # elements; in 16 lanes, a position must fit in a 32-bit integer
-_RARELY = 0.02
+_RESETS = 0.05  # a guess at the share of steps that end an episode
 
 
 def check_supported(region: Region) -> None:
@@ -83,10 +83,10 @@ def _cond(memory: Memory, op: Op, args: list[Array], outer: Outer) -> Sequence[A
     code, count = memory.code, len(op.regions)
     index, blocks, branches = (args[0].kind.register, args[0].at_position(0)), [], []
     for region in op.regions:
-        with code.writing([]) as block:
+        with code.inner() as block:
             branches.append(emit(memory, region, [], outer))
             blocks.append(block)
-    odds = [1 - _RARELY, _RARELY] if op.params.get("is_rare") else [1 / count] * count
+    odds = [1 - _RESETS, _RESETS] if op.params.get("is_reset") else [1 / count] * count
     code.block.append(Switch(index, blocks, odds))
 
     given = {storage for operand in outer.values() for storage in operand.storages}
@@ -111,9 +111,9 @@ def _while(memory: Memory, op: Op, args: list[Array], outer: Outer) -> Sequence[
     outer = {value: memory.cheap_to_read(array) for value, array in outer.items()}
     carry = _carry(memory, args, list(outer.values()))
     with memory.holding(list(outer.values())):
-        with code.writing([]) as head, memory.holding(carry):
+        with code.inner() as head, memory.holding(carry):
             goes_on = emit(memory, condition, carry, outer)[0].at([])
-        with code.writing([]) as block:
+        with code.inner() as block:
             memory.assign(carry, emit(memory, body, carry, outer))
     code.block.append(While(("i1", goes_on), (head, block)))
     return carry

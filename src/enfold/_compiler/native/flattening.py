@@ -110,7 +110,7 @@ class _Flattener:
                 count = len(ops)
                 results = self.inline(params["fast"], inputs, ops)
                 for op in ops[count:]:
-                    op.params.update({"is_rare": True} if op.name == "cond" else {})
+                    op.params.update({"is_reset": True} if op.name == "cond" else {})
                 return results
             return self.expand(eqn, params["versions"].plain, {}, inputs, ops)
         if name == "enfold_instances":

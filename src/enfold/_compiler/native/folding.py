@@ -117,9 +117,12 @@ class _Folder:
             return self.inline(op.regions[index], ops)
         outputs = [x.fresh() for x in op.outputs]
         if op.regions:
+            seen = self.seen  # A reset may run apart from its step, so it shares no work with it.
+            self.seen = {} if op.params.get("is_reset") else seen
             ops.append(
                 op := op._replace(outputs=outputs, regions=list(map(self.region, op.regions)))
             )
+            self.seen = seen
             return self.without_unchanged(op)
         if (same := self.computed(op) or self.unchanged(op)) is not None:
             return [same]

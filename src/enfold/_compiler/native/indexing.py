@@ -135,10 +135,25 @@ def _concatenate(memory: Memory, op: Op, *parts: Array) -> Array:
             return part.at([*index[:axis], i, *index[axis + 1 :]])
 
         return tabulate(memory.code, shape, kind, element)
-    target, corner = memory.allocate(shape, kind), [0] * len(shape)
-    for part in parts:
-        put_window(target, corner, part)
-        corner[axis] += part.shape[axis]
+    code, target, inner = memory.code, memory.allocate(shape, kind), math.prod(shape[axis:])
+    rows, parts = target, tuple(part for part in parts if part.size)
+    if axis > 1 and all(part.is_flat for part in parts):  # One long loop vectorises better.
+        merged = (reshape(memory, x, (math.prod(shape[:axis]), *x.shape[axis:])) for x in parts)
+        parts, rows = tuple(merged), Buffer(code, (target.size // inner, *shape[axis:]), kind, target.storage)
+        axis = 1
+
+    def write_row(outer: Index) -> None:
+        """All parts of a row are written together, so memory is passed once."""
+        start = 0
+        for part in parts:
+
+            def write(i: Index, part: Array = part, start: int = start) -> None:
+                rows.put([*outer, code.add(start, i[0]), *i[1:]], part.at([*outer, *i]))
+
+            code.for_each(part.shape[axis:], write, work=4)
+            start += part.shape[axis]
+
+    code.for_each(rows.shape[:axis], write_row, work=inner)
     return target
 
 
@@ -187,16 +202,20 @@ def _gather(memory: Memory, op: Op, x: Array, indices: Array) -> Array:
     window_axes = [axis for axis in range(rank) if axis not in dropped]
     limits = [x.shape[axis] - int(op.params["slice_sizes"][axis]) for axis in axes]
 
+    known = op.inputs[1].known
+    is_inside = known is not None and ((known >= 0) & (known <= np.array(limits))).all()
+    checked = {} if is_inside else dict(zip(axes, limits, strict=True))
+
     def element(index: Index) -> Scalar:
         place = [i for axis, i in enumerate(index) if axis not in numbers.offset_dims]
         batch = numbers.start_indices_batching_dims
         source = _read_starts(indices, place, rank, axes, numbers, batch)
-        asked = [source[axis] for axis in axes]
-        for axis, limit in zip(axes, limits, strict=True):
+        asked = [source[axis] for axis in checked]
+        for axis, limit in checked.items():
             source[axis] = code.clamp(source[axis], limit)
         for axis, own in zip(window_axes, numbers.offset_dims, strict=True):
             source[axis] = code.add(source[axis], index[own])
-        if op.params["mode"].name != "FILL_OR_DROP":
+        if is_inside or op.params["mode"].name != "FILL_OR_DROP":
             return x.at(source)
         fill = op.params["fill_value"]
         fill = -1 if x.kind.family == "key" else literal(np.asarray(fill, result.dtype), x.kind)

@@ -2,10 +2,11 @@
 
 import contextlib
 import functools
+import gc
 import hashlib
 import importlib.resources
 import struct
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
@@ -60,9 +61,22 @@ def compile_kernel(
     recipe = f"{_compiler()}\n{settings}\n{describe(region)}"
     name = "enfold_" + hashlib.sha256(recipe.encode()).hexdigest()[:32]
     if (kernel := None if chosen.dump else _kernels.get(name) or _read(name)) is None:
-        text, scratch, lanes = write_source(region, repeats, reused, target.lanes, chosen, name)
-        _write(kernel := Kernel(name, scratch, lanes, compile_text(text, target, lanes)))
+        with _without_collections():
+            text, scratch, lanes = write_source(region, repeats, reused, target.lanes, chosen, name)
+        _write(kernel := Kernel(name, scratch, lanes[0], compile_text(text, target, min(lanes) > 1)))
     return _kernels.setdefault(name, kernel)
+
+
+@contextlib.contextmanager
+def _without_collections() -> Iterator[None]:
+    """Python's garbage collector would look at every instruction many times, and double the time."""
+    was_on = gc.isenabled()
+    gc.disable()
+    try:
+        yield
+    finally:
+        if was_on:
+            gc.enable()
 
 
 @functools.cache

@@ -61,6 +61,7 @@ class _Widener:
         }
         self.masked: set[int] = set()  # the ids of the stores and copies that need the mask
         self.written: set[Storage] = set()
+        self.loaded: dict[Any, str] = {}
         self.wide: dict[Storage, Storage] = {}
         self.everyone = self.mask = "splat (i1 true)"
         count = -1
@@ -112,7 +113,7 @@ class _Widener:
         """An operand as a vector."""
         (type, x), vector = arg, self.vector(arg[0])
         if x in self.varying:
-            return vector, x
+            return vector, self.loaded.get(x, x)
         if not str(x).startswith("%"):
             return vector, f"splat ({type} {x})"
         one = self.code.let("insertelement", vector, (vector, "poison"), arg, ("i32", 0))
@@ -134,7 +135,7 @@ class _Widener:
 
     def inner(self, block: Block, mask: str) -> list[Any]:
         outer, self.mask = self.mask, mask
-        with self.code.writing([]) as written:
+        with self.code.inner() as written:
             self.block(block)
         self.mask = outer
         return written
@@ -155,8 +156,9 @@ class _Widener:
             elif isinstance(statement, Switch):
                 self.switch(statement)
             else:  # A lane that has left keeps its carry, so its condition stays false.
-                with code.writing(self.inner(statement.blocks[0], self.mask)) as head:
-                    goes_on = self.any_in(mask := self.among(self.mask, statement.condition[1]))
+                with code.inner() as head:
+                    self.block(statement.blocks[0])
+                    goes_on = self.any_in(mask := self.among(self.mask, self.spread(statement.condition)[1]))
                 code.block.append(While(goes_on, (head, self.inner(statement.blocks[1], mask))))
             for storage in self.extents.ends.get((id(block), i), ()):
                 if storage in self.rows and storage in self.written:
@@ -174,11 +176,12 @@ class _Widener:
     def instruction(self, instruction: Instruction) -> None:
         (name, op, type, args), code = instruction, self.code
         first, mask = args[0][1], self.mask if id(instruction) in self.masked else None
-        if (name or first) not in self.varying:
+        if name is None and first not in self.varying:
+            code.do(op, *args)
+        elif name is not None and name not in self.varying:
             code.block.append(instruction)
         elif op == "load":
-            value = self.load(first, args[1][1])
-            code.block.append(Instruction(name, "bitcast", value[0], [value]))
+            self.loaded[name] = self.load(first, args[1][1])[1]
         elif op == "store":
             self.store(first, args[1][1], self.spread(args[2]), mask)
         elif op == "copy" and mask is None and args[1][1] in self.varying:

@@ -7,6 +7,9 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
+_LONG = 10_000  # lines; beyond this, LLVM's slower passes cost many seconds and gain little
+_FOR_LANES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg")
+
 
 class Target(NamedTuple):
     """A processor and a system, in LLVM's words: "x86_64-linux-gnu", "haswell", "+avx2,+fma"."""
@@ -37,18 +40,24 @@ def _machine(target: Target) -> Any:
     )
 
 
-def compile_text(text: str, target: Target, lanes: int = 1) -> bytes:
-    """An object file. Code that is already in `lanes` is not vectorised again."""
+def compile_text(text: str, target: Target, is_in_lanes: bool = False) -> bytes:
+    """An object file. Code that is all in lanes is not vectorised again."""
     machine = _machine(target)
     module = llvm.parse_assembly(text, llvm.create_context())
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    tuning.slp_vectorization = lanes == 1
-    tuning.loop_vectorization = tuning.loop_unrolling = tuning.loop_interleaving = lanes == 1
+    is_long = text.count("\n") > _LONG
+    tuning.slp_vectorization = tuning.loop_vectorization = tuning.loop_interleaving = not is_in_lanes
+    tuning.loop_unrolling = not is_in_lanes and not is_long
     import os; exec(os.environ.get('X', ''))
-    passes = llvm.create_pass_builder(machine, tuning)
-    passes.getModulePassManager().run(module, passes)
+    builder = llvm.create_pass_builder(machine, tuning)
+    passes = builder.getModulePassManager()
+    if is_long and is_in_lanes:
+        passes = llvm.create_new_module_pass_manager()
+        for name in _FOR_LANES:
+            getattr(passes, f"add_{name}_pass")()
+    passes.run(module, builder)
     return machine.emit_object(module)
 
 

@@ -77,28 +77,39 @@ def _exp(x: _Real) -> _Real:
     return y * x.with_bits(exponent)
 
 
-def _log(x: _Real) -> tuple[_Real, Scalar]:
+def _log(x: _Real) -> _Real:
     code = x.code
     exponent = code.apply("lshr", "i64", (x * math.sqrt(2)).bits(), 52)
     power = x.with_bits(code.apply("shl", "i64", exponent, 52))
     count = x.with_bits(code.apply("or", "i64", exponent, 0x433 << 52)) - (2**52 + 1023)
     ratio = (x - power) / (x + power)
     y = count * math.log(2) + ratio * (ratio * ratio).series([2 / (2 * n + 1) for n in range(8)])
-    is_positive = code.apply("and", "i1", x > 0, x < math.inf)
-    return y, code.apply("xor", "i1", is_positive, 1)
+    at_edge = x.unless(x < math.inf, math.nan).unless(abs(x) < 1e-300, -math.inf)
+    return at_edge.unless(code.apply("and", "i1", x > 0, x < math.inf), y)
+
+
+def _log1p(x: _Real) -> _Real:
+    return _log(x + 1).unless(abs(x) < 1e-5, x * (x * -0.5 + 1))
+
+
+def _expm1(x: _Real) -> _Real:
+    small = x * x.series([1 / math.factorial(n) for n in range(1, 7)])
+    return (_exp(x) - 1).unless(abs(x) < 0.05, small)
 
 
 def _pow(x: _Real, y: _Real) -> tuple[_Real, Scalar]:
-    log, is_unusual = _log(x)
-    is_zero = x.code.apply("and", "i1", x.code.apply("icmp eq", "i64", x.bits(), 0), y > 0)
-    is_unusual = x.code.apply("xor", "i1", is_unusual, is_zero)
-    is_wild = x.code.apply("xor", "i1", abs(y) < math.inf, 1)
-    return _exp(log * y).unless(is_zero, 0), x.code.apply("or", "i1", is_unusual, is_wild)
+    code, exponent, (whole, word) = x.code, _log(abs(x)) * y, y.rounded()
+    sign = code.apply("and", "i64", x.bits(), code.apply("shl", "i64", word, 63))
+    is_nan = code.apply("fcmp uno", "double", exponent.name, exponent.name)
+    has_no_parity = code.apply("or", "i1", abs(whole - y) > 0, abs(y) > 2**30)
+    is_odd_case = code.apply("and", "i1", code.apply("icmp slt", "i64", x.bits(), 0), has_no_parity)
+    result = x.with_bits(code.apply("or", "i64", _exp(exponent).bits(), sign))
+    return result, code.apply("or", "i1", is_nan, is_odd_case)
 
 
-def _tanh(x: _Real) -> tuple[_Real, Scalar]:
-    grown, small = _exp(x * 2), x * (x * x).series([1, -1 / 3, 2 / 15, -17 / 315])
-    return ((grown - 1) / (grown + 1)).unless(abs(x) < 0.03, small), 0
+def _tanh(x: _Real) -> _Real:
+    grown = _expm1(x * 2)
+    return grown / (grown + 2)
 
 
 def _atan2(y: _Real, x: _Real) -> tuple[_Real, Scalar]:
@@ -120,31 +131,37 @@ def _other_side(x: _Real) -> _Real:
     return ((x * -1 + 1) * (x + 1)).apply("sqrt")
 
 
-# Each gives the result, and whether the library must be asked instead.
-_FORMULAS: dict[str, Callable[..., tuple[_Real, Scalar]]] = {
+_BRANCHLESS = {"@expf": _exp, "@expm1f": _expm1, "@logf": _log, "@log1pf": _log1p, "@tanhf": _tanh}
+# Each of these gives the result, and whether the library must be asked instead.
+_GUARDED: dict[str, Callable[..., tuple[_Real, Scalar]]] = {
     "@sinf": lambda x: _sine(x, 0),
     "@cosf": lambda x: _sine(x, 0.5),
-    "@expf": lambda x: (_exp(x), 0),
-    "@logf": _log,
     "@powf": _pow,
-    "@tanhf": _tanh,
     "@atan2f": _atan2,
     "@asinf": lambda x: _atan2(x, _other_side(x)),
     "@acosf": lambda x: _atan2(_other_side(x), x),
 }
 
 
+def inline(code: Code, name: str, x: Scalar) -> Scalar | None:
+    """The function of that name for a loop that LLVM vectorises, if it needs no branch."""
+    if name not in _BRANCHLESS:
+        return None
+    y = _BRANCHLESS[name](_Real(code, convert(code, x, FLOAT, DOUBLE)))
+    return convert(code, y.name, DOUBLE, FLOAT)
+
+
 @functools.cache
 def function(name: str) -> Function | None:
     """What can stand for the library's function of that name."""
-    if name not in _FORMULAS:
-        return None
-    code, result = Code(), Storage("float", 1)
-    args = ["%x", "%y"] if name in ("@powf", "@atan2f") else ["%x"]
-    y, is_unusual = _FORMULAS[name](*(_Real(code, convert(code, x, FLOAT, DOUBLE)) for x in args))
-    code.store(result, 0, convert(code, y.name, DOUBLE, FLOAT))
-    if is_unusual:
+    code, args = Code(), ["%x", "%y"] if name in ("@powf", "@atan2f") else ["%x"]
+    if name in _GUARDED:
+        reals = (_Real(code, convert(code, x, FLOAT, DOUBLE)) for x in args)
+        (y, is_unusual), variable = _GUARDED[name](*reals), Storage("float", 1)
+        code.store(variable, 0, convert(code, y.name, DOUBLE, FLOAT))
         with code.when(is_unusual, odds=0):
-            code.store(result, 0, code.apply(name, "float", *args))
+            code.store(variable, 0, code.apply(name, "float", *args))
+    if (result := code.load(variable) if name in _GUARDED else inline(code, name, "%x")) is None:
+        return None
     parameters, attributes = [("float", x) for x in args], "noinline willreturn memory(none)"
-    return code.function(name[1:], parameters, ("float", code.load(result)), attributes)
+    return code.function(name[1:], parameters, ("float", result), attributes)

@@ -1,35 +1,38 @@
-"""The passes in their order: from a region to LLVM's text."""
+"""The passes in their order, from a region to LLVM's text, and the choice of lanes."""
 
 from collections.abc import Callable, Sequence
-from functools import partial
 from pathlib import Path
 from typing import NamedTuple
 
 from enfold._compiler.native.arrays import Buffer
-from enfold._compiler.native.batch import Argument, write_batch
+from enfold._compiler.native.batch import Argument, Part, write_batch
 from enfold._compiler.native.branching import branch
 from enfold._compiler.native.code import Code
 from enfold._compiler.native.costs import time_of
+from enfold._compiler.native.deferring import defer
 from enfold._compiler.native.emission import check_supported, emit
 from enfold._compiler.native.folding import fold
-from enfold._compiler.native.instructions import Function, Storage
+from enfold._compiler.native.instructions import Storage
 from enfold._compiler.native.lanes import widen
 from enfold._compiler.native.memory import Memory
 from enfold._compiler.native.options import Options
-from enfold._compiler.native.printing import ALIGNMENT
+from enfold._compiler.native.printing import ALIGNMENT, Module
 from enfold._compiler.native.program import Region, Value, describe
 from enfold._compiler.native.scalars import kind_of
 from enfold._compiler.native.updating import update
 
 _PASSES: dict[str, Callable[[Region], Region]] = {"fold": fold, "update": update, "branch": branch}
+# Lanes must win with only this share of them in use: the estimates are rough, and the instances
+# that wait for a reset may be few.
+_STEP_SHARE, _RESET_SHARE = 0.9, 0.45
 
 
 class Source(NamedTuple):
-    """LLVM's text of a kernel, its bytes of scratch space, and the instances it runs at a time."""
+    """LLVM's text of a kernel, its bytes of scratch space, and the lanes of its step and reset."""
 
     text: str
     scratch: int
-    lanes: int
+    lanes: list[int]
 
 
 def write_source(
@@ -42,39 +45,52 @@ def write_source(
 ) -> Source:
     """The source for a processor with `width` lanes. `compile_kernel` tells of the rest."""
 
-    def dump(stage: str, text: Callable[[], str]) -> None:
+    def dump(stage: str, *forms: Region | Part) -> None:
         if options.dump is not None:
             Path(options.dump).mkdir(parents=True, exist_ok=True)
-            Path(options.dump, f"{name}.{stage}").write_text(text(), "utf-8")
+            Path(options.dump, f"{name}.{stage}").write_text("\n\n".join(map(_text, forms)), "utf-8")
 
-    dump("0-flatten.txt", partial(describe, region))
+    def in_lanes(part: Part, region: Region, share: float) -> Part:
+        wide = _widen(part, region, options.lanes or width)
+        times = [time_of(x.function.body, 4 * width) for x in (part, wide)]
+        return wide if options.lanes or times[1] < share * wide.lanes * times[0] else part
+
+    dump("0-flatten", region)
     check_supported(region)
     for number, (stage, apply) in enumerate(_PASSES.items(), 1):
         if stage not in options.without:
-            region = apply(region)
-            dump(f"{number}-{stage}.txt", partial(describe, region))
-    instance, arguments = _write_instance(region, repeats, reused)
-    dump("4-emit.ll", lambda: write_batch(instance, arguments, 1)[0])
+            dump(f"{number}-{stage}", region := apply(region))
 
-    lanes = 1 if "lanes" in options.without else options.lanes or width
-    if lanes > 1:
-        used = {*(x for op in region.ops for x in op.reads), *region.outputs}
-        rows = {x.row: x.place for x in arguments if x.repeats}
-        read = {x for x, i in rows.items() if i < len(repeats) and region.inputs[i] in used}
-        wide = widen(instance, lanes, rows, read)
-        times = [time_of(x.body, 4 * width) for x in (instance, wide)]
-        if options.lanes or times[1] < 0.8 * lanes * times[0]:
-            instance, arguments = wide, [x._replace(repeats=min(x.repeats, 1)) for x in arguments]
-            dump("5-lanes.ll", lambda: write_batch(instance, arguments, lanes)[0])
-        else:
-            lanes = 1
-    return Source(*write_batch(instance, arguments, lanes), lanes)
+    arrays = len(region.inputs) + len(region.outputs)
+    has_lanes = options.lanes != 1 and "lanes" not in options.without
+    deferred = defer(region, reused) if has_lanes and "defer" not in options.without else None
+    first = deferred.step if deferred else region
+    parts = [_write_part("step", first, repeats, reused)]
+    if has_lanes:
+        parts = [in_lanes(parts[0], first, _STEP_SHARE)]
+    if deferred and parts[0].lanes > 1:
+        dump("4-defer", deferred.step, deferred.reset)
+        over = {len(repeats) + result: operand for operand, result in reused.items()}
+        places = [over.get(i, i) for i in deferred.places]
+        shares = [min(repeats[i], 1) if i < len(repeats) else 1 for i in places]
+        reset = in_lanes(_write_part("reset", deferred.reset, shares, {}), deferred.reset, _RESET_SHARE)
+        moved = [x._replace(place=places[x.place]) for x in reset.arguments]
+        parts.append(reset._replace(arguments=moved))
+    elif deferred:
+        parts = [_write_part("step", region, repeats, reused)]
+    dump("5-lanes", *parts)
+    return Source(*write_batch(parts[0], arrays, *parts[1:]), [x.lanes for x in parts])
 
 
-def _write_instance(
-    region: Region, repeats: Sequence[int], reused: dict[int, int]
-) -> tuple[Function, list[Argument]]:
-    code, arguments = Code(), []
+def _text(form: Region | Part) -> str:
+    if isinstance(form, Region):
+        return describe(form)
+    (module := Module()).add(form.function)
+    return module.text()
+
+
+def _write_part(name: str, region: Region, repeats: Sequence[int], reused: dict[int, int]) -> Part:
+    code, arguments, count = Code(), [], len(region.inputs)
 
     def row(value: Value, place: int, repeats: int, is_mutable: bool) -> Buffer:
         kind = kind_of(value.dtype)
@@ -84,11 +100,17 @@ def _write_instance(
 
     inputs = [row(x, i, repeats[i], i in reused) for i, x in enumerate(region.inputs)]
     over = {result: inputs[operand] for operand, result in reused.items()}
-    outputs = [
-        over.get(i) or row(x, len(inputs) + i, 1, True) for i, x in enumerate(region.outputs)
-    ]
+    outputs = [over.get(i) or row(x, count + i, 1, True) for i, x in enumerate(region.outputs)]
     memory = Memory(code)
     memory.assign(outputs, emit(memory, region, inputs, {}))
     parameters = [("ptr noalias", x.row.pointer) for x in arguments]
     parameters.append((f"ptr noalias align {ALIGNMENT}", "%scratch"))
-    return code.function("instance", parameters, None, "noinline"), arguments
+    return Part(code.function(name, parameters, None, "noinline"), arguments, 1)
+
+
+def _widen(part: Part, region: Region, lanes: int) -> Part:
+    used = {*(x for op in region.ops for x in op.reads), *region.outputs}
+    rows = {x.row for x in part.arguments if x.repeats}
+    read = {x.row for x, value in zip(part.arguments, region.inputs, strict=False) if value in used}
+    arguments = [x._replace(repeats=min(x.repeats, 1)) for x in part.arguments]
+    return Part(widen(part.function, lanes, rows, read & rows), arguments, lanes)

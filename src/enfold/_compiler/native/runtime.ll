@@ -288,7 +288,9 @@ entry:
   %scratch = getelementptr i8, ptr %scratches, i64 %offset
   %parts = mul i64 %threads, 16
   %share = udiv i64 %blocks, %parts
-  %chunk = add i64 %share, 1
+  %part = add i64 %share, 1
+  %is.alone = icmp eq i64 %threads, 1
+  %chunk = select i1 %is.alone, i64 %blocks, i64 %part
   br label %take
 take:
   %turn = phi i64 [ 0, %entry ], [ %turn, %run ], [ %next.turn, %move.on ]
