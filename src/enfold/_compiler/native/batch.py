@@ -100,7 +100,8 @@ class _Writer:
             rows=rows,
             whole=step.call(pointers, step.lanes),
             part=[*before, step.call(spares, "%few"), *after] if step.lanes > 1 else [],
-            collect=["call void @collect(ptr %arrays, ptr %scratch, i64 %i, i64 %count)"] * has_reset,
+            collect=["call void @collect(ptr %arrays, ptr %scratch, i64 %i, i64 %count)"]
+            * has_reset,
             finish=["call void @finish(ptr %arrays, ptr %scratch)"] * has_reset,
             alignment=ALIGNMENT,
         )

@@ -50,7 +50,12 @@ def _repeat_in_branches(from_the_end: list[Op], outputs: list[Value]) -> list[Op
     for op in from_the_end:
         result = op.outputs[0]
         places = readers[result]
-        is_simple = not op.regions and not op.name.startswith(WRITES) and result.size > SMALL and work(op) <= 4 * result.size
+        is_simple = (
+            not op.regions
+            and not op.name.startswith(WRITES)
+            and result.size > SMALL
+            and work(op) <= 4 * result.size
+        )
         if (
             is_simple
             and len(places) <= _REPEATS
@@ -128,7 +133,9 @@ class _Plan:
                 sides = [x.free for x in op.regions] or [[x] for x in op.inputs[1:]]
                 self.choices[i] = _Choice(op.inputs[0], sides)
             elif op.name == "put" and _is_flag(op.inputs[1]):
-                self.choices[i] = _Choice(op.inputs[1], [op.inputs[:1], op.inputs[:1] + op.inputs[2:]])
+                self.choices[i] = _Choice(
+                    op.inputs[1], [op.inputs[:1], op.inputs[:1] + op.inputs[2:]]
+                )
             elif op.name in ("and", "or") and flags:
                 other = op.inputs[op.inputs[0] is flags[0]]
                 self.choices[i] = _Choice(flags[0], [[], [other]][:: 1 if op.name == "and" else -1])

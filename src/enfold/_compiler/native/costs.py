@@ -1,13 +1,51 @@
-"""Estimates of the time that instructions take, in simple instructions, from the code alone."""
+"""Estimates, from the code alone, of the time and the space that a kernel takes."""
 
-from enfold._compiler.native.instructions import Block, Function, Instruction, Loop, Switch, size_of
+import itertools
+
+from enfold._compiler.native.batch import Part
+from enfold._compiler.native.code import SMALL
+from enfold._compiler.native.instructions import (
+    Block,
+    Function,
+    Instruction,
+    Loop,
+    Storage,
+    Switch,
+    instructions,
+    size_of,
+    storages,
+)
 
 _ROUNDS = 4  # of a while loop, whose count is unknown
 _LIBRARY_CALL = 40
 
 
+def largest_array(part: Part) -> int:
+    """The elements of the largest storage of which each instance has its own."""
+    shared = {x.row for x in part.arguments if not x.repeats}
+    used = {x for each in instructions(part.function.body) for x in storages(each)} - shared
+    return max((x.count for x in used if x.data is None), default=0)
+
+
+def stack_of(block: Block) -> int:
+    """The most bytes that values and small storages need at one time, if none is in a register."""
+    ordered = list(instructions(block))
+    changes, starts, ends = [0] * (len(ordered) + 1), {}, {}
+    for i, (name, _, type, args) in enumerate(ordered):
+        if name is not None:
+            starts[name] = i, size_of(type)
+        for _, x in args:
+            ends[x] = i
+            if isinstance(x, Storage) and x.is_local and x.count <= SMALL:
+                starts.setdefault(x, (i, x.size))
+    for x, (start, size) in starts.items():
+        changes[start] += size
+        changes[ends.get(x, start) + 1] -= size
+    return max(itertools.accumulate(changes))
+
+
 def time_of(block: Block, register: int) -> float:
-    """The time of a block on a processor whose vector registers have so many bytes."""
+    """A block's time, in simple instructions, with vector registers of so many bytes."""
     return _Clock(register).block(block)
 
 

@@ -10,7 +10,15 @@ from typing import Any
 
 import numpy as np
 
-from enfold._compiler.native.program import RESHAPES, Op, Region, Value, constant, prune, unbroadcast
+from enfold._compiler.native.program import (
+    RESHAPES,
+    Op,
+    Region,
+    Value,
+    constant,
+    prune,
+    unbroadcast,
+)
 
 _LARGEST = 2**12  # elements; a larger table would be slower to read than to compute
 _LONGEST_IOTA = 256

@@ -3,7 +3,7 @@
 import functools
 import inspect
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
@@ -12,6 +12,15 @@ from jax import Array, lax
 from jax._src.interpreters import mlir
 
 from enfold._compiler.native.code import refusal
+
+# fmt: off
+_GILES = (
+    (2.81022636e-08, 3.43273939e-07, -3.5233877e-06, -4.39150654e-06, 0.00021858087,
+     -0.00125372503, -0.00417768164, 0.246640727, 1.50140941),
+    (-0.000200214257, 0.000100950558, 0.00134934322, -0.00367342844, 0.00573950773,
+     -0.0076224613, 0.00943887047, 1.00167406, 2.83297682),
+)
+# fmt: on
 
 
 def widened(dtype: Any) -> Any:
@@ -55,14 +64,22 @@ def _sign(x: Array) -> Array:
     return jnp.where(x > 0, 1, jnp.where(x < 0, np.array(-1).astype(x.dtype), x))
 
 
+def _polynomial(x: Array, highest_first: Sequence[Any]) -> Array:
+    return functools.reduce(lambda total, c: total * x + c, highest_first)
+
+
 def _erf_inv(x: Array) -> Array:
-    """Winitzki's estimate, good to 0.2%, refined by Halley's method."""
+    """In 32 bits, Giles's polynomials, as in XLA. In 64, Winitzki's estimate and Halley's method."""
     size = jnp.abs(x)
+    if x.dtype == np.float32:
+        log = -jnp.log1p(-x * x)
+        middle, tail = map(_polynomial, (log - 2.5, jnp.sqrt(log) - 3), _GILES)
+        return x * jnp.where(size == 1, jnp.inf, jnp.where(log < 5, middle, tail))
     log = jnp.where(size < 0.5, jnp.log1p(-size * size), jnp.log((1 - size) * (1 + size)))
     middle, ratio = 2 / (math.pi * 0.147) + log / 2, -log / 0.147
     root = jnp.sqrt(middle * middle + ratio)
     y = jnp.sqrt(jnp.where(middle > 0, ratio / (root + middle), root - middle))
-    for _ in range(size.dtype.itemsize // 4 + 1):
+    for _ in range(3):
         error = jnp.where(size < 0.5, lax.erf(y) - size, (1 - size) - lax.erfc(y))
         y -= error / (2 / math.sqrt(math.pi) * jnp.exp(-y * y) + y * error)
     return jnp.sign(x) * jnp.where(size == 1, jnp.inf, y)
@@ -131,9 +148,7 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "atan2pi": lambda y, x: lax.atan2(y, x) / math.pi,
     "fmuladd": lambda a, b, c: a * b + c,
     "one_minus_square": lambda x: (1 - x) * (1 + x),
-    "polynomial": lambda x, *coefficients, **_: functools.reduce(
-        lambda total, c: total * x + c, coefficients[::-1]
-    ),
+    "polynomial": lambda x, *coefficients, **_: _polynomial(x, coefficients[::-1]),
 }
 _FROM_JAX = "igamma", "igammac", "regularized_incomplete_beta", "bessel_i0e"
 EXPANSIONS: dict[str, Callable[..., Any]] = {

