@@ -11,7 +11,7 @@ from benchmarks import suites
 from enfold._base.arrays import zeros_like
 from enfold._base.keys import episode_key
 
-ALL = "enfold,enfold-native,envelope,suite,stoa,envpool"
+ALL = "enfold-auto,enfold,envelope,suite,stoa,envpool"
 ENVELOPE_SUITES = ("brax", "craftax", "gymnax", "jumanji", "kinetix", "mujoco_playground", "navix")
 
 
@@ -79,7 +79,7 @@ def _stack(library: Any, env: Any, size: int, variant: str, pool: int) -> Any:
         env = library.EpisodeStatisticsWrapper(env)
     options = {"strategy": variant} if variant in ("select", "sparse") else {}
     options |= {"chunk_size": int(variant)} if variant.isdigit() else {}
-    backend = {"backend": variant} if variant == "native" else {}
+    backend = {"backend": variant} if variant in ("auto", "native") else {}
     env = library.VmapWrapper(library.AutoResetWrapper(env, **options), batch_size=size, **backend)
     if variant == "wrapped":
         env = library.ClipObservationWrapper(library.EpisodeStatisticsWrapper(env))

@@ -56,7 +56,8 @@ def test_whatever_changes_a_kernel_changes_its_name(compiled, monkeypatch):
     for chosen in ({"lanes": 4}, {"without": ["fold"]}):
         with compiling(**chosen):
             names.append(compile_scaled().name)
-    monkeypatch.setattr(kernel, "host", lambda old=kernel.host(): old._replace(cpu="generic"))
+    other = kernel.host()._replace(cpu="generic")
+    monkeypatch.setattr(kernel, "host", lambda: other)
     names.append(compile_scaled().name)
     monkeypatch.setattr(kernel, "_compiler", lambda: "a later version")
     names.append(compile_scaled().name)

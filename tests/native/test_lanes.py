@@ -51,6 +51,7 @@ def test_resets_in_one_lane_in_many_and_in_all(lanes, without, tmp_path):
         env = enfold.FlattenObservationWrapper(enfold.AutoResetWrapper(env))
         return enfold.rollout(enfold.VmapWrapper(env, 37), None, jax.random.key(0), 40)
 
+    jax.clear_caches()
     with compiling(lanes, without, tmp_path):
         got = run("native")
     ends = np.sum(got.steps.terminated | got.steps.truncated, 1)

@@ -90,7 +90,7 @@ class Undefined(Array):
     """An array on which no result depends."""
 
     def at(self, index: Index) -> Scalar:
-        return literal(0, self.kind)
+        return literal(0, self.kind) if self.kind.family == "f" else 0
 
 
 class Cells(Array):

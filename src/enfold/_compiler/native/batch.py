@@ -24,7 +24,7 @@ class Argument(NamedTuple):
 
 
 class Part(NamedTuple):
-    """A function for `lanes` instances. It takes the first row of each argument, and the scratch."""
+    """A function for `lanes` instances. It takes each argument's first row, and the scratch."""
 
     function: Function
     arguments: Sequence[Argument]

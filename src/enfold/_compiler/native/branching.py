@@ -5,9 +5,9 @@ JAX code computes a rare event on every step and then selects, since a branch ga
 them into a `cond` on that flag, with the selects that read them. It keeps every result bit for bit.
 
 A *flag* is a scalar Boolean. A *choice* is an operation that reads some operands only for one value
-of a flag: a select, an `and`, an `or`, a `put` or a `cond`. A *fact* says that a flag has a value. Each fact
-has a bit, so a set of them is an integer. The *guard* of an operation is the facts that hold
-whenever its result matters.
+of a flag: a select, an `and`, an `or`, a `put` or a `cond`. A *fact* says that a flag has a value.
+Each fact has a bit, so a set of them is an integer. The *guard* of an operation is the facts that
+hold whenever its result matters.
 """
 
 import collections
@@ -146,7 +146,7 @@ class _Plan:
                     own[:] = own[0] | follows[0], own[1] | follows[1]
 
     def guards(self, passed_on: Callable[[int, int], int]) -> dict[Value, int]:
-        """Each value's guard. `passed_on(i, guard)` is what operation `i` adds to those it reads."""
+        """Each value's guard. Operation `i` hands `passed_on(i, guard)` to what it reads."""
         guards = dict.fromkeys(self.region.outputs, 0)
         for i, op in reversed(list(enumerate(self.region.ops))):
             guard = -1
@@ -234,7 +234,8 @@ class _Plan:
                 offer(i)
         while latest:
             last = -heapq.heappop(latest)
-            flag, members = flags.get(last), []
+            flag = flags.get(last)
+            members: list[int] = []
             while last in ready[flag] or (members and flag is not None and ready[flag]):
                 members.append(i := last if last in ready[flag] else max(ready[flag]))
                 ready[flag].remove(i)

@@ -30,7 +30,8 @@ def largest_array(part: Part) -> int:
 def stack_of(block: Block) -> int:
     """The most bytes that values and small storages need at one time, if none is in a register."""
     ordered = list(instructions(block))
-    changes, starts, ends = [0] * (len(ordered) + 1), {}, {}
+    changes, ends = [0] * (len(ordered) + 1), {}
+    starts: dict[object, tuple[int, int]] = {}
     for i, (name, _, type, args) in enumerate(ordered):
         if name is not None:
             starts[name] = i, size_of(type)
@@ -64,8 +65,8 @@ class _Clock:
             if isinstance(statement, Switch):
                 total += 2 + sum(x * odds for x, odds in zip(times, statement.odds, strict=True))
             elif isinstance(statement, Loop):
-                is_vector = statement.count >= 8 and all(map(_vectorises, statement.blocks[0]))
-                total += statement.count * (times[0] + 1) / (self.register / 8 if is_vector else 1)
+                is_vector = statement.times >= 8 and all(map(_vectorises, statement.blocks[0]))
+                total += statement.times * (times[0] + 1) / (self.register / 8 if is_vector else 1)
             else:
                 total += _ROUNDS * sum(times)
         return total

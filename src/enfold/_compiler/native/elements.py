@@ -171,7 +171,7 @@ def _threefry(inlining: str) -> Function:
     add, xor = (functools.partial(code.apply, op, "i32") for op in ("add", "xor"))
     halves = "%key", code.apply("lshr", "i64", "%key", 32)
     keys = [code.let("trunc", "i32", ("i64", x)) for x in halves]
-    keys.append(xor(xor(*keys), PARITY))
+    keys.append(xor(xor(*keys), int(PARITY)))
     a, b = keys[0], add("%counter", keys[1])
     for turn in range(1, ROUNDS + 1):
         a, bits = add(a, b), ROTATIONS[(turn - 1) % len(ROTATIONS)]

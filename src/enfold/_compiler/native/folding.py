@@ -182,9 +182,7 @@ class _Folder:
             which, *cases = inputs
             index = 0 if len(set(cases)) == 1 else _only(which)
             options = [] if index is None else [cases[min(max(index, 0), len(cases) - 1)]]
-        elif name == "put" and _only(inputs[1]) is False:
-            options = inputs[:1]
-        elif name in ("sub", "div") and _only(inputs[1]) == (name == "div"):
+        elif name in ("sub", "div", "put") and _only(inputs[1]) == (name == "div"):
             options = inputs[:1]
         elif name in ("add", "mul") or (name in ("and", "or") and result.dtype == bool):
             neutral = name in ("mul", "and")

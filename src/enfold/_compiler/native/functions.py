@@ -69,7 +69,7 @@ def _polynomial(x: Array, highest_first: Sequence[Any]) -> Array:
 
 
 def _erf_inv(x: Array) -> Array:
-    """In 32 bits, Giles's polynomials, as in XLA. In 64, Winitzki's estimate and Halley's method."""
+    """Giles's polynomials, as in XLA; for 64 bits, Winitzki's estimate and Halley's method."""
     size = jnp.abs(x)
     if x.dtype == np.float32:
         log = -jnp.log1p(-x * x)

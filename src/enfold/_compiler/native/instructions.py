@@ -59,18 +59,18 @@ class Instruction(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Run the block `count` times, at least once."""
+    """Run the block so many times, and at least once."""
 
     counter: str
-    count: int
-    blocks: tuple[Block]
+    times: int
+    blocks: Sequence[Block]
 
 
 class While(NamedTuple):
     """Run the first block, which defines the condition; while that holds, the second, and again."""
 
     condition: Typed
-    blocks: tuple[Block, Block]
+    blocks: Sequence[Block]
 
 
 class Switch(NamedTuple):
@@ -110,7 +110,8 @@ def storages(instruction: Instruction) -> list[Storage]:
 
 def tidy(block: list[Any], used: set[Any] | None = None) -> Block:
     """The block with its inner lists spliced in, and without the results that nothing uses."""
-    used, kept = set() if used is None else used, []
+    used = set() if used is None else used
+    kept: Block = []
     for statement in reversed(block):
         if isinstance(statement, Instruction):
             if statement.name is None or statement.name in used:

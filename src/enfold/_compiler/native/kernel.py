@@ -71,7 +71,7 @@ def compile_kernel(
 
 @contextlib.contextmanager
 def _without_collections() -> Iterator[None]:
-    """Python's garbage collector would look at every instruction many times, and double the time."""
+    """The garbage collector would look at every instruction many times, and double the time."""
     was_on = gc.isenabled()
     gc.disable()
     try:
@@ -106,7 +106,8 @@ def _read(name: str) -> Kernel | None:
     with contextlib.suppress(OSError):
         data = path.read_bytes() if (path := _path(name)) else b""
         if data[:_DIGEST] == _digest(name, rest := data[_DIGEST:]):
-            return Kernel(name, *_NUMBERS.unpack_from(rest), rest[_NUMBERS.size :])
+            scratch, lanes = _NUMBERS.unpack_from(rest)
+            return Kernel(name, scratch, lanes, rest[_NUMBERS.size :])
     return None
 
 

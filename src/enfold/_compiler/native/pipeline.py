@@ -115,10 +115,10 @@ def _write_part(name: str, region: Region, repeats: Sequence[int], reused: dict[
     memory = Memory(code)
     results = emit(memory, region, inputs, {})
     for i, result in enumerate(results):  # A large result is made in its place, and not copied.
-        own = outputs[i].storage
-        is_movable = isinstance(result, Buffer) and result.storage.is_local and result.size > SMALL
-        if is_movable and i not in over:
-            result.storage.pointer, outputs[i] = own.pointer, result
+        is_large = result.size > SMALL and i not in over
+        if is_large and isinstance(result, Buffer) and result.storage.is_local:
+            own, outputs[i] = outputs[i].storage, result
+            result.storage.pointer = own.pointer
             arguments = [x._replace(row=result.storage) if x.row is own else x for x in arguments]
     memory.assign(outputs, results)
     parameters = [("ptr noalias", x.row.pointer) for x in arguments]

@@ -169,7 +169,7 @@ class _Writer:
         self.block(loop.blocks[0])
         self.lines += f"br label %{latch}", f"{latch}:"
         self.lines.append(f"%{following} = add nuw nsw i32 {loop.counter}, 1")
-        self.lines.append(f"%{more} = icmp ult i32 %{following}, {loop.count}")
+        self.lines.append(f"%{more} = icmp ult i32 %{following}, {loop.times}")
         self.lines += f"br i1 %{more}, label %{head}, label %{end}", f"{end}:"
 
     def repeat(self, loop: While) -> None:

@@ -6,9 +6,9 @@ It knows these forms, and any mixture of them, for a large `x`:
 - `x.at[k].set(x[k].at[i].set(a))`;
 - `where(arange(len(x)) == i, a, x)`, in any number of dimensions.
 
-Each becomes a chain of `put(x, is_on, element, *index)`, which writes one cell if `is_on`. Where the
-program reads a cell of an array that is then no longer made, that cell is computed alone. The pass
-keeps every result bit for bit. It finds that two indices are equal only after `fold`.
+Each becomes a chain of `put(x, is_on, element, *index)`, which writes one cell if `is_on`. Where
+the program reads a cell of an array that is then no longer made, that cell is computed alone. The
+pass keeps every result bit for bit. It finds that two indices are equal only after `fold`.
 """
 
 import functools
@@ -20,7 +20,15 @@ import numpy as np
 from enfold._base import Shape
 from enfold._compiler.native.code import SMALL
 from enfold._compiler.native.folding import fold
-from enfold._compiler.native.program import RESHAPES, Op, Region, Value, constant, prune
+from enfold._compiler.native.program import (
+    RESHAPES,
+    Op,
+    Region,
+    Value,
+    constant,
+    prune,
+    unbroadcast,
+)
 
 _LONGEST = 32  # updates that are followed back; each select writes them again
 _ZERO, _TRUE = constant(0, np.int32), constant(True, bool)
@@ -32,7 +40,7 @@ class _Change(NamedTuple):
     parent: Value
     is_on: Value
     element: Value
-    index: Sequence[Value]  # in range, and only for the axes that are longer than 1
+    place: Sequence[Value]  # in range, and only for the axes that are longer than 1
 
 
 class _Window(NamedTuple):
@@ -122,7 +130,7 @@ class _Updater:
             return
         array, changes = rewritten
         for change in changes:
-            index = self.full_index(change.index, array.shape)
+            index = self.full_index(change.place, array.shape)
             written = self.new("put", array, change.is_on, change.element, *index, like=array)
             self.changes[written], array = change._replace(parent=self.source(array)), written
         self.makers[result] = Op("reshape", [array], [result], {})
@@ -165,7 +173,7 @@ class _Updater:
         while (maker := self.makers.get(x)) and maker.name == "broadcast_in_dim":
             x = maker.inputs[0]
         if x.known is not None and not any(x.known.strides):
-            return Value((), x.dtype, x.known[(..., *(0 for _ in x.shape))])
+            return Value((), x.dtype, unbroadcast(x.known).reshape(()))
         return self.scalar(x) if x.size == 1 else None
 
     def only_cell(self, mask: Value) -> dict[int, Value] | None:
@@ -229,7 +237,7 @@ class _Updater:
             return [self.new("add", x, inner[axis]) for x, axis in zip(corner, axes, strict=True)]
 
         changes = self.changes_since(history[-1], history, is_on)
-        return array, [x._replace(index=moved(x.index)) for x in changes]
+        return array, [x._replace(place=moved(x.place)) for x in changes]
 
     def window(self, op: Op) -> _Window | None:
         """That of a slice, or of a gather or a scatter with one index."""
@@ -296,7 +304,7 @@ class _Updater:
         element = self.cell(first, index)
         for change in self.changes_since(first, history, _TRUE):
             alike = (
-                self.new("eq", *pair, like=_TRUE) for pair in zip(index, change.index, strict=True)
+                self.new("eq", *pair, like=_TRUE) for pair in zip(index, change.place, strict=True)
             )
             is_hit = functools.reduce(functools.partial(self.new, "and"), alike, change.is_on)
             element = self.new("select_n", is_hit, element, change.element)
