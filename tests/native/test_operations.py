@@ -66,14 +66,14 @@ USES = {
     "hessenberg": linalg.hessenberg,
     "householder_product": lambda x: linalg.householder_product(x, x[0]),
     "igamma_grad_a": lambda x: lax.igamma_grad_a(x, x),
-    "imag": lambda x: lax.imag(x * 1j),
+    "imag": lambda x: lax.imag(x.astype("complex64")),
     "ormqr": lambda x: linalg.ormqr(x, x[0], x),
     "polygamma": lambda x: lax.polygamma(x, x),
     "ppermute": lambda x: lax.ppermute(x, "outer", [(0, 1), (1, 0)]),
     "ragged_all_to_all": lambda x: lax.ragged_all_to_all(
         x, x, *[x[0].astype(int)] * 4, axis_name="outer"
     ),
-    "real": lambda x: lax.real(x * 1j),
+    "real": lambda x: lax.real(x.astype("complex64")),
     "reduce_window": lambda x: pool(x, jnp.logaddexp),
     "rng_bit_generator": lambda x: lax.rng_bit_generator(x.ravel().astype("uint32"), (2,)),
     "rng_uniform": lambda x: lax.rng_uniform(x[0, 0], x[0, 1], (2,)),
