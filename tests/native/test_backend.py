@@ -99,6 +99,16 @@ def test_without_jit_and_under_a_users_shard_map():
     assert_alike(run("native"), run("xla"))
 
 
+def test_a_batch_that_is_sharded_over_explicit_axes_keeps_its_sharding():
+    def run(backend):
+        with jax.set_mesh(jax.make_mesh((1,), ("x",), (jax.sharding.AxisType.Explicit,))):
+            keys = jax.device_put(jax.random.split(KEY), jax.P("x"))
+            return jax.jit(jax.vmap(cartpole(backend).init))(keys)[1].obs
+
+    assert jax.typeof(run("native")) == jax.typeof(run("xla"))
+    assert_alike(run("native"), run("xla"))
+
+
 def test_gradients_come_from_the_plain_path():
     def total(backend):
         env = stack(backend, "Pendulum-v1")

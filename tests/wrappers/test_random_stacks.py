@@ -147,6 +147,7 @@ def reference_for(base, names):
 def check_stack(seed):
     rng = random.Random(seed)
     base, names, env = draw_stack(rng)
+    env = enfold.with_backend(env, "native" if seed % 3 == 2 else "xla")
     print(seed, type(env.unwrapped).__name__, base.agents, names)
     expected, shape = reference_for(base, names), batch_shape(names)
     if isinstance(env.unwrapped, enfold.MultiTaskWrapper):  # It clips actions to the task's space.
