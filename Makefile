@@ -23,9 +23,10 @@ SB3_TESTS = $(addprefix tests/bridges/test_,sb3.py torch.py torchrl.py rsl_rl.py
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym)
 # What a new JAX is most likely to break.
 NEWEST_TESTS = tests/core tests/test_checkpoint.py tests/test_sharding.py tests/test_struct.py \
-	tests/wrappers/test_jax.py tests/wrappers/test_random_stacks.py tests/native/test_backend.py
+	tests/wrappers/test_jax.py tests/wrappers/test_random_stacks.py tests/native/test_backend.py \
+	tests/native/test_threads.py
 
-.PHONY: run train test test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras fuzz sweep lint docs bench bench-gpu
+.PHONY: run train test test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras test-arm64 fuzz sweep lint docs bench bench-gpu
 
 run: .venv/with-native
 	@.venv/bin/enfold run $(ARGS)
@@ -49,7 +50,7 @@ test-suites: .venv-suites/ready
 
 test-long: .venv-suites/ready .venv/with-test .venv/with-torch .venv/with-test-torch
 	.venv/bin/python -m pytest -q -m long $(SB3_TESTS)
-	.venv-suites/bin/python $(PYTEST) --dist load -m long $(SUITE_TESTS)
+	.venv-suites/bin/python $(PYTEST) --dist load -m long $(SUITE_TESTS) tests/native
 
 test-sb3: .venv/with-test .venv/with-torch .venv/with-test-torch
 	.venv/bin/python -m pytest -q $(SB3_TESTS)
@@ -60,6 +61,10 @@ test-popgym: .venv-popgym/ready
 
 test-extras: | .venv/bin/uv
 	.venv/bin/python -m tests.extras .venv/bin/uv $(PYTHON312) $(ARGS)
+
+# Needs apt's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
+test-arm64: .venv/with-test
+	.venv/bin/python -m pytest -q -p tests.native.emulation tests/native/test_operations.py $(ARGS)
 
 fuzz: .venv/with-test
 	.venv/bin/python -m tests.native.fuzz --seeds $(SEEDS) $(ARGS)

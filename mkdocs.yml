@@ -38,6 +38,7 @@ nav:
   - Play with the keyboard: play.md
   - Devices and hosts: scaling.md
   - The native backend: native.md
+  - Operations in the native backend: native-operations.md
   - Performance: performance.md
   - Coming from another library: migrating.md
   - API reference: api.md
