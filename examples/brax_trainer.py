@@ -13,7 +13,7 @@ def main():
     """The mean return of the untrained and of the trained agent."""
     returns = []
     ppo.train(
-        to_brax(enfold.create("gymnax::Pendulum-v1", backend="auto")),
+        to_brax(enfold.create("gymnax::Pendulum-v1")),
         wrap_env_fn=wrap_for_training,
         episode_length=200,
         num_timesteps=200_000,
