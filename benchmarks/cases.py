@@ -17,6 +17,8 @@ class Case(NamedTuple):
 
 PEERS = "enfold,envelope,suite"
 PARTS = "enfold,enfold-select,enfold-plain"
+# The rivals that reset every instance would take minutes for one pass.
+PORT = "enfold-auto,enfold,envpool"
 SHORT = ("--max-steps", "16")
 
 HEADLINE = [
@@ -26,8 +28,8 @@ HEADLINE = [
     Case("jumanji::Snake-v1", 200),
     Case("jumanji::Maze-v0", 200),
     Case("xminigrid::MiniGrid-DoorKey-8x8", 640),
-    Case("craftax::Craftax-Classic-Symbolic-v1", 256, 256),
-    Case("brax::hopper", 64, 256),
+    Case("craftax::Craftax-Classic-Symbolic-v1", 256, 256, PORT),
+    Case("brax::hopper", 64, 256, PORT),
 ]
 
 LIGHT = [
@@ -44,8 +46,9 @@ HEAVY = [
     Case("brax::inverted_pendulum", 32),
     Case("mujoco_playground::CartpoleBalance", 32, flags=SHORT),
     Case("kinetix::s/h0_weak_thrust", 16, flags=SHORT),
-    # The rivals that reset every instance would take minutes for one pass.
-    Case("craftax::Craftax-Symbolic-v1", 256, 256, "enfold,enfold-native,envpool"),
+    Case("brax::ant", 32, 128, PORT),
+    Case("mujoco_playground::CheetahRun", 1000, 32, PORT),
+    Case("craftax::Craftax-Symbolic-v1", 256, 128, PORT),
 ]
 
 _SMALL = [HEADLINE[0], HEADLINE[1], HEADLINE[3], HEADLINE[4], LIGHT[2], LIGHT[5]]

@@ -7,6 +7,7 @@ import time
 import numpy as np
 
 PORTS = {
+    "brax::ant": "Ant-v5",
     "brax::hopper": "Hopper-v5",
     "brax::inverted_pendulum": "InvertedPendulum-v5",
     "craftax::Craftax-Classic-Symbolic-v1": "Craftax-Classic-Symbolic-v1",
@@ -16,6 +17,7 @@ PORTS = {
     "jumanji::Minesweeper-v0": "Minesweeper-v0",
     "jumanji::Snake-v1": "Snake-v1",
     "mujoco_playground::CartpoleBalance": "CartpoleBalance-v1",
+    "mujoco_playground::CheetahRun": "CheetahRun-v1",
     "navix::Navix-DoorKey-8x8-v0": "MiniGrid-DoorKey-8x8-v0",
     "navix::Navix-Dynamic-Obstacles-6x6-v0": "MiniGrid-Dynamic-Obstacles-6x6-v0",
     "pgx::connect_four": "ConnectFour-v1",

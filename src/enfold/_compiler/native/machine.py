@@ -7,8 +7,10 @@ from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
 
-_LONG = 10_000  # lines; beyond this, LLVM's slower passes cost many seconds and gain little
-_FOR_LANES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg")
+# Beyond so many lines, unrolling costs many seconds and gains little. So do all but the quick
+# passes for code in lanes; for other code, that is from ten times as many lines.
+_LONG = 10_000
+_QUICK_PASSES = ("always_inliner", "sroa", "instruction_combine", "simplify_cfg")
 
 
 class Target(NamedTuple):
@@ -47,16 +49,16 @@ def compile_text(text: str, target: Target, is_in_lanes: bool = False) -> bytes:
     module.triple, module.data_layout = machine.triple, str(machine.target_data)
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
-    is_long = text.count("\n") > _LONG
+    lines = text.count("\n")
     tuning.slp_vectorization = tuning.loop_vectorization = (
         tuning.loop_interleaving
     ) = not is_in_lanes
-    tuning.loop_unrolling = not is_in_lanes and not is_long
+    tuning.loop_unrolling = not is_in_lanes and lines < _LONG
     builder = llvm.create_pass_builder(machine, tuning)
     passes = builder.getModulePassManager()
-    if is_long and is_in_lanes:
+    if lines >= _LONG * (1 if is_in_lanes else 10):
         passes = llvm.create_new_module_pass_manager()
-        for name in _FOR_LANES:
+        for name in _QUICK_PASSES:
             getattr(passes, f"add_{name}_pass")()
     passes.run(module, builder)
     return machine.emit_object(module)
