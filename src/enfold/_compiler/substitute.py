@@ -46,8 +46,11 @@ class Versions:
 
 
 def cpu_only(name: str, plain: Function, fast: Function) -> Versions:
-    """Versions of which any other device gets the plain one."""
-    return Versions(name, plain, lambda platform: fast if platform == "cpu" else plain, "cpu")
+    """Versions of which any other device gets the plain one.
+
+    The fast one is traced only when XLA gets it, since a native kernel takes the plain one.
+    """
+    return Versions(name, plain, lambda platform: fast if platform == "cpu" else plain, "other")
 
 
 def substitute(versions: Versions, *args: jax.Array) -> list[jax.Array]:

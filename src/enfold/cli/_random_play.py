@@ -82,7 +82,8 @@ class RandomPlay:
             self.reason = "it was asked for"
             self._env = VmapWrapper(self._env, batch_size, mesh, backend=backend)
         began = time.perf_counter()
-        self._sharding = NamedSharding(self._mesh, PartitionSpec("batch"))
+        # A mesh is part of each array's type, so with one the environment is traced a second time.
+        self._sharding = mesh and NamedSharding(mesh, PartitionSpec("batch"))
         self._traced_start = jax.jit(self._start, out_shardings=self._sharding).trace(np.uint32(0))
         self._trace_seconds = time.perf_counter() - began
         self._check_fits(size_of(self._traced_start.out_info))
