@@ -148,7 +148,7 @@ def main() -> None:
             torchrl_ppo,
             100_000,
             lambda: to_torchrl(create("CartPole-v1"), SIZE),
-            lambda: MultiThreadedEnv(SIZE, "CartPole-v1", categorical_action_encoding=True),
+            lambda: MultiThreadedEnv(SIZE, "CartPole-v1"),
         ),
         "rsl_rl's PPO, Pendulum": (
             rsl_rl_ppo,

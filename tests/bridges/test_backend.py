@@ -51,6 +51,18 @@ def turns(env):
     return [game.metadata["is_parallelizable"], *[game.step(1) or game.last() for _ in range(3)]]
 
 
+class Swap(Counter):
+    """Passes values on with no arithmetic: between places of its state, and into its results."""
+
+    def init(self, key):
+        a, b = jax.random.uniform(key, (2,))
+        return (a, b, 0), enfold.Info(a, 0.0, False, again=a, nothing=jnp.zeros(0))
+
+    def step(self, state, action):
+        a, b, last = state
+        return (b, a, action), enfold.Info(a, b, last > action, again=a, nothing=jnp.zeros(0))
+
+
 EVERY_KIND = {
     "choice": Discrete(3, start=-1),
     "image": Discrete.from_shape(256, (3, 3), dtype=np.uint8),
@@ -66,6 +78,7 @@ CASES = {
     "own parameters": (vector("NextStep"), enfold.VmapEnvsWrapper(Counter(jnp.arange(1, 20)), 19)),
     "every kind": (vector("SameStep"), enfold.TruncationWrapper(Echo(PyTreeSpace(EVERY_KIND)), 3)),
     "large constant": (vector("NextStep"), Lookup()),
+    "passing on": (vector("SameStep"), Swap()),
     "to_parallel": (team, Siege()),
     "to_aec": (turns, Siege()),
 }

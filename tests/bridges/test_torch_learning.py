@@ -4,10 +4,11 @@ import os
 import subprocess
 import sys
 
-import numpy as np
+import jax
 import pytest
 import torch
 from sb3_contrib import MaskablePPO
+from stable_baselines3.common.vec_env import VecMonitor
 
 import enfold
 from benchmarks.torch_trainers import SIZE, create, rsl_rl_ppo, torchrl_ppo
@@ -17,6 +18,9 @@ from enfold.bridges.torchrl import to_torchrl
 from tests.pages import ROOT
 
 pytestmark = pytest.mark.long
+
+GAME = enfold.CurrentPlayerWrapper(enfold.create("enfold::TicTacToe-v0"))
+GAME = enfold.ContinuousObservationWrapper(enfold.FlattenObservationWrapper(GAME))
 
 
 @pytest.fixture(autouse=True)
@@ -32,29 +36,32 @@ def test_rsl_rl_learns_pendulum():
     assert rsl_rl_ppo(to_rsl_rl(create("Pendulum-v1"), SIZE, seed=0), 200_000) > -300  # -1,200
 
 
-def test_maskable_ppo_learns_to_beat_random_play_at_tictactoe():
-    def against_random_play(model):
-        """The first player's mean result."""
-        envs, rng, results = to_vec_env(game, 256), np.random.default_rng(0), np.zeros(256)
-        obs, playing = envs.reset(), np.ones(256, bool)
-        for turn in range(9):
-            masks = np.stack(envs.env_method("action_masks"))
-            moves = model.predict(obs, action_masks=masks, deterministic=True)[0]
-            moves = np.argmax(masks * rng.random(masks.shape), 1) if turn % 2 else moves
-            obs, rewards, dones, _ = envs.step(moves)
-            results += playing * rewards * (-1) ** turn
-            playing &= ~dones
-        return results.mean()
+class AgainstRandomPlay(enfold.Environment):
+    """Tic-tac-toe for the first player."""
 
-    game = enfold.CurrentPlayerWrapper(create("TicTacToe-v0"))
-    game = enfold.ContinuousObservationWrapper(enfold.FlattenObservationWrapper(game))
-    # The next position is the opponent's, so its value must not count for the mover.
+    observation_space, action_space = GAME.observation_space, GAME.action_space
+
+    def init(self, key):
+        state, info = GAME.init(key)
+        return (state, key), info
+
+    def step(self, state, action):
+        key, draw = jax.random.split(state[1])
+        board, info = ours = GAME.step(state[0], action)
+        reply = self.action_space.sample(draw, info.action_mask)
+        board, info = jax.lax.cond(info.done, lambda: ours, lambda: GAME.step(board, reply))
+        return (board, key), info.update(reward=info.rewards[0])
+
+
+def test_maskable_ppo_learns_tictactoe():
+    envs = VecMonitor(to_vec_env(enfold.with_backend(AgainstRandomPlay(), "native"), 32))
     settings = {"n_steps": 32, "batch_size": 256, "n_epochs": 4, "learning_rate": 3e-3}
-    model = MaskablePPO("MlpPolicy", to_vec_env(game, 32), gamma=0, seed=0, **settings)
-    before = against_random_play(model)
-    after = against_random_play(model.learn(60_000))
+    model = MaskablePPO("MlpPolicy", envs, seed=0, **settings)
+    before, _ = evaluate_policy(model, envs, 512, deterministic=False)
+    after, _ = evaluate_policy(model.learn(60_000), envs, 512)
     print(before, after)
-    assert before < after > 0.8
+    assert before < 0.45
+    assert after > 0.85
 
 
 def test_the_example_learns_from_a_wheel_where_jax_is_not_installed(tmp_path):

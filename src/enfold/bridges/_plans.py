@@ -44,7 +44,7 @@ def plan_for(
     state: list[jax.ShapeDtypeStruct] = []
 
     def trace(name: str, fn: Callable[..., Any], *args: PyTree) -> None:
-        described = []
+        described: list[PyTree] = []
 
         def flat(args: PyTree, parameters: list[jax.Array]) -> list[jax.Array]:
             merged = dict(enumerate(leaves)) | dict(zip(own, parameters, strict=True))
@@ -52,13 +52,15 @@ def plan_for(
             state[:] = [jax.ShapeDtypeStruct(x.shape, x.dtype) for x in after]
             typed, tree = typed_leaves(results)
             arrays = [x.array.astype(numpy_dtype(x.array.dtype)) for x in typed]
-            described.extend([tree, *zip(arrays, typed, strict=True)])
+            pairs = zip(arrays, typed, strict=True)
+            described.append(
+                tree.unflatten(Row(x.shape, x.dtype, t.dtype, t.scalar) for x, t in pairs)
+            )
             return [*after, *arrays]
 
         traced = direct.trace(flat, args, [leaves[i] for i in own])
         traced.check(backend, max(env.batch_shape, default=1))
-        results = [Row(x.shape, x.dtype, like.dtype, like.scalar) for x, like in described[1:]]
-        traces[name] = traced, described[0].unflatten(results)
+        traces[name] = traced, described[0]
 
     action = [
         jax.ShapeDtypeStruct(x.low.shape, jax.dtypes.canonicalize_dtype(x.low.dtype))

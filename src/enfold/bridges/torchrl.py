@@ -64,7 +64,7 @@ class _EnfoldEnv(HasRunner, EnvBase):
 
     def __init__(self, env: Environment, num_envs: int, extras: Sequence[str]) -> None:
         super().__init__(device="cpu", batch_size=[num_envs])
-        options = None, num_envs, "SameStep"
+        options: Any = None, num_envs, "SameStep"
         self._runner = runner = (
             Runner(env, *options)
             if env.agents

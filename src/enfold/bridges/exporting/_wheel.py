@@ -70,7 +70,7 @@ def _sources(env: Environment) -> dict[str, str]:
     installed = {**importlib.metadata.packages_distributions(), "enfold": ["enfold"]}
     nodes: list[Any] = []
     jax.tree.leaves(env, is_leaf=lambda node: bool(nodes.append(node)))  # type: ignore[func-returns-value]
-    layers = [node for node in nodes if isinstance(node, Environment)]
+    layers: list[Any] = [node for node in nodes if isinstance(node, Environment)]
     objects = [*layers, *(x.suite_env for x in layers if "suite_env" in vars(x))]
     modules = {base.__module__.partition(".")[0] for x in objects for base in type(x).__mro__}
     return {module: installed[module][0] for module in sorted(modules & installed.keys())}
