@@ -1,6 +1,6 @@
 """Whole training runs of PyTorch trainers, on enfold and on envpool.
 
-python -m benchmarks.torch_trainers [--rounds 3] [--scale 1]
+python -m benchmarks.torch_trainers [--rounds 1] [--scale 1]
 
 It needs the extra test-torch, and envpool. Each trainer runs on both in turn, with the same
 settings. A time covers the whole run, from making the environment to the last update.
@@ -23,7 +23,8 @@ from rsl_rl.runners import OnPolicyRunner
 from tensordict import TensorDict
 from tensordict.nn import TensorDictModule
 from torchrl.collectors import Collector
-from torchrl.envs import MultiThreadedEnv, RewardSum
+from torchrl.data import Categorical, Composite, Unbounded
+from torchrl.envs import EnvBase, RewardSum
 from torchrl.modules import MLP, ProbabilisticActor, ValueOperator
 from torchrl.objectives import ClipPPOLoss
 from torchrl.objectives.value import GAE
@@ -94,6 +95,39 @@ def rsl_rl_ppo(env: Any, steps: int) -> float:
     return total
 
 
+class PoolForTorchRl(EnvBase):
+    """envpool's CartPole. TorchRL's own `MultiThreadedEnv` needs the old package gym."""
+
+    def __init__(self) -> None:
+        super().__init__(batch_size=[SIZE])
+        self.pool = make_pool("CartPole-v1")
+        self.observation_spec = Composite(observation=Unbounded((SIZE, 4)), shape=[SIZE])
+        self.action_spec, self.reward_spec = Categorical(2, [SIZE]), Unbounded((SIZE, 1))
+        flags = {
+            name: Categorical(2, (SIZE, 1), dtype=bool) for name in ("terminated", "truncated")
+        }
+        self.done_spec = Composite(flags, shape=[SIZE])
+
+    def _set_seed(self, seed: int | None) -> None:
+        """The pool got its seed when it was made."""
+
+    def _reset(self, tensordict: Any = None, **kwargs: Any) -> TensorDict:
+        asked = None if tensordict is None else tensordict.get("_reset", None)
+        rows = np.arange(SIZE) if asked is None else np.flatnonzero(asked.numpy())
+        obs = np.zeros((SIZE, 4), np.float32)
+        obs[rows] = self.pool.reset(rows.astype(np.int32))[0]
+        return TensorDict({"observation": torch.from_numpy(obs)}, SIZE)
+
+    def _step(self, tensordict: Any) -> TensorDict:
+        obs, reward, terminated, truncated, _ = self.pool.step(tensordict["action"].numpy())
+        columns = {"reward": reward, "terminated": terminated, "truncated": truncated}
+        arrays = {
+            name: x[:, None] for name, x in (columns | {"done": terminated | truncated}).items()
+        }
+        arrays["observation"] = obs
+        return TensorDict({name: torch.from_numpy(x) for name, x in arrays.items()}, SIZE)
+
+
 class PoolForRslRl:
     """envpool's Pendulum as rsl_rl takes it: an instance that ends is reset in the same step."""
 
@@ -129,7 +163,7 @@ def create(name: str) -> enfold.Environment:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("--rounds", type=int, default=3)
+    parser.add_argument("--rounds", type=int, default=1)
     parser.add_argument("--scale", type=float, default=1, help="of each run's length")
     args = parser.parse_args()
     torch.set_num_threads(1)
@@ -148,7 +182,7 @@ def main() -> None:
             torchrl_ppo,
             100_000,
             lambda: to_torchrl(create("CartPole-v1"), SIZE),
-            lambda: MultiThreadedEnv(SIZE, "CartPole-v1"),
+            PoolForTorchRl,
         ),
         "rsl_rl's PPO, Pendulum": (
             rsl_rl_ppo,
@@ -168,7 +202,10 @@ def main() -> None:
                 times[side].append(time.perf_counter() - start)
         ours, theirs = (round(statistics.median(x), 2) for x in times)
         returns = ", ".join(f"{x:.0f}" for x in scores)
-        print(f"| {name} | {steps:,} | {ours} | {theirs} | {theirs / ours:#.2g} | {returns} |")
+        print(
+            f"| {name} | {steps:,} | {ours} | {theirs} | {theirs / ours:#.2g} | {returns} |",
+            flush=True,
+        )
 
 
 if __name__ == "__main__":

@@ -8,6 +8,7 @@ import jax
 import pytest
 import torch
 from sb3_contrib import MaskablePPO
+from sb3_contrib.common.maskable.evaluation import evaluate_policy
 from stable_baselines3.common.vec_env import VecMonitor
 
 import enfold
@@ -59,7 +60,6 @@ def test_maskable_ppo_learns_tictactoe():
     model = MaskablePPO("MlpPolicy", envs, seed=0, **settings)
     before, _ = evaluate_policy(model, envs, 512, deterministic=False)
     after, _ = evaluate_policy(model.learn(60_000), envs, 512)
-    print(before, after)
     assert before < 0.45
     assert after > 0.85
 
