@@ -22,9 +22,9 @@ SUITE_TESTS = tests/examples tests/adapters tests/ecosystem tests/stored
 SB3_TESTS = $(addprefix tests/bridges/test_,sb3.py torch.py torchrl.py rsl_rl.py torch_learning.py manual.py)
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym)
 # What a new JAX is most likely to break.
-NEWEST_TESTS = tests/core tests/test_checkpoint.py tests/test_sharding.py tests/test_struct.py \
-	tests/wrappers/test_jax.py tests/wrappers/test_random_stacks.py tests/native/test_backend.py \
-	tests/native/test_threads.py
+NEWEST_TESTS = tests/core tests/_compiler tests/test_struct.py tests/tools/test_checkpoint.py \
+	$(addprefix tests/wrappers/test_,jax.py large_observations.py random_stacks.py sharding.py) \
+	tests/native/test_backend.py tests/native/test_threads.py
 
 .PHONY: run train test test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras test-arm64 fuzz sweep lint docs bench bench-gpu
 
@@ -46,7 +46,7 @@ test-stacks: .venv/with-test
 # The bridges and the fast path's switch run here too, on the oldest JAX and Gymnasium.
 test-suites: .venv-suites/ready
 	.venv-suites/bin/python $(PYTEST) --no-loadscope-reorder $(SUITE_TESTS) tests/bridges \
-		tests/core/test_boundary.py $(addprefix --ignore=,$(SB3_TESTS) tests/bridges/test_export.py)
+		tests/_compiler/test_boundary.py $(addprefix --ignore=,$(SB3_TESTS) tests/bridges/test_export.py)
 
 test-long: .venv-suites/ready .venv/with-test .venv/with-torch .venv/with-test-torch
 	.venv/bin/python -m pytest -q -m long $(SB3_TESTS)

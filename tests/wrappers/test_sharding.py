@@ -157,8 +157,8 @@ def a_batch_must_divide():
 @pytest.fixture(scope="module")
 def failures():
     done = subprocess.run(
-        [sys.executable, "-m", "tests.test_sharding"],
-        cwd=Path(__file__).parents[1],
+        [sys.executable, "-m", "tests.wrappers.test_sharding"],
+        cwd=Path(__file__).parents[2],
         env={**os.environ, "JAX_PLATFORMS": "cpu", "JAX_NUM_CPU_DEVICES": "4"},
         capture_output=True,
         text=True,

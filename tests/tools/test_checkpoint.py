@@ -17,7 +17,7 @@ import enfold
 from enfold.tools.checkpoint import CheckpointError, load, save
 from tests.toys import assert_trees_match
 
-FORMAT_1 = Path(__file__).parent / "data" / "format_1.safetensors"
+FORMAT_1 = Path(__file__).parents[1] / "data" / "format_1.safetensors"
 
 
 @pytest.fixture
