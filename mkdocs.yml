@@ -15,30 +15,32 @@ plugins:
             show_root_heading: true
             show_source: false
 nav:
-  - Quick start: index.md
-  - Use your trainer: trainers.md
-  - Concepts: concepts.md
-  - Wrappers: wrappers.md
-  - Environments: environments.md
-  - Suites:
-      - All suites: suites.md
-      - Physics: suites-physics.md
+  - Tutorial:
+      - Quick start: index.md
+      - Concepts: concepts.md
+      - Examples: examples.md
+  - How-to guides:
+      - Use your trainer: trainers.md
+      - PyTorch trainers: pytorch.md
+      - Coming from another library: migrating.md
+      - Environments: environments.md
+      - Several agents: agents.md
+      - Experiments: experiments.md
+      - Recipes: recipes.md
+      - Play with the keyboard: play.md
+      - Datasets: datasets.md
+      - Export a wheel: export.md
+      - Devices and hosts: scaling.md
+      - Debugging: debugging.md
+  - Reference:
+      - Wrappers: wrappers.md
+      - Suites: suites.md
+      - Physics suites: suites-physics.md
+      - Game suites: suites-games.md
       - Atari, envpool and Gymnasium: host.md
-      - Games: suites-games.md
-  - Several agents: agents.md
-  - Experiments: experiments.md
-  - Recipes: recipes.md
-  - Examples: examples.md
-  - Bridges: bridges.md
-  - PyTorch trainers: pytorch.md
-  - Export a wheel: export.md
-  - Datasets: datasets.md
-  - Debugging: debugging.md
-  - Command line: cli.md
-  - Play with the keyboard: play.md
-  - Devices and hosts: scaling.md
-  - The native backend: native.md
-  - Operations in the native backend: native-operations.md
-  - Performance: performance.md
-  - Coming from another library: migrating.md
-  - API reference: api.md
+      - Bridges: bridges.md
+      - Command line: cli.md
+      - The native backend: native.md
+      - Operations in the native backend: native-operations.md
+      - Performance: performance.md
+      - API reference: api.md
