@@ -139,12 +139,11 @@ class GymnaxAdapter(SuiteAdapter):
         return state, Info(obs, 0, False)
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        step = functools.partial(self._step, self._params)
-        if self.is_timeout is not None or not (
-            self._calls_step or is_own(self.suite_env, "gymnax")
-        ):
-            return step(key, state, action)
+        env, step = self.suite_env, functools.partial(self._step, self._params)
         # Before gymnax 1.0, a step's one flag covered the time limit too.
+        is_current = hasattr(env, "is_truncated") and not is_own(env, "gymnax")
+        if self.is_timeout is not None or (is_current and not self._calls_step):
+            return step(key, state, action)
         if self.max_steps is None and hasattr(self.env_params, _LIMIT):
             return step(key, state, action)
         if not is_traced(self.max_steps):  # There is none, or it may set a shape.

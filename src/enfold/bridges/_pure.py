@@ -75,7 +75,7 @@ def check_stack(
     if env.agents and not several_agents:
         raise ValueError(
             f"{bridge} is for one agent, but {env.id or type(env).__name__} has {len(env.agents)}. "
-            "Use to_jaxmarl or to_jumanji or, for self-play in a turn-based game, "
+            "Use to_jaxmarl, to_mava or to_jumanji or, for self-play in a turn-based game, "
             "CurrentPlayerWrapper."
         )
     for wrapper in all_wrappers(env):

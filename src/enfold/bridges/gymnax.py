@@ -32,7 +32,9 @@ __all__ = ["to_gymnax"]
 _SPACES = SpaceKinds(spaces.Discrete, None, spaces.Box, spaces.Dict, spaces.Tuple)
 
 
-def to_gymnax(env: Environment, legacy: bool = False) -> environment.Environment:
+def to_gymnax(
+    env: Environment, legacy: bool = False, final_observation: bool = True
+) -> environment.Environment:
     """Return a gymnax environment whose `step` resets only the instances that ended.
 
     Its info has `terminated`, `truncated`, `final_observation` and the stack's extras. The mask for
@@ -42,17 +44,22 @@ def to_gymnax(env: Environment, legacy: bool = False) -> environment.Environment
         env: One instance, with one agent.
         legacy: Give the five values of gymnax before 1.0 from `step`, as rejax and PureJaxRL
             expect.
+        final_observation: Keep it in the info. PureJaxRL stores every info of a run, so it needs
+            less memory without.
 
     Returns:
         The gymnax environment. Its parameters are `default_params`.
     """
     check_stack(env, "to_gymnax")
-    return _EnfoldGymnax(env, legacy)
+    return _EnfoldGymnax(env, legacy, final_observation)
 
 
 class _EnfoldGymnax(HasStack, environment.Environment):
-    def __init__(self, env: Environment, legacy: bool) -> None:
+    _keeps_final = True  # for a pickle that lacks it
+
+    def __init__(self, env: Environment, legacy: bool, keeps_final: bool) -> None:
         self.enfold_env, self._legacy, self._limit = env, legacy, time_limit(env) or 2**31 - 1
+        self._keeps_final = keeps_final
 
     @property
     def default_params(self) -> environment.EnvParams:
@@ -88,14 +95,14 @@ class _EnfoldGymnax(HasStack, environment.Environment):
     ) -> tuple[Any, ...]:
         state, last, first = next_step(self._stack(params), state, action)
         flags = (last.done,) if self._legacy else (last.terminated, last.truncated)
-        return plain(first.obs), state, last.reward, *flags, _info(self.enfold_env, last, first)
+        return plain(first.obs), state, last.reward, *flags, self._info(last, first)
 
     def step_env(
         self, key: Key, state: TrainerState, action: PyTree, params: Any = None
     ) -> tuple[Any, ...]:
         state, last, _ = next_step(self._stack(params), state, action, reset=False)
         ended = last.done if self._legacy else last.terminated
-        return plain(last.obs), state, last.reward, ended, _info(self.enfold_env, last, last)
+        return plain(last.obs), state, last.reward, ended, self._info(last, last)
 
     def is_truncated(self, state: TrainerState, params: Any) -> jax.Array:
         steps = find_states(state.enfold_state, TruncationState)[0].own
@@ -110,11 +117,10 @@ class _EnfoldGymnax(HasStack, environment.Environment):
             )
         return beneath_auto_reset(self.enfold_env, lambda env: TruncationWrapper(env, limit))
 
-
-def _info(env: Environment, last: Info, first: Info) -> dict[str, PyTree]:
-    return extras_of(env, last, first) | {
-        "terminated": last.terminated,
-        "truncated": last.truncated,
-        "discount": 1 - last.terminated.astype(last.reward.dtype),
-        "final_observation": plain(last.obs),
-    }
+    def _info(self, last: Info, first: Info) -> dict[str, PyTree]:
+        info = extras_of(self.enfold_env, last, first) | {
+            "terminated": last.terminated,
+            "truncated": last.truncated,
+            "discount": 1 - last.terminated.astype(last.reward.dtype),
+        }
+        return info | {"final_observation": plain(last.obs)} if self._keeps_final else info

@@ -1,5 +1,7 @@
 """enfold environments as JaxMARL's, for its baselines."""
 
+import functools
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -12,6 +14,7 @@ from enfold.bridges._pure import (
     SpaceKinds,
     TrainerState,
     check_stack,
+    extras_of,
     first_step,
     next_step,
 )
@@ -27,14 +30,21 @@ _SPACES = SpaceKinds(
 )
 
 
-def to_jaxmarl(env: Environment) -> jaxmarl.environments.MultiAgentEnv:
+def to_jaxmarl(
+    env: Environment, extras: Sequence[str] = (), name: str | None = None
+) -> jaxmarl.environments.MultiAgentEnv:
     """Return a `MultiAgentEnv` whose `step` resets only the instances that ended.
 
     `global_obs` is `obs["world_state"]`. The baselines expect one number for each agent in every
-    info, so it has `terminated` and `truncated` alone; the true successor is `state.next_obs`.
+    info, so it has `terminated`, `truncated` and the `extras` that are asked for. The true
+    successor is `state.next_obs`.
 
     Args:
         env: One instance, with values in dicts by agent. A single agent becomes `agent_0`.
+        extras: Names of the stack's or the suite's extras to put in the info, such as Overcooked's
+            "shaped_reward".
+        name: The environment's `name`, by default its id or class. The Q-learners use masks only
+            if it has "smax" or "hanabi" in it.
 
     Returns:
         The JaxMARL environment.
@@ -42,7 +52,9 @@ def to_jaxmarl(env: Environment) -> jaxmarl.environments.MultiAgentEnv:
     check_stack(env, "to_jaxmarl", several_agents=True)
     if env.traits.stacks_agents:
         raise ValueError("to_jaxmarl needs values by agent. Leave out StackAgentsWrapper.")
-    return _EnfoldMultiAgentEnv(env)
+    if isinstance(extras, str):
+        raise TypeError(f"extras is a list of names. Write extras=[{extras!r}].")
+    return _EnfoldMultiAgentEnv(env, tuple(extras), name)
 
 
 class _State(TrainerState):
@@ -51,7 +63,11 @@ class _State(TrainerState):
 
 
 class _EnfoldMultiAgentEnv(HasStack, jaxmarl.environments.MultiAgentEnv):  # type: ignore[name-defined]
-    def __init__(self, env: Environment) -> None:
+    _extras: tuple[str, ...] = ()  # These two serve a pickle that lacks them.
+    _name: str | None = None
+
+    def __init__(self, env: Environment, extras: tuple[str, ...], name: str | None) -> None:
+        self._extras, self._name = extras, name
         self.enfold_env, self._stack = env, beneath_auto_reset(env, lambda inner: inner)
         self.agents = list(env.agents or ["agent_0"])
         self.num_agents, self.max_steps = len(self.agents), time_limit(env)
@@ -63,7 +79,25 @@ class _EnfoldMultiAgentEnv(HasStack, jaxmarl.environments.MultiAgentEnv):  # typ
 
     @property
     def name(self) -> str:
-        return self.enfold_env.id or type(self.enfold_env.unwrapped).__name__
+        task = getattr(self.enfold_env.unwrapped, "suite_env", self.enfold_env.unwrapped)
+        return self._name or self.enfold_env.id or getattr(task, "name", type(task).__name__)
+
+    @property
+    def num_allies(self) -> int:
+        return self.num_agents
+
+    @functools.cached_property
+    def state_size(self) -> int:
+        obs = jax.eval_shape(self.reset, jax.random.key(0))[0]
+        if "world_state" not in obs:
+            raise AttributeError(
+                f"{self.name} has no state_size, since it gives no info.global_obs. Add one with "
+                "MapInfoWrapper, or use a baseline that joins the agents' observations."
+            )
+        return sum(x.size for x in jax.tree.leaves(obs["world_state"]))
+
+    def action_space(self, agent: str | None = None) -> Any:
+        return self.action_spaces[agent or self.agents[0]]  # Overcooked's baselines name none.
 
     def reset(self, key: Key) -> tuple[dict[str, PyTree], _State]:
         state, info = first_step(self._stack, key)
@@ -110,9 +144,11 @@ class _EnfoldMultiAgentEnv(HasStack, jaxmarl.environments.MultiAgentEnv):  # typ
         return seen(first), _State(state.arrays, state.action_mask, seen(first), seen(last))
 
     def _step(self, state: _State, actions: PyTree, reset: bool) -> tuple[Any, ...]:
-        action = (
-            {a: actions[a] for a in self.agents} if self.enfold_env.agents else actions["agent_0"]
-        )
+        def read(agent: str) -> PyTree:  # The baselines give a choice the shape (1,).
+            x, is_choice = actions[agent], isinstance(self.action_spaces[agent], _spaces.Discrete)
+            return jnp.reshape(x, ()) if is_choice and jnp.shape(x) == (1,) else x
+
+        action = {a: read(a) for a in self.agents} if self.enfold_env.agents else read("agent_0")
         after, last, first = next_step(self._stack, state, action, reset=reset)
         alive = last.get("alive") if self.enfold_env.agents else None
         out = {agent: jnp.bool_(False) if alive is None else ~alive[agent] for agent in self.agents}
@@ -122,4 +158,8 @@ class _EnfoldMultiAgentEnv(HasStack, jaxmarl.environments.MultiAgentEnv):  # typ
             "terminated": terminated,
             "truncated": jnp.where(terminated, False, last.truncated),
         }
+        extras = extras_of(self.enfold_env, last, first)
+        if missing := [name for name in self._extras if name not in extras]:
+            raise ValueError(f"{self.name} has no extra {missing}. Choose from {sorted(extras)}.")
+        infos |= {name: extras[name] for name in self._extras}
         return *self._hold(after, last, first), self._by_agent(last.reward), dones, infos

@@ -1,4 +1,4 @@
-"""enfold environments as jumanji's, for its own tools and for Mava."""
+"""enfold environments as jumanji's, for its own tools."""
 
 import functools
 
@@ -40,8 +40,8 @@ _SPECS = SpaceKinds(
 def to_jumanji(env: Environment) -> jumanji.Environment:
     """Return a jumanji environment. Its extras have `next_obs`, `action_mask` and the stack's own.
 
-    At a time limit the discount is 1. Several agents are stacked on an axis, as Mava expects, and
-    each has a reward and a discount.
+    At a time limit the discount is 1. Several agents are stacked on an axis, and each has a reward
+    and a discount.
 
     Args:
         env: One instance. With an `AutoResetWrapper`, it takes the place of jumanji's, and resets

@@ -1,11 +1,14 @@
-"""enfold environments as Stoa's, for Stoix."""
+"""enfold environments as Stoa's, for its own tools and for Stoix."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import stoa
 from stoa import spaces
+from stoa.core_wrappers.episode_metrics import RecordEpisodeMetrics
+from stoa.core_wrappers.vmap import VmapWrapper
 from stoa.env_types import StepType, TimeStep
+from stoa.utility_wrappers.extras_transforms import SpecificExtrasWrapper
 
 from enfold._base import Key, PyTree, named_leaves
 from enfold.bridges._pure import (
@@ -19,8 +22,10 @@ from enfold.bridges._pure import (
 )
 from enfold.bridges._trees import plain
 from enfold.core import Environment, Info
+from enfold.spaces import Continuous
+from enfold.wrappers.episodes import beneath_auto_reset
 
-__all__ = ["to_stoa"]
+__all__ = ["to_stoa", "to_stoix"]
 
 _SPACES = SpaceKinds(
     lambda n: spaces.DiscreteSpace(n, np.int32),
@@ -43,6 +48,30 @@ def to_stoa(env: Environment) -> stoa.Environment:
     """
     check_stack(env, "to_stoa", resets=False)
     return _EnfoldStoa(env)
+
+
+def to_stoix(env: Environment) -> tuple[stoa.Environment, stoa.Environment]:
+    """Return the two environments that a Stoix system gets from `environments.make`.
+
+    Args:
+        env: One instance, with one agent. Continuous actions must all have the same bounds.
+
+    Returns:
+        One to train on, which steps a batch, records its episodes and resets only the instances
+        that ended; and one instance to evaluate on.
+    """
+    check_stack(env, "to_stoix")
+    space = env.action_space
+    if isinstance(space, Continuous) and any(
+        np.unique(x).size > 1 for x in (space.low, space.high)
+    ):
+        raise ValueError(
+            f"Stoix has one pair of bounds for all of an action, but the space is {space}. Write "
+            "to_stoix(enfold.RescaleActionWrapper(env, -1, 1))."
+        )
+    training = _EnfoldStoix(beneath_auto_reset(env, lambda inner: inner))
+    training = RecordEpisodeMetrics(SpecificExtrasWrapper(training, ["next_obs"]))
+    return VmapWrapper(training), SpecificExtrasWrapper(_EnfoldStoix(env), [])
 
 
 class _EnfoldStoa(HasStack, stoa.Environment):
@@ -83,6 +112,14 @@ class _EnfoldStoa(HasStack, stoa.Environment):
 
     def close(self) -> None:
         self.enfold_env.close()
+
+
+class _EnfoldStoix(_EnfoldStoa):
+    def action_space(self, env_params: None = None) -> spaces.Space:
+        if not isinstance(space := self.enfold_env.action_space, Continuous):
+            return super().action_space()
+        with jax.ensure_compile_time_eval():
+            return _SPACES.box(np.min(space.low), np.max(space.high), space.shape, space.dtype)
 
 
 def _refuse(env_params: object) -> None:
