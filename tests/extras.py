@@ -26,7 +26,7 @@ USES = {
     "craftax": 'play("craftax::Craftax-Classic-Symbolic-v1")',
     "gymnax": 'play("gymnax::CartPole-v1"); import enfold.bridges.gymnax',
     "jaxmarl": 'play("jaxmarl::MPE_simple_v3"); import enfold.bridges.jaxmarl',
-    "jumanji": 'play("jumanji::Snake-v1"); import enfold.bridges.jumanji',
+    "jumanji": 'play("jumanji::Snake-v1"); import enfold.bridges.jumanji, enfold.bridges.mava',
     "kinetix": 'play("kinetix::s/h0_weak_thrust")',
     "mujoco-playground": 'play("mujoco_playground::PendulumSwingup")\n'
     "import mujoco_playground as m\n"

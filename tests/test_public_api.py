@@ -25,7 +25,7 @@ LISTINGS = {
     "public_adapters": [f"enfold.adapters.{x}" for x in sorted(_ADAPTERS) if "popgym" not in x],
     "public_popgym": ["enfold.adapters.popgym_arcade"],
     "public_trainers": [
-        f"enfold.bridges.{x}" for x in ("brax", "gymnax", "jaxmarl", "jumanji", "stoa")
+        f"enfold.bridges.{x}" for x in ("brax", "gymnax", "jaxmarl", "jumanji", "mava", "stoa")
     ],
     "public_sb3": ["enfold.bridges.sb3"],
     "public_torch": ["enfold.bridges.rsl_rl", "enfold.bridges.torchrl"],

@@ -23,7 +23,7 @@ from enfold.bridges.brax import to_brax, wrap_for_training
 from enfold.bridges.gymnax import to_gymnax
 from enfold.bridges.jaxmarl import to_jaxmarl
 from enfold.bridges.jumanji import to_jumanji
-from enfold.bridges.stoa import to_stoa
+from enfold.bridges.stoa import to_stoa, to_stoix
 from enfold.envs import Maze, Pendulum, Rendezvous, TicTacToe
 from tests.native.compare import assert_alike
 from tests.toys import Echo, Walk
@@ -92,7 +92,19 @@ def through_timesteps(env):
     return lambda key: env.reset(key)[0], step
 
 
+def through_stoix(env):
+    env = to_stoix(env)[0]
+    reset, step = through_timesteps(env)
+
+    def step_one(state, action):
+        state, results = step(state, action[None])
+        return state, [x[0] for x in results]
+
+    return lambda key: reset(key[None]), step_one
+
+
 SPARSE = {
+    "stoix": through_stoix,
     "gymnax": through_gymnax,
     "brax": through_brax,
     "jaxmarl": through_jaxmarl,
