@@ -20,13 +20,16 @@ unexport PYTHONDONTWRITEBYTECODE
 # The slowest come first, so that the workers end together.
 SUITE_TESTS = tests/examples tests/adapters tests/ecosystem tests/stored
 SB3_TESTS = $(addprefix tests/bridges/test_,sb3.py torch.py torchrl.py rsl_rl.py torch_learning.py manual.py)
-CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym)
+CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym tests/oldest)
 # What a new JAX is most likely to break.
 NEWEST_TESTS = tests/core tests/_compiler tests/test_struct.py tests/tools/test_checkpoint.py \
 	$(addprefix tests/wrappers/test_,jax.py large_observations.py random_stacks.py sharding.py) \
 	tests/native/test_backend.py tests/native/test_threads.py
+# The oldest JAX has no references.
+OLDEST_TESTS = tests/oldest tests/_compiler/test_versions.py tests/_compiler/test_sparse.py \
+	tests/core/test_wrapper.py tests/bridges/test_backend.py -k "not references"
 
-.PHONY: run train test test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras test-arm64 fuzz sweep lint docs bench bench-gpu
+.PHONY: run train test test-oldest test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras test-arm64 fuzz sweep lint docs bench bench-gpu
 
 run: .venv/with-native
 	@.venv/bin/enfold run $(ARGS)
@@ -37,13 +40,16 @@ train: .venv/with-examples
 test: .venv/with-test
 	.venv/bin/python $(PYTEST) $(CORE_TESTS)
 
+test-oldest: .venv-oldest/ready
+	.venv-oldest/bin/python $(PYTEST) $(OLDEST_TESTS)
+
 test-newest: .venv-newest/ready
 	.venv-newest/bin/python $(PYTEST) $(NEWEST_TESTS)
 
 test-stacks: .venv/with-test
 	STACK_SEEDS=$(SEEDS) .venv/bin/python $(PYTEST) --dist load tests/wrappers/test_random_stacks.py
 
-# The bridges and the fast path's switch run here too, on the oldest JAX and Gymnasium.
+# The bridges and the fast path's switch run here too, on the suites' older JAX and Gymnasium.
 test-suites: .venv-suites/ready
 	.venv-suites/bin/python $(PYTEST) --no-loadscope-reorder $(SUITE_TESTS) tests/bridges \
 		tests/_compiler/test_boundary.py $(addprefix --ignore=,$(SB3_TESTS) tests/bridges/test_export.py)
@@ -101,6 +107,11 @@ bench-gpu: .venv-$(DEVICE)/accelerated
 
 .venv/with-%: .venv/core
 	$(INSTALL) -p .venv -e ".[$*]"
+	touch $@
+
+.venv-oldest/ready: pyproject.toml | .venv/bin/uv
+	$(UV) venv -q --clear -p .venv/bin/python .venv-oldest
+	$(INSTALL) -p .venv-oldest -e ".[test]" jax==0.5.3 gymnax==0.0.9 six
 	touch $@
 
 .venv-newest/ready: pyproject.toml | .venv/bin/uv

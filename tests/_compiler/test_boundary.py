@@ -158,7 +158,7 @@ import jax, jax.extend.core, jax.interpreters.partial_eval
 del jax.extend.core.jaxpr_as_fun, jax.interpreters.partial_eval.dce_jaxpr
 import enfold
 from enfold._compiler.boundary import _switch
-assert not _switch.value
+assert not _switch
 enfold.fast_path(True)
 env = enfold.AutoResetWrapper(enfold.create("enfold::CartPole-v1", max_steps=2))
 print(enfold.rollout(env, None, jax.random.key(0), 4).steps.truncated.tolist())

@@ -10,7 +10,6 @@ import os
 import warnings
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
-from typing import Any
 
 import jax
 import numpy as np
@@ -18,12 +17,13 @@ import numpy as np
 from enfold._base import Key, PyTree, is_key, needs_package, select
 from enfold._compiler.choices import report_choice
 from enfold._compiler.settings import BACKENDS, Backend, Strategy
+from enfold._compiler.versions import CACHE_IS_FAULTY, Switch
 
 _DEBUGGING = ("jax_disable_jit", "jax_debug_nans", "jax_debug_infs", "jax_debug_key_reuse")
+_CACHING = ("jax_compilation_cache_dir", "jax_enable_compilation_cache")
 _PLAIN_AT_START = os.environ.get("ENFOLD_FAST_PATH", "1").lower() in ("0", "false", "off", "no")
 
-# As a JAX context, the switch is part of the key of every jit cache, the user's own included.
-_switch: Any = getattr(jax, "make_user_context", lambda _: None)(not _PLAIN_AT_START)
+_switch = Switch(not _PLAIN_AT_START)
 
 
 class fast_path:
@@ -44,27 +44,27 @@ class fast_path:
     def __init__(self, enabled: bool) -> None:
         if not isinstance(enabled, bool):
             raise TypeError(f"fast_path takes True or False, got {enabled!r}.")
-        self._before = _set_switch(enabled)
+        self._before = _switch.set(enabled)
 
     def __enter__(self) -> None:
         pass
 
     def __exit__(self, *error: object) -> None:
-        _set_switch(self._before)
-
-
-def _set_switch(enabled: bool) -> bool:
-    if _switch is None:
-        return False
-    before = _switch.value
-    getattr(_switch, "_obj", _switch).set_global(enabled)  # JAX 0.9 has no public way.
-    return before
+        _switch.set(self._before)
 
 
 def is_fast() -> bool:
     """Whether the fast path is on, usable, and not in the way of a debugging tool."""
-    is_on = _switch is not None and _switch.value
-    return is_on and not any(map(jax.config.values.get, _DEBUGGING)) and _works()
+    if not _switch or any(map(jax.config.values.get, _DEBUGGING)):
+        return False
+    if CACHE_IS_FAULTY and all(map(jax.config.values.get, _CACHING)) and platform_in_use() == "cpu":
+        warnings.warn(
+            f"enfold's fast path is off: on a CPU, the compilation cache of JAX {jax.__version__} "
+            "gives wrong results for loops. Turn the cache off, or install JAX 0.6.2 or later.",
+            stacklevel=1,
+        )
+        return False
+    return _works()
 
 
 def platform_in_use() -> str:

@@ -7,6 +7,7 @@ import jax
 
 from enfold._base import PyTree
 from enfold._compiler.reading import cautiously
+from enfold._compiler.versions import JIT_NAMES
 
 _COMPARISONS = ("eq", "ne", "ge", "gt", "le", "lt")
 _SHIFTS = ("add", "sub", "convert_element_type", "stop_gradient", "copy", "reshape", "squeeze")
@@ -52,7 +53,7 @@ def _evaluate(closed: Any, args: list[_Value]) -> list[_Value]:
     for eqn in jaxpr.eqns:
         inputs = list(map(read, eqn.invars))
         kinds = sorted(x.kind for x in inputs)
-        if eqn.primitive.name == "jit" and "clock" in kinds:
+        if eqn.primitive.name in JIT_NAMES and "clock" in kinds:
             outputs = _evaluate(eqn.params["jaxpr"], inputs)
         else:
             outputs = _apply(jaxpr, eqn, inputs, kinds)

@@ -52,7 +52,7 @@ def is_unrolled_hash(eqn: Any) -> bool:
     return getattr(eqn.params.get("versions"), "name", None) == "hash"
 
 
-@jax.jit(static_argnums=(0, 1))
+@functools.partial(jax.jit, static_argnums=(0, 1))
 def _unrolled_hash(name: str, shape: Shape, key: Key, number: jax.Array | None = None) -> Any:
     """What JAX's operation `name` gives: it enciphers `number`, or else 0, 1, 2, ... in `shape`."""
 

@@ -10,8 +10,9 @@ from jax.extend.core import ClosedJaxpr
 from enfold._base import PyTree
 from enfold._compiler.branching import lean_branch
 from enfold._compiler.hashing import unrolled_hash
+from enfold._compiler.versions import JIT_NAMES
 
-_NESTING = ("jit", "while", "scan", "cond")
+_NESTING = (*JIT_NAMES, "while", "scan", "cond")
 
 # A jaxpr that is called in many places must stay one object, to be batched and lowered once.
 _rewritten: weakref.WeakKeyDictionary[Any, Any] = weakref.WeakKeyDictionary()

@@ -16,6 +16,8 @@ from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters.partial_eval import dce_rules
 
+from enfold._compiler.versions import checkify_rule, dead_code_equation
+
 Function: TypeAlias = Callable[..., Any]
 
 _call = Primitive("enfold_substitute")
@@ -110,7 +112,7 @@ def add_dead_code_rule(primitive: Primitive, prune: Function) -> None:
     """`prune(used, **params)` gives the operands that are needed and new parameters, or None."""
 
     def rule(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
-        eqn = rest[-1]  # Newer versions of JAX put another argument before it.
+        eqn = dead_code_equation(rest)
         if not (any(used) or eqn.effects):
             return [False] * len(eqn.invars), None
         pruned = None if eqn.effects else prune(used, **eqn.params)
@@ -134,14 +136,8 @@ def show_plain(primitive: Primitive, plain: Function) -> None:
             [live],
         )
 
-    def check(*args: Any, **params: Any) -> Any:
-        start = next(i for i, x in enumerate(args) if isinstance(x, checkify.Error)) + 2
-        *context, error, enabled = args[:start]  # From JAX 0.11 on, there is a context.
-        traced = jax.make_jaxpr(lambda *xs: plain(*xs, **params))(*args[start:])
-        return checkify.checkify_jaxpr(*context, traced, enabled, error, *args[start:])  # type: ignore[call-arg]
-
     ad.primitive_jvps[primitive] = differentiate
-    checkify.error_checks[primitive] = check
+    checkify.error_checks[primitive] = checkify_rule(plain)
 
 
 _call.def_impl(_run)

@@ -28,6 +28,7 @@ from enfold._base import (
     zeros_like,
 )
 from enfold._compiler.boundary import apply_where
+from enfold._compiler.versions import copies
 from enfold._engine.extras import observed_extras
 from enfold._engine.layer import Crossing, layer_of, own_traits
 from enfold._engine.lifting import instancewise, is_separable, over_batch
@@ -225,4 +226,4 @@ def _with_final(state: State, info: Info, final: Info) -> Result:
 
 def _ready_for_donation(state: State, info: Info) -> Result:
     """Outside `jit`, leaves may share a buffer with each other, the Info or the environment."""
-    return state if is_traced((state, info)) else jax.device_put(state, may_alias=False), info
+    return state if is_traced((state, info)) else copies(state), info

@@ -1,6 +1,7 @@
 """What all adapters share: keys, stable types, time limits, and equality."""
 
 import dataclasses
+import functools
 import warnings
 from collections.abc import Callable
 from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Self
@@ -24,6 +25,7 @@ from enfold._base.contents import ByContents
 from enfold._base.jit import note_trace, version_of
 from enfold._compiler.boundary import call_rewritten
 from enfold._compiler.reading import reads_first_argument
+from enfold._compiler.versions import enable_x64, result_shapes
 from enfold.adapters._options import changed_params
 from enfold.adapters._spaces import fit_space
 from enfold.adapters._state import AdapterState, former_count
@@ -189,12 +191,12 @@ class _Mode(NamedTuple):
 
 
 # Each of these is traced once for environments that are built alike.
-@jax.jit(inline=True, static_argnums=0)
+@functools.partial(jax.jit, inline=True, static_argnums=0)
 def _raw_reset(mode: _Mode, env: SuiteAdapter, key: Key) -> tuple[PyTree, Info]:
     return _call(mode, type(env).suite_reset, env, key)
 
 
-@jax.jit(inline=True, static_argnums=0)
+@functools.partial(jax.jit, inline=True, static_argnums=0)
 def _raw_step(
     mode: _Mode, key: Key, env: SuiteAdapter, state: PyTree, action: PyTree
 ) -> tuple[PyTree, Info]:
@@ -207,13 +209,13 @@ def _call(mode: _Mode, method: Callable[..., Any], *args: PyTree) -> tuple[PyTre
         args = jax.tree.map(
             lambda x: x.astype(_TO_32_BITS[x.dtype]) if x.dtype in _TO_32_BITS else x, args
         )
-    with jax.enable_x64(jax.enable_x64.value and not mode.in_32_bits):
+    with enable_x64(jax.config.values["jax_enable_x64"] and not mode.in_32_bits):
         result = call_rewritten(method, *args)
     note_trace(mode.version, _code_and_settings(args[0]))
     return result
 
 
-@jax.jit(inline=True, static_argnums=0)
+@functools.partial(jax.jit, inline=True, static_argnums=0)
 def _init(_: ByContents, env: SuiteAdapter, key: Key) -> tuple[AdapterState, Info]:
     layout = _layout(env)
     state, first = _raw_reset(layout.mode, env, key)
@@ -227,7 +229,7 @@ def _init(_: ByContents, env: SuiteAdapter, key: Key) -> tuple[AdapterState, Inf
     )
 
 
-@jax.jit(inline=True, static_argnums=0)
+@functools.partial(jax.jit, inline=True, static_argnums=0)
 def _step(
     version: ByContents, env: SuiteAdapter, state: AdapterState, action: PyTree
 ) -> tuple[AdapterState, Info]:
@@ -274,7 +276,7 @@ def _layout(env: SuiteAdapter) -> _Layout:
     try:
         return _trace_layout(env, _Mode(_version(env), in_32_bits=False))
     except TypeError:
-        if not jax.enable_x64.value:
+        if not jax.config.values["jax_enable_x64"]:
             raise
     return _trace_layout(env, _Mode(_version(env), in_32_bits=True))
 
@@ -286,7 +288,7 @@ def _trace_layout(env: SuiteAdapter, mode: _Mode) -> _Layout:
     action = env.action_space.template
     while True:  # A leaf that a step widens may widen others on the next.
         traced = _raw_step.trace(mode, key, env, state, action)
-        stepped, info = traced.out_info
+        stepped, info = result_shapes(traced)
         state, before = _join(state, stepped, "state"), state
         if jax.tree.leaves(state) == jax.tree.leaves(before):
             break

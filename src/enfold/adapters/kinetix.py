@@ -115,7 +115,7 @@ class KinetixAdapter(SuiteAdapter):
         return np.rot90(columns).clip(0, 255).astype(np.uint8)
 
 
-@jax.jit(static_argnums=0, inline=True)
+@functools.partial(jax.jit, static_argnums=0, inline=True)
 def _advance(env: ByContents, key: Key, state: PyTree, action: PyTree, params: PyTree) -> Any:
     """One trace for all levels of a size. Kinetix's own jit takes unlike environments for equal."""
     return bind(env.value, {}).step_env(key, state, action, params)

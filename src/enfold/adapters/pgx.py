@@ -12,6 +12,7 @@ from pgx.backgammon import Backgammon, _flip_board
 from pgx.minatar.utils import get_cmap
 
 from enfold._base import Key, PyTree, needs_package
+from enfold._compiler.versions import enable_x64
 from enfold.adapters._attributes import AttributeAdapter, bind
 from enfold.adapters._base import NO_LIMIT, AdapterState
 from enfold.adapters._options import check_suite_env
@@ -45,7 +46,7 @@ class PgxAdapter(AttributeAdapter):
         check_suite_env(self.suite_env, pgx.Env, 'PgxAdapter(pgx.make("chess"))')
         super().__post_init__()
         if not self._num_actions:  # pgx's own `num_actions` runs the game, op by op.
-            with jax.enable_x64(False):
+            with enable_x64(False):
                 start = jax.eval_shape(lambda: self.suite_env.init(jax.random.key(0)))
             assign(self, _num_actions=start.legal_action_mask.shape[0])
 
@@ -83,7 +84,7 @@ class PgxAdapter(AttributeAdapter):
 
     def suite_reset(self, key: Key) -> tuple[pgx.State, Info]:
         game = bind(self.suite_env, self.env_params)
-        with jax.enable_x64(False):  # pgx's rules are written for 32 bits.
+        with enable_x64(False):  # pgx's rules are written for 32 bits.
             state = game.init(key)
         if self._is_freeway:
             limit = NO_LIMIT if self.max_steps is None else self.max_steps
@@ -94,7 +95,7 @@ class PgxAdapter(AttributeAdapter):
         game = bind(self.suite_env, self.env_params)
         if self.agents:
             action = jax.lax.select_n(state.current_player, *(action[a] for a in self.agents))
-        with jax.enable_x64(False):
+        with enable_x64(False):
             state = game.step(state, action, key)
         return state, self._report(game, state)
 
@@ -110,7 +111,7 @@ class PgxAdapter(AttributeAdapter):
         # pgx has already observed for the mover. These views go by turns after the mover's.
         count = len(agents)
         views = [state.observation]
-        with jax.enable_x64(False):
+        with enable_x64(False):
             # Backgammon keeps its board from the mover's side, and does not turn it to observe.
             seen = (
                 state.replace(_board=_flip_board(state._board))

@@ -12,6 +12,8 @@ from typing import Any
 
 import jax
 
+from enfold._compiler.versions import CACHE_IS_FAULTY
+
 _CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _FALSE_ALARM = re.compile(rb"cpu_aot_loader.*Target machine feature \+prefer-")
 _MOST_CPU_DEVICES = 64  # on a machine with fewer cores; each device has threads of its own
@@ -47,7 +49,7 @@ def choose_devices(asked: int | None, batch_size: int) -> list[Any]:
 
 def use_cache() -> None:
     """Keep compiled programs in the user's cache directory, unless they chose a place."""
-    if jax.config.values["jax_compilation_cache_dir"] is not None:
+    if CACHE_IS_FAULTY or jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     with contextlib.suppress(OSError, RuntimeError):  # with no home to write in, do without
         folder = Path(

@@ -14,6 +14,7 @@ from enfold._base.arrays import accumulate
 from enfold._compiler.boundary import call_rewritten
 from enfold._compiler.choices import recorded_choices
 from enfold._compiler.settings import Backend
+from enfold._compiler.versions import result_shapes
 from enfold.core import Environment, Info, State
 from enfold.tools.policies import random_action
 from enfold.wrappers.base import Wrapper
@@ -86,7 +87,7 @@ class RandomPlay:
         self._sharding = mesh and NamedSharding(mesh, PartitionSpec("batch"))
         self._traced_start = jax.jit(self._start, out_shardings=self._sharding).trace(np.uint32(0))
         self._trace_seconds = time.perf_counter() - began
-        self._check_fits(size_of(self._traced_start.out_info))
+        self._check_fits(size_of(result_shapes(self._traced_start)))
 
     def _start(self, seed: jax.Array) -> _Loop:
         state, info = self._env.init(jax.random.key(seed))
@@ -124,7 +125,7 @@ class RandomPlay:
         with ThreadPoolExecutor(1) as pool:  # the compiler leaves other cores idle
             start = pool.submit(self._traced_start.lower().compile)
             with recorded_choices() as made:
-                lowered = advance.lower(self._traced_start.out_info, number, number, number)
+                lowered = advance.lower(result_shapes(self._traced_start), number, number, number)
             self.loop = lowered.compile()
         self.backend, self.reason = made[-1] if made else (self.backend, self.reason)
         self.start = start.result()

@@ -12,6 +12,7 @@ from jax.sharding import Mesh, PartitionSpec
 from enfold._base import PyTree, Shape, check_count, instance_keys, is_traced, named_leaves, select
 from enfold._compiler.compaction import compact
 from enfold._compiler.settings import Backend
+from enfold._compiler.versions import shard_map
 from enfold._engine import stepping
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import Crossing, layer_of
@@ -134,8 +135,7 @@ class _VmapLayer(CopiesLayer[VmapWrapper]):
                 "A sharded VmapWrapper cannot run under jax.set_mesh with explicit axes. Leave "
                 "set_mesh out, or set jax.sharding.Mesh(mesh.devices, mesh.axis_names)."
             )
-        spec = PartitionSpec(mesh.axis_names)
-        sharded = jax.shard_map(local, mesh=mesh, in_specs=spec, out_specs=spec, check_vma=False)
+        sharded = shard_map(local, mesh, PartitionSpec(mesh.axis_names))
         with stepping.scope(self.wrapper):
             return jax.jit(sharded)(*args)
 

@@ -21,6 +21,7 @@ from enfold._compiler.native import choice
 from enfold._compiler.native.lowering import call_kernel
 from enfold._compiler.settings import Backend
 from enfold._compiler.substitute import add_dead_code_rule, kept, show_plain
+from enfold._compiler.versions import batched_type
 
 _BUILT_IN = 2**16  # bytes; a larger constant is an operand, and no part of the kernel
 _EFFECTS = (
@@ -161,10 +162,7 @@ def _lower(context: Any, *operands: Any, jaxpr: ClosedJaxpr, batch: _Batch) -> A
 
 
 def _result_types(*operands: Any, jaxpr: ClosedJaxpr, batch: _Batch) -> list[Any]:
-    return [
-        aval.update(shape=batch.shape + aval.shape, sharding=aval.sharding.update(spec=jax.P()))
-        for aval in jaxpr.out_avals
-    ]
+    return [batched_type(aval, batch.shape) for aval in jaxpr.out_avals]
 
 
 def _add_axis(

@@ -12,14 +12,14 @@ from enfold._base import is_key
 from enfold._compiler.native.code import refusal
 from enfold._compiler.native.expansions import expansion_of
 from enfold._compiler.native.program import Op, Region, Value, prune
+from enfold._compiler.versions import RENAMED_CALLS, scan_counts
 
 # The parameter that holds the body of each kind of call.
 _CALLS = {
-    "jit": "jaxpr",
+    **RENAMED_CALLS,
     "remat2": "jaxpr",
     "closed_call": "call_jaxpr",
     "custom_jvp_call": "call_jaxpr",
-    "custom_vjp_call": "call_jaxpr",
     "custom_vmap_call": "call",
 }
 _IDENTITIES = {
@@ -46,13 +46,6 @@ def _constant(value: Any, aval: Any) -> Value:
     with jax.ensure_compile_time_eval():
         words = np.array(jax.random.key_data(value), order="C")
     return Value(aval.shape, aval.dtype, words.view(np.uint64)[..., 0])
-
-
-def _scan_counts(eqn: Any) -> tuple[int, int]:
-    if "num_carry" in eqn.params:
-        return eqn.params["num_consts"], eqn.params["num_carry"]
-    consts, carry, _ = eqn.params["ft_in"].update(eqn.invars).unpack()  # From JAX 0.11 on.
-    return len(consts), len(carry)
 
 
 def _check(eqn: Any) -> None:
@@ -135,7 +128,7 @@ class _Flattener:
                 regions.append(self.region(params[f"{side}_jaxpr"], inputs[:count]))
                 inputs = inputs[count:]
         elif name == "scan":
-            count, kept["num_carry"] = _scan_counts(eqn)
+            count, kept["num_carry"] = scan_counts(eqn)
             regions, inputs = [self.region(params["jaxpr"], inputs[:count])], inputs[count:]
         else:
             _check(eqn)
