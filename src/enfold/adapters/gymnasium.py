@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import functools
 from collections.abc import Mapping
 from typing import Any
 
@@ -10,21 +9,14 @@ import gymnasium
 import jax.numpy as jnp
 import numpy as np
 from gymnasium.experimental.functional import FuncEnv
-from gymnasium.utils.env_checker import data_equivalence
-from gymnasium.vector import AsyncVectorEnv, AutoresetMode, SyncVectorEnv, VectorEnv
-from gymnasium.wrappers.vector import DictInfoToList
+from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from enfold._base import Key, PyTree, check_count, is_default
 from enfold.adapters._base import AdapterState, SuiteAdapter
-from enfold.adapters._engines import VectorEngine
 from enfold.adapters._gymnasium_spaces import from_gymnasium
-from enfold.adapters._infos import add_info
 from enfold.adapters._options import FUNCTIONAL, check_suite_env, resolve_params
-from enfold.adapters._partial_resets import (
-    check_partial_resets,
-    reset_keeping_options,
-    vector_wrappers,
-)
+from enfold.adapters.host.gymnasium import engine_for, mend
+from enfold.adapters.host.vector import VectorEngine
 from enfold.core import Environment, Info
 from enfold.spaces import Space
 from enfold.struct import assign
@@ -91,54 +83,7 @@ class FunctionalAdapter(SuiteAdapter):
 
 def adapt(env: Any) -> Environment:
     """An environment or a vector environment, on the host."""
-    return on_host(_engine_for(env))
-
-
-def _engine_for(env: Any) -> VectorEngine:
-    """The engine for a user's own environment or vector environment."""
-    if not isinstance(env, VectorEnv):
-        env = SyncVectorEnv([lambda one=env: one], autoreset_mode=AutoresetMode.SAME_STEP)  # type: ignore[misc]
-    if any(isinstance(wrapper, DictInfoToList) for wrapper in vector_wrappers(env)):
-        raise ValueError("enfold reads the info as one dict. Leave out DictInfoToList.")
-    engine, stock = VectorEngine(env, None), env.unwrapped
-    if hasattr(stock, "env_fns"):
-        engine.max_steps = getattr(stock.get_attr("spec")[0], "max_episode_steps", None)
-    probe: Any = None
-    with contextlib.suppress(Exception):  # With no copy to try out, there are no extras.
-        if hasattr(stock, "env_fns"):
-            one = copy.deepcopy(stock.envs[0]) if hasattr(stock, "envs") else stock.env_fns[0]()
-            probe = SyncVectorEnv([lambda: one])
-        else:
-            probe = copy.deepcopy(env)
-        engine.find_extras(probe)
-    if engine.mode is not AutoresetMode.SAME_STEP:
-        if env.num_envs > 1:
-            check_partial_resets(env, probe)
-    elif isinstance(stock, AsyncVectorEnv) and probe is not None:
-        _refuse_reused_arrays(probe.envs[0])
-    if isinstance(stock, SyncVectorEnv | AsyncVectorEnv):
-        _mend(stock)
-    return engine
-
-
-def _mend(batch: SyncVectorEnv | AsyncVectorEnv) -> None:
-    vars(batch).update(
-        _add_info=functools.partial(add_info, batch),
-        reset=functools.partial(reset_keeping_options, batch),
-    )
-
-
-def _refuse_reused_arrays(env: gymnasium.Env) -> None:
-    """A worker in same-step mode sends the last observation only after the reset."""
-    env.reset(seed=0)
-    last = env.step(copy.deepcopy(env.action_space).sample())[0]
-    kept = copy.deepcopy(last)
-    env.reset()
-    if not data_equivalence(last, kept, exact=True):
-        raise ValueError(
-            f"{type(env.unwrapped).__name__}.reset writes into the observation that step returned, "
-            "so AsyncVectorEnv loses it in same-step mode. Use another autoreset_mode."
-        )
+    return on_host(engine_for(env))
 
 
 def accepts(name: str) -> bool:
@@ -195,7 +140,7 @@ def create(
         options.setdefault("render_mode", "rgb_array")
     makers = [lambda: gymnasium.make(name, **options)] * size
     batch = SyncVectorEnv(makers, copy=False, autoreset_mode=AutoresetMode.SAME_STEP)
-    _mend(batch)
+    mend(batch)
     with contextlib.closing(probe):
         return on_host(
             VectorEngine(batch, probe, batch.get_attr("spec")[0].max_episode_steps), env_id

@@ -5,7 +5,7 @@ from typing import Any
 import numpy as np
 
 from enfold._base import PyTree
-from enfold.adapters._engines import VectorEngine
+from enfold.adapters.host.vector import VectorEngine
 
 
 class AtariEngine(VectorEngine):
