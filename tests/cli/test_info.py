@@ -74,6 +74,7 @@ def test_the_backend_is_the_one_that_run_takes(command):
 
 def test_a_batch_is_described_by_one_instance(command):
     report = facts(command, "gymnasium::Taxi-v4")
+    assert report["action_names"][4:] == ["pickup", "dropoff"]
     assert (report["action_mask"]["shape"], report["action_space"]["shape"]) == ([6], [])
     assert (report["max_steps"], report["backend"]) == (200, "xla")
 

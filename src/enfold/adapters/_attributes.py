@@ -3,17 +3,15 @@
 import functools
 import inspect
 import types
-from collections.abc import Iterable, Iterator, Mapping
+from collections.abc import Iterable, Mapping
 from typing import Any
 
 import jax
 
 from enfold._base import check_count, is_default
 from enfold.adapters._base import SuiteAdapter
+from enfold.adapters._options import INNER, layers
 from enfold.struct import assign
-
-# Where a suite's wrapper keeps the object that it wraps.
-_INNER = ("env", "_env", "_game")
 
 
 class AttributeAdapter(SuiteAdapter):
@@ -61,14 +59,6 @@ class AttributeAdapter(SuiteAdapter):
         return self.id or type(self.suite_env).__name__
 
 
-def layers(env: Any) -> Iterator[Any]:
-    """A suite's object, and those that it wraps."""
-    yield env
-    for name in _INNER:
-        if hasattr(getattr(env, "__dict__", {}).get(name), "__dict__"):
-            yield from layers(vars(env)[name])
-
-
 def _with_model(value: Any, model: Any) -> Any:
     """A brax system holds a MuJoCo model that compares by identity, which would cause retracing."""
     return value.replace(mj_model=model) if hasattr(value, "mj_model") else value
@@ -86,7 +76,7 @@ def bind(env: Any, values: Mapping[str, Any]) -> Any:
         elif name.removeprefix("_") in values:
             model = getattr(value, "mj_model", None)
             attributes[name] = _with_model(values[name.removeprefix("_")], model)
-        elif name in _INNER and hasattr(value, "__dict__"):
+        elif name in INNER and hasattr(value, "__dict__"):
             attributes[name] = bind(value, values)
         else:
             attributes[name] = value

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import warnings
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, Literal, NamedTuple, NoReturn, Self
 
 import jax
@@ -26,6 +26,7 @@ from enfold._base.jit import note_trace, version_of
 from enfold._compiler.boundary import call_rewritten
 from enfold._compiler.reading import reads_first_argument
 from enfold._compiler.versions import enable_x64, result_shapes
+from enfold.adapters._action_names import named_actions
 from enfold.adapters._options import changed_params
 from enfold.adapters._spaces import fit_space
 from enfold.adapters._state import AdapterState, former_count
@@ -114,6 +115,11 @@ class SuiteAdapter(Environment[AdapterState]):
     def max_steps(self) -> Any:
         """The time limit, or None."""
         return None
+
+    @overridable
+    def metadata(self) -> Mapping[str, Any]:
+        """Static facts; by default, the names of the actions in a suite that enfold knows."""
+        return named_actions(self.suite_env, lambda: self.action_space)
 
     @property
     def observation_space(self) -> Space:

@@ -5,9 +5,9 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from enfold._base import summarize
-from enfold.adapters._attributes import layers
 from enfold.adapters._base import SuiteAdapter
 from enfold.adapters._gymnax_like import GymnaxAdapter, is_gymnax_like
+from enfold.adapters._options import layers
 from enfold.core import Environment
 
 # By package: the names of its base classes, then the adapter's module and class.

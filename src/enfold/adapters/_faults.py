@@ -7,6 +7,7 @@ import re
 
 # By a pattern for the whole id.
 _FAULTS = {
+    r"envpool::Highway.*": "The task keeps its own end, so max_steps can only shorten an episode.",
     r"gymnax::(BernoulliBandit|GaussianBandit|MemoryChain|MetaMaze|MNISTBandit)-.*": (
         "Observations leave the bounds that gymnax declares. The space here is wider."
     ),

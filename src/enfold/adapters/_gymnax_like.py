@@ -10,9 +10,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, is_traced, needs_package
-from enfold.adapters._attributes import bind, layers
+from enfold.adapters._attributes import bind
 from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, refuse_no_limit
-from enfold.adapters._options import check_suite_env, resolve_params, with_fields
+from enfold.adapters._options import check_suite_env, layers, resolve_params, with_fields
 from enfold.adapters._own import (
     FAR_LIMIT,
     innermost,
@@ -92,7 +92,8 @@ class GymnaxAdapter(SuiteAdapter):
         draws = self._name.startswith(_DRAWN_BY_GYMNASIUM) or self._name.endswith(
             _DRAWN_BY_VISUALIZER
         )
-        return {} if draws or hasattr(env, "render") else {"render_modes": []}
+        modes: dict[str, Any] = {} if draws or hasattr(env, "render") else {"render_modes": []}
+        return {**super().metadata, **modes}
 
     def render(self, state: AdapterState) -> np.ndarray:
         if self.metadata.get("render_modes") == []:

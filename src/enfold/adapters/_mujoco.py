@@ -8,7 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, check_count
-from enfold.adapters._attributes import AttributeAdapter, bind, layers
+from enfold.adapters._action_names import named_actuators
+from enfold.adapters._attributes import AttributeAdapter, bind
+from enfold.adapters._options import layers
 from enfold.adapters._own import is_own, timeouts_by_clock
 from enfold.core import Info
 from enfold.spaces import Continuous, Space
@@ -49,7 +51,9 @@ class PhysicsAdapter(AttributeAdapter):
     def metadata(self) -> Mapping[str, Any]:
         with jax.ensure_compile_time_eval():
             seconds = float(getattr(self.suite_env, "dt", 0.02))
-        return {"render_fps": round(1 / (seconds * self.action_repeat), 3)}
+        model = getattr(getattr(self.suite_env, "sys", self.suite_env), "mj_model", None)
+        names = named_actuators(model, self.suite_env.action_size)
+        return {"render_fps": round(1 / (seconds * self.action_repeat), 3), **names}
 
     def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         state = bind(self.suite_env, self.env_params).reset(key)

@@ -14,6 +14,9 @@ from enfold._base.trees import is_readable, plain_names
 # The ids of Gymnasium's that are written in JAX, and so do not run on the host.
 FUNCTIONAL = ("phys2d/", "tabular/")
 
+# Where a suite's wrapper keeps the object that it wraps.
+INNER = ("env", "_env", "_game")
+
 # What the suites call the time limit.
 _LIMITS = ("max_steps", "max_steps_in_episode", "max_timesteps")
 
@@ -77,6 +80,14 @@ def check_suite_env(suite_env: Any, kind: Any, example: str) -> None:
             f"Expected the suite's environment object, got {summarize(suite_env)}. "
             f"Write, for example, {example}."
         )
+
+
+def layers(env: Any) -> Iterator[Any]:
+    """A suite's object, and those that it wraps."""
+    yield env
+    for name in INNER:
+        if hasattr(getattr(env, "__dict__", {}).get(name), "__dict__"):
+            yield from layers(vars(env)[name])
 
 
 def refuse_hidden_reset(layer: Any, resetting: tuple[type, ...]) -> None:

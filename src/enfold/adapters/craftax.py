@@ -13,9 +13,9 @@ from craftax.craftax_env import make_craftax_env_from_name
 from craftax.environment_base.environment_bases import EnvironmentAutoReset, EnvironmentNoAutoReset
 
 from enfold._base import Key, PyTree
-from enfold.adapters._attributes import bind, layers
+from enfold.adapters._attributes import bind
 from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter
-from enfold.adapters._options import check_suite_env, resolve_params
+from enfold.adapters._options import check_suite_env, layers, resolve_params
 from enfold.adapters._own import innermost, is_own, step_without_reset
 from enfold.adapters._spaces import convert_space
 from enfold.core import Info

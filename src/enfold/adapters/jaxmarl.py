@@ -10,12 +10,12 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, is_default
-from enfold.adapters._attributes import AttributeAdapter, bind, layers
+from enfold.adapters._attributes import AttributeAdapter, bind
 from enfold.adapters._base import AdapterState, legal_or_any
 from enfold.adapters._jaxmarl_import import jaxmarl
 from enfold.adapters._jaxmarl_render import draw
 from enfold.adapters._jaxmarl_rules import Rules, rules_for
-from enfold.adapters._options import check_suite_env
+from enfold.adapters._options import check_suite_env, layers
 from enfold.adapters._own import (
     FAR_LIMIT,
     innermost,
@@ -70,7 +70,7 @@ class JaxMarlAdapter(AttributeAdapter):
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        return {"render_fps": 2 if self.turn_based else 10}
+        return {**super().metadata, "render_fps": 2 if self.turn_based else 10}
 
     @property
     def action_space(self) -> Space:

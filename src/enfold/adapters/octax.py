@@ -44,7 +44,7 @@ class OctaxAdapter(AttributeAdapter):
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        return {"render_fps": self.suite_env.fps / self.suite_env.frame_skip}
+        return {**super().metadata, "render_fps": self.suite_env.fps / self.suite_env.frame_skip}
 
     @property
     def action_space(self) -> Space:

@@ -61,7 +61,10 @@ class PgxAdapter(AttributeAdapter):
 
     @property
     def metadata(self) -> Mapping[str, Any]:
-        return {"render_fps": 10 if self.suite_env.id.startswith("minatar") else 2}
+        return {
+            **super().metadata,
+            "render_fps": 10 if self.suite_env.id.startswith("minatar") else 2,
+        }
 
     @property
     def action_space(self) -> Space:

@@ -13,9 +13,8 @@ from xminigrid.environment import Environment as XMiniGridEnvironment
 from xminigrid.types import StepType, TimeStep
 
 from enfold._base import Key, PyTree
-from enfold.adapters._attributes import layers
 from enfold.adapters._base import AdapterState, SuiteAdapter, refuse_no_limit
-from enfold.adapters._options import check_suite_env, refuse_hidden_reset, resolve_params
+from enfold.adapters._options import check_suite_env, layers, refuse_hidden_reset, resolve_params
 from enfold.adapters._own import own_methods, timeouts_by_clock, without_hidden_reset
 from enfold.adapters._spaces import box
 from enfold.core import Info

@@ -43,12 +43,13 @@ class Controls:
         """Lines that say what the keys do."""
         count = sum(np.size(leaf.low) for leaf in flatten_space(self.space)[0])
         lines = [f"Type {count} number{'s' * (count > 1)}, then Enter:", f"> {self._typed}_", ""]
-        if mask is None or not isinstance(self.space, Discrete):
-            return [*lines, f"The action is {self.space!r}"]
-        if self.space.shape and not self.space.mask_is_joint(mask.shape):
-            return [*lines, f"The action is {self.space!r}"]
-        legal = np.argwhere(mask) + self.space.low
-        listed = [" ".join(map(str, action)) for action in legal[:_MOST_LISTED]]
+        space = self.space
+        if not (mask is not None and isinstance(space, Discrete)) or (
+            space.shape and not space.mask_is_joint(mask.shape)
+        ):
+            return [*lines, f"The action is {space!r}"]
+        legal = np.argwhere(mask) + space.low
+        listed = ["\N{NO-BREAK SPACE}".join(map(str, action)) for action in legal[:_MOST_LISTED]]
         return [*lines, "Legal: " + ", ".join(listed + ["..."] * (len(legal) > _MOST_LISTED))]
 
     def press(self, key: str, held: Set[str]) -> PyTree:

@@ -9,6 +9,7 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from enfold._base import PyTree
+from enfold.adapters._action_names import named_actions
 from enfold.adapters._gymnasium_spaces import arrange, from_gymnasium
 from enfold.adapters.host.infos import fill, layout_of, merged, with_rows
 from enfold.adapters.host.partial_resets import reset_some
@@ -28,6 +29,8 @@ class VectorEngine:
             from_gymnasium, (self._observed, self._acted)
         )
         self.metadata = {name: x for name, x in env.metadata.items() if name.startswith("render_")}
+        first = getattr(env.unwrapped, "envs", [env])[0]
+        self.metadata |= named_actions(first, lambda: self.action_space)
         mode = getattr(env.unwrapped, "autoreset_mode", None) or env.metadata.get("autoreset_mode")
         self.mode = AutoresetMode(mode or AutoresetMode.NEXT_STEP)
         self.extras: dict[str, PyTree] = {}
