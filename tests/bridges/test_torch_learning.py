@@ -30,11 +30,11 @@ def _one_thread():
 
 
 def test_torchrls_ppo_learns_cartpole():
-    assert torchrl_ppo(to_torchrl(create("CartPole-v1"), SIZE), 100_000) > 200  # 22 at random
+    assert torchrl_ppo(to_torchrl(create("CartPole-v1"), SIZE), 100_000) > 200
 
 
 def test_rsl_rl_learns_pendulum():
-    assert rsl_rl_ppo(to_rsl_rl(create("Pendulum-v1"), SIZE, seed=0), 200_000) > -300  # -1,200
+    assert rsl_rl_ppo(to_rsl_rl(create("Pendulum-v1"), SIZE, seed=0), 200_000) > -300
 
 
 class AgainstRandomPlay(enfold.Environment):
