@@ -54,6 +54,16 @@ def test_a_batch_is_the_same_as_on_the_plain_path(backend, kernel_calls):
         assert_trees_match(fast, run(actions))
 
 
+@pytest.mark.parametrize(("platform", "reward"), [("cpu", 2), ("tpu", 3)])
+def test_a_kernel_takes_the_branch_for_a_cpu_or_else_the_default(platform, reward):
+    def choose(x):
+        branches = {platform: lambda x: 0 * x + 2, "default": lambda x: 0 * x + 3}
+        return jax.lax.platform_dependent(x, **branches)
+
+    env = enfold.VmapWrapper(enfold.MapRewardWrapper(Pendulum(), choose), 2, backend="native")
+    assert jax.jit(lambda: play(env, 1)[2].reward)().tolist() == [[reward, reward]]
+
+
 def test_a_batch_runs_over_a_mesh_and_under_checkify():
     env = enfold.AutoResetWrapper(Pendulum(max_steps=2))
     mesh = jax.sharding.Mesh(np.array(jax.devices()[:1]), ("batch",))

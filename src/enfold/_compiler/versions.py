@@ -94,6 +94,12 @@ def scan_counts(eqn: Any) -> tuple[int, int]:
     return len(consts), len(carry)
 
 
+def cpu_branch(eqn: Any) -> int:
+    """What `platform_index` gives on a CPU. An older JAX leaves the default out of its list."""
+    listed = eqn.params["platforms"]
+    return next((i for i, x in enumerate(listed) if x is None or "cpu" in x), len(listed))
+
+
 def dead_code_equation(args: Sequence[Any]) -> Any:
     """The equation among the arguments of a rule for dead code. Newer ones get more before it."""
     return args[-1]

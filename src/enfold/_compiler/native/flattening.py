@@ -12,7 +12,7 @@ from enfold._base import is_key
 from enfold._compiler.native.code import refusal
 from enfold._compiler.native.expansions import expansion_of
 from enfold._compiler.native.program import Op, Region, Value, prune
-from enfold._compiler.versions import RENAMED_CALLS, scan_counts
+from enfold._compiler.versions import RENAMED_CALLS, cpu_branch, scan_counts
 
 # The parameter that holds the body of each kind of call.
 _CALLS = {
@@ -111,8 +111,7 @@ class _Flattener:
 
             return self.expand(eqn, run_plainly, params, inputs, ops)
         if name == "platform_index":
-            index = next(i for i, x in enumerate(params["platforms"]) if x is None or "cpu" in x)
-            return [_constant(index, eqn.outvars[0].aval)]
+            return [_constant(cpu_branch(eqn), eqn.outvars[0].aval)]
         if name == "cond" and inputs[0].known is not None:
             return self.inline(params["branches"][int(inputs[0].known)], inputs[1:], ops)
         if expansion := expansion_of(eqn):
