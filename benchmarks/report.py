@@ -33,11 +33,13 @@ def _case(row: Row) -> tuple[Any, ...]:
 
 def _section(name: str) -> str:
     if name == "summary":
-        columns = {"Environment": tables.TASK["Environment"]} | tables.RACE | tables.NATIVE
+        columns = {"Environment": tables.TASK["Environment"]} | tables.RACE
         return tables.markdown(columns, stored("headline"))
+    if name == "headline":
+        return tables.table(name, stored("headline") + stored("suites"))
     if name != "behind":
         return tables.table(name, stored(name))
-    rows = [row for group in ("suites", "sizes", "endings") for row in stored(group)]
+    rows = [row for group in ("sizes", "endings") for row in stored(group)]
     behind = [row for row in rows if tables.speedup(row) < 1]
     return f"Of {len(rows)} cases, a rival wins {len(behind)}:\n\n{tables.table(name, behind)}"
 
@@ -63,17 +65,17 @@ def _plot(rows: list[Row]) -> None:
 
     figure = Figure(figsize=(9, 1.2 + 0.36 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    backends = [("enfold", "default", 0.2, "#2a6fb0"), ("enfold-native", "native", -0.2, "#d98e2b")]
+    backends = [("enfold-auto", "auto", 0.2, "#2a6fb0"), ("enfold", "xla", -0.2, "#b8b8b8")]
     for name, label, shift, color in backends:
         gains = [tables.speedup(row, name) for row in rows]
         places, widths = [i + shift for i in range(len(rows))], [gain - 1 for gain in gains]
-        bars = axes.barh(places, widths, 0.4, left=1, color=color, label=f"{label} backend")
-        axes.bar_label(bars, [f"{gain:.2f}" for gain in gains], padding=3, fontsize=7)
+        bars = axes.barh(places, widths, 0.4, left=1, color=color, label=f'backend="{label}"')
+        axes.bar_label(bars, list(map(tables.rounded, gains)), padding=3, fontsize=7)
     names = [f"{row['id']}\nvs {tables.EXACT[tables.fastest_rival(row)]}" for row in rows]
     axes.set_yticks(range(len(rows)), names, fontsize=7)
     axes.set_xscale("log")
     axes.margins(x=0.08, y=0.01)
-    axes.set_xlabel("enfold's speed, as a multiple of the fastest exact rival's (CPU)")
+    axes.set_xlabel("enfold's speed, as a multiple of the fastest exact rival's (one core)")
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)

@@ -44,17 +44,22 @@ def _printed(time: float) -> str:
     return f"{time:,g}" if time < 1000 else f"{time:,.0f}"
 
 
+def rounded(ratio: float) -> str:
+    """Two digits, since times vary by a fifth."""
+    return f"{float(f'{ratio:.2g}'):.{2 if ratio < 0.995 else int(ratio < 9.95)}f}"
+
+
 def _time(name: str | None) -> Callable[[Row], str]:
     return lambda row: _printed(time_of(row, name))
 
 
 def _ratio(slower: str, faster: str) -> Callable[[Row], str]:
-    return lambda row: f"{time_of(row, slower) / time_of(row, faster):.2f}"
+    return lambda row: rounded(time_of(row, slower) / time_of(row, faster))
 
 
 def _compiling(row: Row) -> str:
-    results = [row["results"][name] for name in ("enfold", "enfold-native")]
-    return " / ".join(f"{result['compile_seconds']:.1f}" for result in results)
+    results = [row["results"][name] for name in ("enfold-auto", "enfold")]
+    return " / ".join(f"{result['compile_seconds']:.0f}" for result in results)
 
 
 def _ends(row: Row) -> str:
@@ -70,21 +75,22 @@ RACE: Columns = {
     "Fastest exact rival": lambda row: EXACT[fastest_rival(row)],
     "Rival, ns": lambda row: _printed(time_of(row, fastest_rival(row))),
     "enfold, ns": _time(None),
-    "Ratio": lambda row: f"{speedup(row):.2f}",
-}
-NATIVE: Columns = {
-    "Native, ns": _time("enfold-native"),
-    "Native ratio": lambda row: f"{speedup(row, 'enfold-native'):.2f}",
+    "Ratio": lambda row: rounded(speedup(row)),
 }
 BACKENDS: Columns = {
+    '`"xla"`, ns': _time("enfold"),
+    "Gain over XLA": _ratio("enfold", "enfold-auto"),
+    "Compile, s": _compiling,
+}
+ENDS: Columns = {
     "Native over default": _ratio("enfold", "enfold-native"),
     "Compile, s": _compiling,
 }
 ENDS: Columns = {"Ends a step": _ends}
 
 _LAYOUTS: dict[str, Columns] = {
-    "headline": RACE | NATIVE | BACKENDS,
-    "suites": RACE | NATIVE | BACKENDS,
+    "headline": RACE | BACKENDS,
+    "suites": RACE | BACKENDS,
     "gain": {
         "Plain, ns": _time("enfold-plain"),
         "With rewriting, ns": _time("enfold-select"),

@@ -23,7 +23,8 @@ def row(**seconds):
 def test_the_ratio_is_against_the_fastest_exact_rival_and_follows_from_the_printed_times():
     measured = row(enfold=1.004e-6, envelope=9e-6, envpool=2.496e-6, envelope_pooled=1e-6, raw=1e-7)
     last = tables.table("sizes", [measured]).splitlines()[-1]
-    assert last == "| `a::b` | 10 | 5.0% | envpool | 250 | 100 | 2.50 |"
+    assert last == "| `a::b` | 10 | 5.0% | envpool | 250 | 100 | 2.5 |"
+    assert list(map(tables.rounded, (0.404, 0.996, 9.96, 31.88))) == ["0.40", "1.0", "10", "32"]
 
 
 @pytest.mark.parametrize("page", ["README.md", "docs/performance.md"])

@@ -1,6 +1,5 @@
-"""Compiling one instance's jaxpr to machine code, which XLA calls for a whole batch.
+"""Compiling one instance's jaxpr to machine code, which XLA or Python calls for a whole batch.
 
-`call` is the way in. `program` turns the jaxpr into a short list of kinds of operation, with the
-help of `expansions`. `emission` writes those as LLVM's text, by the rules in `elements` and
-`indexing`. `kernel` has LLVM compile the text, and `runtime.ll` spreads the batch over threads.
+`call` and `direct` are the ways in, and `pipeline` has the passes in their order. The manual's page
+on the compiler says what each file does.
 """
