@@ -59,7 +59,7 @@ class _CheckLayer(HookLayer[CheckWrapper]):
         inner, info = stepping.start(self.env, key, self.unpack(state)[0])
         watch = self._watch(inner, info)
         if isinstance(state, Fresh):
-            self._report((watch.steps, self._not_finite(inner, info)))
+            self._raise_any((watch.steps, self._not_finite(inner, info)))
         return self.pack(inner, watch, None), info
 
     def advance(self, state: State, action: PyTree) -> Result:
@@ -100,7 +100,7 @@ class _CheckLayer(HookLayer[CheckWrapper]):
             for name, x in named_leaves(illegal, "action").items()
         }
         at_start = dict(zip(faults, jnp.moveaxis(watch.start_faults, -1, 0), strict=False))
-        self._report((0 * steps, at_start), (steps, wrong | faults))
+        self._raise_any((0 * steps, at_start), (steps, wrong | faults))
         return _Watch(steps, info.get("action_mask"), info.get("active"), watch.start_faults)
 
     def _not_finite(self, inner: State, info: Info) -> dict[str, jax.Array]:
@@ -115,7 +115,7 @@ class _CheckLayer(HookLayer[CheckWrapper]):
     def _anywhere(self, flags: jax.Array) -> jax.Array:
         return flags.any(tuple(range(len(self.env.batch_shape), flags.ndim)))
 
-    def _report(self, *groups: tuple[jax.Array, dict[str, jax.Array]]) -> None:
+    def _raise_any(self, *groups: tuple[jax.Array, dict[str, jax.Array]]) -> None:
         found = [
             (text, self._anywhere(x), steps)
             for steps, faults in groups
