@@ -123,7 +123,7 @@ def check(env_id, kwargs, only):
         episodes.append((seed, played))
     column, remark = "options" if kwargs else "played", f"limit {env.max_steps}, {total} steps"
     if env_id == "kinetix::random":
-        return column, f"{remark}; too long to compile natively"
+        return column, f"{remark}; its kernel takes minutes to compile"
     # Craftax Classic computes its observation in 16-bit floats.
     tolerance = 1e-2 if is_physics else 1e-3 if "Craftax-Classic" in env_id else 1e-4
     try:
