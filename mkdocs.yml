@@ -42,5 +42,6 @@ nav:
       - Command line: cli.md
       - The native backend: native.md
       - Operations in the native backend: native-operations.md
+      - Inside the compiler: compiler.md
       - Performance: performance.md
       - API reference: api.md
