@@ -43,6 +43,14 @@ def test_jaxmarls_ippo_sends_each_choice_as_a_vector_of_one():
         env.step(KEY, state, dict.fromkeys(env.agents, jnp.array([4, 5])))
 
 
+def test_jaxmarls_hanabi_baselines_take_a_shape_as_a_length():
+    flat = enfold.FlattenObservationWrapper(TicTacToe())
+    (length,) = to_jaxmarl(flat).observation_space("player_0").shape
+    assert to_jaxmarl(flat, integer_shapes=True).observation_space("player_1").shape == length
+    with pytest.raises(ValueError, match="FlattenObservationWrapper"):
+        to_jaxmarl(TicTacToe(), integer_shapes=True)
+
+
 def test_jaxmarls_mappo_reads_the_sizes_of_the_world_and_the_team():
     env = baselines.SMAXLogWrapper(to_jaxmarl(Rendezvous(num_agents=4)))
     assert (env.state_size, env.num_allies) == (8, 4)

@@ -118,12 +118,9 @@ def compare(program, own, shared, groups, size, unread, lanes, without, x64):
         try:
             _assert_equal(got, optimised(alone, quickly=True), pairs)
         except AssertionError:
-            # XLA makes one dynamic slice of two, which is wrong if the first start is out of range.
-            options = OPTIMISER | {"xla_disable_hlo_passes": "algsimp"}
-            _assert_equal(got, jax.jit(alone, compiler_options=options), pairs)
-            warnings.warn(
-                "XLA gives the kernel's result only without its simplifier.", stacklevel=2
-            )
+            with jax.disable_jit():  # docs/native-operations.md has the cases where XLA is wrong.
+                _assert_equal(got, alone, jax.tree.map(jnp.asarray, pairs))
+            warnings.warn("JAX gives the kernel's result only without jit.", stacklevel=2)
 
 
 def _assert_equal(got, reference, pairs):

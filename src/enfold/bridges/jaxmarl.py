@@ -31,7 +31,10 @@ _SPACES = SpaceKinds(
 
 
 def to_jaxmarl(
-    env: Environment, extras: Sequence[str] = (), name: str | None = None
+    env: Environment,
+    extras: Sequence[str] = (),
+    name: str | None = None,
+    integer_shapes: bool = False,
 ) -> jaxmarl.environments.MultiAgentEnv:
     """Return a `MultiAgentEnv` whose `step` resets only the instances that ended.
 
@@ -45,6 +48,8 @@ def to_jaxmarl(
             "shaped_reward".
         name: The environment's `name`, by default its id or class. The Q-learners use masks only
             if it has "smax" or "hanabi" in it.
+        integer_shapes: Whether the space of a flat observation has its length as its `shape`, in
+            place of a tuple. The baselines for Hanabi need that.
 
     Returns:
         The JaxMARL environment.
@@ -54,7 +59,14 @@ def to_jaxmarl(
         raise ValueError("to_jaxmarl needs values by agent. Leave out StackAgentsWrapper.")
     if isinstance(extras, str):
         raise TypeError(f"extras is a list of names. Write extras=[{extras!r}].")
-    return _EnfoldMultiAgentEnv(env, tuple(extras), name)
+    bridge = _EnfoldMultiAgentEnv(env, tuple(extras), name)
+    for space in bridge.observation_spaces.values() if integer_shapes else ():
+        if len(getattr(space, "shape", ())) != 1:
+            raise ValueError(
+                "integer_shapes needs a flat observation. Add FlattenObservationWrapper."
+            )
+        (space.shape,) = space.shape
+    return bridge
 
 
 class _State(TrainerState):
