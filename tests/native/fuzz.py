@@ -22,14 +22,7 @@ from jax import lax
 import tests.conftest  # noqa: F401  Compiling is all of the cost.
 from enfold._base import is_key
 from enfold._compiler.native.options import PASSES, compiling
-from tests.native.compare import (
-    OPTIMISER,
-    as_numpy,
-    assert_alike,
-    in_kernel,
-    optimised,
-    without_keys,
-)
+from tests.native.compare import as_numpy, assert_alike, in_kernel, optimised, without_keys
 from tests.native.programs import Program
 
 SEEDS_IN_A_PROCESS = 100  # A process never frees a kernel.

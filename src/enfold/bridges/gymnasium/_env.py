@@ -31,7 +31,7 @@ def to_env(env: Environment, *, render_mode: str | None = None) -> gymnasium.Env
     return WatchedEnv(env) if render_mode == "human" else EnfoldEnv(env, render_mode)
 
 
-class EnfoldEnv(HasOneInstance, SingleEnv):
+class EnfoldEnv(HasOneInstance, SingleEnv, gymnasium.Env):  # skrl looks at the direct bases.
     """What `to_env` returns."""
 
     def __init__(self, env: Environment, render_mode: str | None) -> None:

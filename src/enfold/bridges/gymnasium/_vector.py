@@ -43,7 +43,7 @@ def to_vector_env(
     return EnfoldVectorEnv(env, num_envs, read_mode(autoreset_mode), arrays, render_mode)
 
 
-class EnfoldVectorEnv(HasRunner, BatchEnv):
+class EnfoldVectorEnv(HasRunner, BatchEnv, VectorEnv):  # skrl looks at the direct bases.
     """What `to_vector_env` returns."""
 
     def __init__(
