@@ -43,7 +43,8 @@ class Program(Writer):
             forms = ["A & B", "A | B", "A ^ B", "~A", "A & ~B & C"]
         elif "int" in dtype:
             forms += ["A // B", "A % B", "A << B", "A >> B", "A ^ B", "A & B | C", "A // 3"]
-            forms += ["lax.div(A, B)", "lax.rem(A, B)", "lax.clz(A)"]
+            hidden = "lax.optimization_barrier(B)"  # XLA crashes on a constant over a constant 0.
+            forms += [f"lax.div(A, {hidden})", f"lax.rem(A, {hidden})", "lax.clz(A)"]
         elif dtype in ("float32", "float64") and self.chance(0.5):  # None comes near to a tie.
             calls = ["sin(A) * 9", "cos(A) * 9", "exp(A / 4)", "tanh(A / 4) * 9", "sqrt(A * 7)"]
             calls += ["log(abs(A) + 1) * 5", "power(abs(A), 0.75)", "floor(A / 4)"]
