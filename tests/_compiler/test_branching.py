@@ -65,8 +65,9 @@ def test_it_runs_in_a_users_own_shard_map():
 
 def test_a_table_is_not_copied_for_each_instance():
     def copies(fn):
-        return "[6,37]" in str(jax.make_jaxpr(jax.vmap(fn))(*arguments()))
+        return "<6x37x" in jax.jit(jax.vmap(fn)).lower(*arguments()).as_text()
 
+    assert copies(nested)
     assert copies(functools.partial(call_rewritten, nested)) == (jax.default_backend() != "cpu")
 
 

@@ -46,8 +46,10 @@ def test_every_hash_is_swapped_and_gives_the_same_bits(name):
     keys = random.split(random.key(3), 5)
     assert_same(DRAWS[name], keys)
     if jax.default_backend() == "cpu":
-        program = str(jax.make_jaxpr(lambda key: call_rewritten(DRAWS[name], key))(keys[0]))
-        assert not any(op in program for op in ("random_bits", "random_split", "random_fold_in"))
+        draws = DRAWS[name], lambda key: call_rewritten(DRAWS[name], key)
+        plain, swapped = (jax.jit(draw).lower(keys[0]).as_text() for draw in draws)
+        assert "threefry2x32" in plain
+        assert "threefry2x32" not in swapped
 
 
 def test_the_cost_estimate_can_tell_a_swapped_hash():

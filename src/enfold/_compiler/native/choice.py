@@ -33,7 +33,7 @@ def choose(jaxpr: ClosedJaxpr, size: int) -> Choice:
         return Choice(
             "xla", "the step is mostly products of large matrices, at which XLA is faster"
         )
-    return Choice("native", "a kernel can run the whole step in the processor's cache")
+    return Choice("native", "every operation has a native rule")
 
 
 def _dense_work(region: Region) -> int:
