@@ -41,15 +41,25 @@ def assert_same(draw, keys):
     assert_trees_match(actual, expected, tolerance=0)
 
 
+def left_to_jax(jaxpr):
+    for eqn in (eqn for eqn in jaxpr.eqns if not is_unrolled_hash(eqn)):
+        yield eqn.primitive.name
+        for inner in jax.tree.leaves(list(eqn.params.values())):
+            yield from left_to_jax(inner) if hasattr(inner, "eqns") else ()
+
+
 @pytest.mark.parametrize("name", DRAWS)
 def test_every_hash_is_swapped_and_gives_the_same_bits(name):
     keys = random.split(random.key(3), 5)
     assert_same(DRAWS[name], keys)
     if jax.default_backend() == "cpu":
-        draws = DRAWS[name], lambda key: call_rewritten(DRAWS[name], key)
-        plain, swapped = (jax.jit(draw).lower(keys[0]).as_text() for draw in draws)
-        assert "threefry2x32" in plain
-        assert "threefry2x32" not in swapped
+        traced = jax.jit(lambda key: call_rewritten(DRAWS[name], key)).trace(keys[0])
+        assert not set(left_to_jax(traced.jaxpr)) & {
+            "random_bits",
+            "random_split",
+            "random_fold_in",
+        }
+        assert "optimization_barrier" in traced.lower().as_text()  # Only enfold's hash has one.
 
 
 def test_the_cost_estimate_can_tell_a_swapped_hash():
