@@ -44,7 +44,7 @@ LIGHT = [
 
 HEAVY = [
     Case("brax::inverted_pendulum", 32),
-    Case("mujoco_playground::CartpoleBalance", 32, 64, PORT, SHORT),
+    Case("mujoco_playground::CartpoleBalance", 1000, 64, PORT),
     Case("kinetix::s/h0_weak_thrust", 16, flags=SHORT),
     Case("brax::ant", 32, 128, PORT),
     Case("mujoco_playground::CheetahRun", 1000, 32, PORT),
