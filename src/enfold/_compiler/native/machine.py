@@ -50,9 +50,8 @@ def compile_text(text: str, target: Target, is_in_lanes: bool = False) -> bytes:
     module.verify()
     tuning = llvm.create_pipeline_tuning_options(speed_level=2)
     lines = text.count("\n")
-    tuning.slp_vectorization = tuning.loop_vectorization = (
-        tuning.loop_interleaving
-    ) = not is_in_lanes
+    tuning.slp_vectorization = tuning.loop_vectorization = not is_in_lanes
+    tuning.loop_interleaving = not is_in_lanes
     tuning.loop_unrolling = not is_in_lanes and lines < _LONG
     builder = llvm.create_pass_builder(machine, tuning)
     passes = builder.getModulePassManager()
