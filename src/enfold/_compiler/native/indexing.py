@@ -14,7 +14,7 @@ from enfold._compiler.native.arrays import Array, Buffer, Cells, tabulate
 from enfold._compiler.native.code import SMALL, Index
 from enfold._compiler.native.instructions import Scalar
 from enfold._compiler.native.memory import Memory
-from enfold._compiler.native.program import Op
+from enfold._compiler.native.program import Op, scatter_window
 from enfold._compiler.native.scalars import INDEX, compute, convert, literal
 
 
@@ -232,8 +232,7 @@ def _scatter(memory: Memory, op: Op, x: Array, indices: Array, updates: Array) -
     combine = op.name.removeprefix("scatter").lstrip("-_")
     axes, rank = numbers.scatter_dims_to_operand_dims, len(x.shape)
     dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
-    sizes = iter(updates.shape[axis] for axis in numbers.update_window_dims)
-    window = tuple(1 if axis in dropped else next(sizes) for axis in range(rank))
+    window = scatter_window(op)
     limits = [x.shape[axis] - window[axis] for axis in axes]
     target = memory.writable(x, [indices, updates])
 

@@ -129,6 +129,14 @@ def _narrow(op: Op, places: list[int]) -> Op:
     )
 
 
+def scatter_window(op: Op) -> Shape:
+    """The part of its array that a scatter writes for one index, with all the array's axes."""
+    numbers, (array, _, updates) = op.params["dimension_numbers"], op.inputs
+    dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
+    sizes = iter(updates.shape[axis] for axis in numbers.update_window_dims)
+    return tuple(1 if axis in dropped else next(sizes) for axis in range(len(array.shape)))
+
+
 def rounds(op: Op) -> int:
     """How often a region of the operation runs. For a `while`, that is a guess."""
     return op.params.get("length", 8 if op.name == "while" else 1)

@@ -27,6 +27,7 @@ from enfold._compiler.native.program import (
     Value,
     constant,
     prune,
+    scatter_window,
     unbroadcast,
 )
 
@@ -259,9 +260,7 @@ class _Updater:
             if is_gather:
                 shape = tuple(map(int, op.params["slice_sizes"]))
             else:
-                dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
-                sizes = iter(others[1].shape[axis] for axis in numbers.update_window_dims)
-                shape = tuple(1 if i in dropped else next(sizes) for i in range(len(array.shape)))
+                shape = scatter_window(op)
                 is_clamped = mode == "CLIP"
         is_usual = all(x.dtype == np.int32 for x in starts) and all(shape)
         return _Window(array, starts, shape, is_clamped) if is_usual else None
