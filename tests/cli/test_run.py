@@ -234,6 +234,7 @@ def test_devices_change_no_result_and_programs_are_cached(command, launch, tmp_p
     out = launch(line, JAX_NUM_CPU_DEVICES="4").communicate(timeout=120)[0]
     assert (json.loads(out)["devices"], results(out)) == (3, expected)
     assert list(tmp_path.glob("enfold/*_advance*"))
+    assert list(tmp_path.glob("enfold/kernels/*"))
 
 
 def test_ctrl_c_on_a_terminal_stops_below_the_progress_line(launch, tmp_path):
