@@ -19,7 +19,7 @@ import numpy as np
 import psutil
 
 import enfold
-from enfold._runtime.calls import cores
+from enfold._runtime.limits import cores
 from enfold.bridges.gymnasium import to_vector_env
 
 # The ids in enfold, in envpool and, if it has a NumPy version, in Gymnasium.

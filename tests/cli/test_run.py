@@ -219,14 +219,6 @@ def test_version_is_that_of_the_installed_package(command, capsys, monkeypatch, 
     assert capsys.readouterr().out == "enfold 9.8\n"
 
 
-@pytest.mark.parametrize(("quota", "cores"), [("max 100000", 8), ("250000 100000", 3)])
-def test_a_container_quota_limits_the_cores(monkeypatch, tmp_path, quota, cores):
-    (tmp_path / "cpu.max").write_text(quota)
-    monkeypatch.setattr(_machine, "_CPU_QUOTA", tmp_path / "cpu.max")
-    monkeypatch.setattr(os, "sched_getaffinity", lambda _: range(8), raising=False)
-    assert _machine.usable_cores() == cores
-
-
 def test_devices_change_no_result_and_programs_are_cached(command, launch, tmp_path):
     line = "run --envs 6 --steps 300 --seed 5 --json"
     expected = results(command(line + " --devices 1")[1])

@@ -12,6 +12,8 @@ from typing import Any, TypeAlias
 
 import numpy as np
 
+from .limits import cores
+
 Loader: TypeAlias = Callable[[bytes, str], int]  # from an object file and a symbol to an address
 
 _WORK_FOR_A_THREAD = 100e-6  # seconds; less does not repay waking it
@@ -88,13 +90,6 @@ class Call:
                 stop, began = min(start + length, self._size), time.thread_time()
                 self._function(self._table, space, start, stop)
                 self._seconds = (time.thread_time() - began) * self._size / (stop - start)
-
-
-def cores() -> int:
-    """How many this process may use."""
-    if hasattr(os, "sched_getaffinity"):
-        return len(os.sched_getaffinity(0))
-    return os.cpu_count() or 1
 
 
 @functools.cache

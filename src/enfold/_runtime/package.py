@@ -5,7 +5,6 @@ import functools
 import importlib
 import importlib.resources
 import numbers
-import os
 import pickle
 from typing import Any
 
@@ -14,6 +13,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from .actions import ActionReader
 from .kernels import KernelBatch, Plan, Program, Row
+from .limits import check_room, host_memory
 from .single import SingleEnv
 from .stepper import Stepper
 from .trees import Tree, leaves_by_path
@@ -83,7 +83,8 @@ class _Stepper(Stepper):
         contents, machine = _open(name)
         programs = contents.programs | {"step": contents.programs[mode]}
         rows = [*contents.state, *leaves_by_path(programs["step"].results).values()]
-        _check_fits(2 * sum(row.size for row in rows) * max(self.batch_shape, default=1))
+        needed = 2 * sum(row.size for row in rows) * max(self.batch_shape, default=1)
+        check_room(needed, host_memory(), "The batch", "Use fewer instances.")
         plan = Plan(contents.state, contents.action, programs["init"].results, programs.__getitem__)
         self.batch = KernelBatch(plan, self.batch_shape, machine.load)
         self.bounds = contents.bounds
@@ -110,11 +111,3 @@ def _open(name: str) -> tuple[Contents, Any]:
             f"{', '.join(lacking)}. Export it again, on this machine or with a lower --cpu."
         )
     return contents, machine
-
-
-def _check_fits(needed: int) -> None:
-    if needed > (limit := os.sysconf("SC_PAGE_SIZE") * os.sysconf("SC_PHYS_PAGES")):
-        raise MemoryError(
-            f"The batch would need {needed / 2**30:,.1f} GiB, but there are "
-            f"{limit / 2**30:,.1f} GiB. Use fewer instances."
-        )

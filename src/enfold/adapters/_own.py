@@ -10,8 +10,8 @@ import jax.numpy as jnp
 from enfold._base import Key, PyTree, is_key, named_leaves
 from enfold._compiler.clocks import with_clock_behind
 from enfold.adapters._attributes import bind
-from enfold.adapters._base import GUESSED
 from enfold.adapters._options import layers
+from enfold.adapters._tracing import GUESSED
 from enfold.core import Info
 
 Step: TypeAlias = Callable[[Key, PyTree, PyTree], tuple[PyTree, Info]]

@@ -13,17 +13,10 @@ from typing import Any
 import jax
 
 from enfold._compiler.versions import CACHE_IS_FAULTY
+from enfold._runtime.limits import cores
 
-_CPU_QUOTA = Path("/sys/fs/cgroup/cpu.max")
 _FALSE_ALARM = re.compile(rb"cpu_aot_loader.*Target machine feature \+prefer-")
 _MOST_CPU_DEVICES = 64  # on a machine with fewer cores; each device has threads of its own
-
-
-def usable_cores() -> int:
-    """The cores that this process may keep busy, given its affinity and its container's quota."""
-    cores = len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count()
-    quota, period = _CPU_QUOTA.read_text().split() if _CPU_QUOTA.exists() else ("max", "")
-    return min(cores or 1, math.ceil(int(quota) / int(period))) if quota != "max" else cores or 1
 
 
 def choose_devices(asked: int | None, batch_size: int) -> list[Any]:
@@ -33,10 +26,9 @@ def choose_devices(asked: int | None, batch_size: int) -> list[Any]:
             f"A batch of {batch_size} does not divide over {asked} devices. Make --envs a "
             f"multiple of --devices, such as {asked * math.ceil(batch_size / asked)}."
         )
-    cores = usable_cores()
     if asked or jax.config.values["jax_num_cpu_devices"] < 0:
         with contextlib.suppress(RuntimeError):  # a backend that has started keeps its devices
-            count = min(asked or cores, max(cores, _MOST_CPU_DEVICES))
+            count = min(asked or cores(), max(cores(), _MOST_CPU_DEVICES))
             jax.config.update("jax_num_cpu_devices", count)
     devices = jax.local_devices()
     if asked and asked > len(devices):

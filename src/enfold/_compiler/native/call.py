@@ -57,10 +57,8 @@ def call_instance(
         rule_out(_EFFECTS)
         return jax.tree.unflatten(structure, jaxpr_as_fun(traced)(*leaves))
 
-    consts = dict(zip(jaxpr.constvars, traced.consts, strict=True))
-    fixed = {v: x for v, x in consts.items() if not is_traced(x) and size_of(x) <= _BUILT_IN}
-    values = dict(zip(jaxpr.invars, leaves, strict=True))
-    values |= {v: x for v, x in consts.items() if v not in fixed}
+    fixed, passed = split_constants(traced)
+    values = dict(zip(jaxpr.invars, leaves, strict=True)) | passed
     places: dict[Any, int | None] = {}  # What is only passed on stays outside the call.
     for i, out in enumerate(jaxpr.outvars):
         if not isinstance(out, Literal) and out not in values and out not in places:
@@ -79,6 +77,13 @@ def call_instance(
         return jnp.asarray(values[out])
 
     return jax.tree.unflatten(structure, map(read, jaxpr.outvars))
+
+
+def split_constants(traced: ClosedJaxpr) -> tuple[dict[Any, Any], dict[Any, Any]]:
+    """By variable, the constants that are built into a kernel, and those that are its operands."""
+    consts = dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))
+    fixed = {v: x for v, x in consts.items() if not is_traced(x) and size_of(x) <= _BUILT_IN}
+    return fixed, {v: x for v, x in consts.items() if v not in fixed}
 
 
 def choose_for(backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree) -> Any:

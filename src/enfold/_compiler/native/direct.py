@@ -1,16 +1,16 @@
 """What one instance does, as a kernel that Python calls with no XLA round it."""
 
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import numpy as np
 from jax.extend.core import ClosedJaxpr
 
-from enfold._base import PyTree, size_of
+from enfold._base import PyTree
 from enfold._base.keys import bits
 from enfold._compiler.native import choice, kernel
-from enfold._compiler.native.call import _BUILT_IN
+from enfold._compiler.native.call import split_constants
 from enfold._compiler.native.code import refusal
 from enfold._compiler.native.emission import check_supported
 from enfold._compiler.native.flattening import flatten
@@ -42,9 +42,7 @@ class Traced(NamedTuple):
 def trace(fn: Callable[..., Sequence[jax.Array]], *args: PyTree) -> Traced:
     """Trace `fn(*args)`. Small constants are built into the kernel, and large ones are shared."""
     traced = jax.make_jaxpr(fn)(*args)
-    consts: dict[Any, Any] = dict(zip(traced.jaxpr.constvars, traced.consts, strict=True))
-    shared = {var: x for var, x in consts.items() if size_of(x) > _BUILT_IN}
-    fixed = {var: x for var, x in consts.items() if var not in shared}
+    fixed, shared = split_constants(traced)
     jaxpr = traced.jaxpr.replace(constvars=list(fixed), invars=[*traced.jaxpr.invars, *shared])
     arrays = [np.ascontiguousarray(bits(x)) for x in shared.values()]
     return Traced(ClosedJaxpr(jaxpr, list(fixed.values())), arrays)
