@@ -46,13 +46,14 @@ out = {{"old processor": refusal(lookup.make)}}
 machine.host = host
 modes = ("NextStep", "SameStep", "Disabled")
 out |= {{(x, n): play_at_random(lookup.make_vec(n, x)) for x in modes for n in (1, 19)}}
-check_env(gymnasium.make("lookup:lookup-v0").unwrapped)
+check_env(gymnasium.make("lookup:lookup-v0", render_mode=None).unwrapped)
 env = lookup.make()
 out["one"] = env.reset(seed=4), env.step(1), env.reset(), env.observation_space, env.action_space
 out["refusals"] = [refusal(lookup.make_vec, x) for x in (0, 10**12)] + [refusal(env.step, 2)]
+out["render"] = refusal(lookup.make, "rgb_array")
 
 forked = gymnasium.vector.AsyncVectorEnv([lookup.make] * 2, context="fork")
-own = gymnasium.make_vec("lookup-v0", 2)
+own = gymnasium.make_vec("lookup-v0", 2, render_mode=None)
 out["workers"] = [(envs.reset(seed=1)[0], [x[:4] for x in play(envs)]) for envs in (forked, own)]
 forked.close()
 
@@ -99,6 +100,7 @@ def test_forked_workers_and_pickles_go_on_alike(results):
 
 
 def test_the_package_refuses_what_it_cannot_do(results):
+    assert results["render"].startswith("TypeError: An exported package cannot render")
     assert results["old processor"].startswith("RuntimeError: lookup holds machine code for x86")
     assert "sse4.2" in results["old processor"]
     assert [text[:34] for text in results["refusals"]] == [
@@ -153,3 +155,10 @@ def test_what_cannot_be_exported_is_refused_and_nothing_is_written(env, options,
     with pytest.raises((ValueError, TypeError, NotImplementedError), match=message):
         enfold.export(env, **{"name": "fine", "out": tmp_path, **options})
     assert not list(tmp_path.iterdir())
+
+
+def test_a_file_in_place_of_the_folder_is_named_and_kept(tmp_path):
+    (tmp_path / "dist").write_text("mine")
+    with pytest.raises(NotADirectoryError, match="dist is a file, not a folder"):
+        enfold.export(Counter(), "counter", tmp_path / "dist" / "new")
+    assert (tmp_path / "dist").read_text() == "mine"

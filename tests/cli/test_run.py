@@ -194,7 +194,7 @@ def test_a_video_that_cannot_be_made_stops_the_run_before_it_compiles(
     monkeypatch.setattr(_random_play.RandomPlay, "compile", lambda _: pytest.fail("it compiled"))
     (tmp_path / "file").touch()
     for env, path, message in (
-        (Paying(), tmp_path / "file/video.gif", f"Cannot write {tmp_path}/file/video.gif"),
+        (Paying(), tmp_path / "file/video.gif", f"{tmp_path}/file is a file, not a folder"),
         (Counter(), tmp_path / "video.gif", "has no renderer"),
     ):
         status, _, err = command(f"run x --video {path}", env)

@@ -16,6 +16,8 @@ def replacing(path: str | os.PathLike[str]) -> Iterator[Path]:
     target = Path(path).expanduser().resolve()
     if target.exists() and not target.is_file():
         raise FileExistsError(f"{path} exists and is not a regular file. Give the name of a file.")
+    if blocking := [folder for folder in target.parents if folder.is_file()]:
+        raise NotADirectoryError(f"{blocking[0]} is a file, not a folder. Choose another path.")
     target.parent.mkdir(parents=True, exist_ok=True)
     with tempfile.TemporaryDirectory(prefix=".enfold-draft-", dir=target.parent) as folder:
         draft = Path(folder, Path(path).name)

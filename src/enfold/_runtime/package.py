@@ -48,8 +48,9 @@ class Package:
         self.name = name
         gymnasium.register(f"{name}-v0", f"{name}:make", vector_entry_point=f"{name}:make_vec")
 
-    def make(self) -> gymnasium.Env:
-        """Return one instance, which takes and gives NumPy arrays."""
+    def make(self, render_mode: None = None) -> gymnasium.Env:
+        """Return one instance, which takes and gives NumPy arrays. It cannot render."""
+        _check_render_mode(render_mode)
         return SingleEnv(_Stepper(self.name, (), "Disabled"))
 
     def make_vec(
@@ -57,6 +58,7 @@ class Package:
         num_envs: int,
         autoreset_mode: AutoresetMode | str = AutoresetMode.NEXT_STEP,
         arrays: str = "numpy",
+        render_mode: None = None,
     ) -> VectorEnv:
         """Return a batch. Instance `i` plays what `make()` plays from the seed `seed + i`.
 
@@ -64,13 +66,24 @@ class Package:
             num_envs: The number of instances.
             autoreset_mode: Any `AutoresetMode`, or its value.
             arrays: "numpy", or "torch" for tensors.
+            render_mode: Only None, since a package cannot render.
         """
+        _check_render_mode(render_mode)
         if isinstance(num_envs, bool) or not isinstance(num_envs, numbers.Integral) or num_envs < 1:
             raise ValueError(f"num_envs must be a positive integer, got {num_envs!r}.")
         if arrays not in ("numpy", "torch"):
             raise ValueError(f"arrays must be 'numpy' or 'torch', got {arrays!r}.")
         mode = read_mode(autoreset_mode)
         return BatchEnv(_Stepper(self.name, (int(num_envs),), mode.value), mode, arrays)
+
+
+def _check_render_mode(render_mode: object) -> None:
+    # On a TypeError, Stable-Baselines3's make_vec_env tries again without a render mode.
+    if render_mode is not None:
+        raise TypeError(
+            f"An exported package cannot render, so it has no render_mode {render_mode!r}. Use "
+            "None, or draw with enfold's own to_env."
+        )
 
 
 class _Stepper(Stepper):
