@@ -77,7 +77,7 @@ def main():
         return jax.lax.scan(update, (params, optimizer.init(params)), keys)[1]
 
     first, second = train(jax.random.key(0))[-20:].mean(axis=0).tolist()
-    print(f"Of {PULLS} pulls, {first:.2f} pay in the first episode and {second:.2f} in the second")
+    print(f"Mean return, out of {PULLS}: {first:.2f} in episode 1, and {second:.2f} in episode 2")
     assert second > first + 1
     return first, second
 
