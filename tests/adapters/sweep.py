@@ -128,7 +128,7 @@ def check(env_id, kwargs, only):
     tolerance = 1e-2 if is_physics else 1e-3 if "Craftax-Classic" in env_id else 1e-4
     try:
         for seed, played in episodes:
-            contract.check_native(env, played, seed, tolerance)
+            contract.check_native(env, played, seed, tolerance, may_tip=is_physics)
     except NotImplementedError as error:
         return column, f"{remark}; {error}"
     return column if kwargs else f"{column} native", remark
