@@ -22,11 +22,11 @@ SUITE_TESTS = tests/examples tests/adapters tests/ecosystem tests/stored
 SB3_TESTS = $(addprefix tests/bridges/test_,sb3.py torch.py torchrl.py rsl_rl.py torch_learning.py manual.py)
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym tests/oldest)
 # What a new JAX is most likely to break.
-NEWEST_TESTS = tests/core tests/_compiler tests/test_struct.py tests/tools/test_checkpoint.py \
+NEWEST_TESTS = tests/core $(wildcard tests/_compiler/test_*.py) tests/_compiler/xla tests/test_struct.py tests/tools/test_checkpoint.py \
 	$(addprefix tests/wrappers/test_,jax.py large_observations.py random_stacks.py sharding.py) \
-	tests/native/test_backend.py tests/native/test_threads.py
+	tests/_compiler/native/test_backend.py tests/_compiler/native/test_threads.py
 # The oldest JAX has no references.
-OLDEST_TESTS = tests/oldest tests/_compiler/test_versions.py tests/_compiler/test_sparse.py \
+OLDEST_TESTS = tests/oldest tests/_compiler/test_versions.py tests/_compiler/xla/test_sparse.py \
 	tests/core/test_wrapper.py tests/bridges/test_backend.py -k "not references"
 
 .PHONY: run train test test-oldest test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras test-arm64 fuzz sweep lint docs bench bench-gpu
@@ -52,11 +52,11 @@ test-stacks: .venv/with-test
 # The bridges and the fast path's switch run here too, on the suites' older JAX and Gymnasium.
 test-suites: .venv-suites/ready
 	.venv-suites/bin/python $(PYTEST) --no-loadscope-reorder $(SUITE_TESTS) tests/bridges \
-		tests/_compiler/test_boundary.py $(addprefix --ignore=,$(SB3_TESTS) tests/bridges/test_export.py)
+		tests/_compiler/test_entry.py $(addprefix --ignore=,$(SB3_TESTS) tests/bridges/test_export.py)
 
 test-long: .venv-suites/ready .venv/with-test .venv/with-torch .venv/with-test-torch
 	.venv/bin/python -m pytest -q -m long $(SB3_TESTS)
-	.venv-suites/bin/python $(PYTEST) --dist load -m long $(SUITE_TESTS) tests/native
+	.venv-suites/bin/python $(PYTEST) --dist load -m long $(SUITE_TESTS) tests/_compiler/native
 
 test-sb3: .venv/with-test .venv/with-torch .venv/with-test-torch
 	.venv/bin/python -m pytest -q $(SB3_TESTS)
@@ -70,10 +70,10 @@ test-extras: | .venv/bin/uv
 
 # Needs apt's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 test-arm64: .venv/with-test
-	.venv/bin/python -m pytest -q -p tests.native.emulation tests/native/test_operations.py $(ARGS)
+	.venv/bin/python -m pytest -q -p tests._compiler.native.emulation tests/_compiler/native/test_operations.py $(ARGS)
 
 fuzz: .venv/with-test
-	.venv/bin/python -m tests.native.fuzz --seeds $(SEEDS) $(ARGS)
+	.venv/bin/python -m tests._compiler.native.fuzz --seeds $(SEEDS) $(ARGS)
 
 sweep: .venv-suites/ready
 	.venv-suites/bin/python -m tests.adapters.sweep $(ARGS)

@@ -13,11 +13,11 @@ from benchmarks.__main__ import run
 from benchmarks.cases import HEADLINE
 
 SAMENESS = [
-    "tests/_compiler/test_sparse.py::test_sparse_reset_equals_the_select",
-    "tests/_compiler/test_sparse.py::test_every_strategy_gives_the_same_episodes",
-    "tests/_compiler/test_sparse.py::test_inside_outside_and_a_users_vmap_agree",
-    "tests/_compiler/test_sparse.py::test_outer_axes_with_their_own_parameters",
-    "tests/_compiler/test_sparse.py::test_a_flattened_leaf_keeps_its_values_and_gradients",
+    "tests/_compiler/xla/test_sparse.py::test_sparse_reset_equals_the_select",
+    "tests/_compiler/xla/test_sparse.py::test_every_strategy_gives_the_same_episodes",
+    "tests/_compiler/xla/test_sparse.py::test_inside_outside_and_a_users_vmap_agree",
+    "tests/_compiler/xla/test_sparse.py::test_outer_axes_with_their_own_parameters",
+    "tests/_compiler/xla/test_sparse.py::test_a_flattened_leaf_keeps_its_values_and_gradients",
 ]
 STRATEGIES = "enfold,enfold-select,enfold-sparse"
 

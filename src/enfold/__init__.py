@@ -1,7 +1,7 @@
 """One JAX-native environment interface, with wrappers that are right in any order."""
 
 from enfold import _moved, adapters, envs
-from enfold._compiler.boundary import fast_path
+from enfold._compiler.entry import fast_path
 from enfold.adapters._choosing import adapt
 from enfold.bridges.exporting import export
 from enfold.core.environment import Environment, with_backend

@@ -8,7 +8,7 @@ from typing import Any, Literal, Protocol
 
 from enfold._base import check_count, is_default, summarize
 from enfold._base.extras import install_extra
-from enfold._compiler.boundary import check_backend
+from enfold._compiler.entry import check_backend
 from enfold._compiler.settings import BACKENDS, Backend
 from enfold.adapters._options import FUNCTIONAL
 from enfold.adapters._registered import RegisteredSuite

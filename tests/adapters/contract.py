@@ -9,8 +9,8 @@ import numpy as np
 import enfold
 from enfold._base.keys import is_key
 from enfold._base.trees import mismatch, named_leaves
-from enfold._compiler.boundary import map_instances
-from tests.native.compare import as_numpy
+from enfold._compiler.entry import map_instances
+from tests._compiler.native.compare import as_numpy
 
 
 def step_key(state, steps_made):

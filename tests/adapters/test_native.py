@@ -3,8 +3,8 @@
 import pytest
 
 import enfold
+from tests._compiler.native.compare import optimised
 from tests.adapters import contract
-from tests.native.compare import optimised
 
 TOLERANCES = {
     "brax::inverted_pendulum": 1e-2,

@@ -25,7 +25,7 @@ from enfold.bridges.jaxmarl import to_jaxmarl
 from enfold.bridges.jumanji import to_jumanji
 from enfold.bridges.stoa import to_stoa, to_stoix
 from enfold.envs import Maze, Pendulum, Rendezvous, TicTacToe
-from tests.native.compare import assert_alike
+from tests._compiler.native.compare import assert_alike
 from tests.toys import Echo, Walk
 from tests.wrappers.helpers import Hunt
 

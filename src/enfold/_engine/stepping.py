@@ -27,7 +27,7 @@ from enfold._base import (
     size_of,
     zeros_like,
 )
-from enfold._compiler.boundary import apply_where
+from enfold._compiler.entry import apply_where
 from enfold._compiler.versions import copies
 from enfold._engine.extras import observed_extras
 from enfold._engine.layer import Crossing, layer_of, own_traits

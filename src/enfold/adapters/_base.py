@@ -11,7 +11,7 @@ import numpy as np
 
 from enfold._base import Key, PyTree, select, summarize, zeros_like
 from enfold._base.contents import ByContents
-from enfold._compiler.boundary import call_rewritten
+from enfold._compiler.entry import call_rewritten
 from enfold.adapters._action_names import named_actions
 from enfold.adapters._options import changed_params
 from enfold.adapters._spaces import fit_space

@@ -14,7 +14,7 @@ import numpy as np
 from enfold._base import Key, PyTree, fix_dtype, is_key, named_leaves, same_structure
 from enfold._base.contents import ByContents
 from enfold._base.jit import note_trace, version_of
-from enfold._compiler.boundary import call_rewritten
+from enfold._compiler.entry import call_rewritten
 from enfold._compiler.reading import reads_first_argument
 from enfold._compiler.versions import enable_x64, result_shapes
 from enfold.core import Info

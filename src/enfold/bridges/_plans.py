@@ -9,8 +9,8 @@ import numpy as np
 
 from enfold._base import PyTree
 from enfold._base.keys import bits
-from enfold._compiler.native import direct
-from enfold._compiler.native.machine import Target
+from enfold._compiler.native.cpu import direct
+from enfold._compiler.native.cpu.machine import Target
 from enfold._compiler.settings import Backend
 from enfold._engine.lifting import one_instance
 from enfold._runtime.calls import Code

@@ -10,8 +10,8 @@ import numpy as np
 
 from enfold._base import PyTree, check_fits, size_of
 from enfold._base.contents import ByContents
-from enfold._compiler.boundary import is_fast, platform_in_use, ruled_out
 from enfold._compiler.choices import report_choice
+from enfold._compiler.entry import is_fast, platform_in_use, ruled_out
 from enfold._engine.lifting import is_separable
 from enfold._runtime.kernels import KernelBatch, Plan, seen_in
 from enfold._runtime.stepper import Batch
@@ -96,7 +96,7 @@ class Programs:
         """A batch that has not started."""
         if self.plan is None:
             return _XlaBatch(self)
-        from enfold._compiler.native.machine import load
+        from enfold._compiler.native.cpu.machine import load
 
         return KernelBatch(self.plan, self.env.batch_shape, load)
 

@@ -9,7 +9,7 @@ from brax import envs
 
 from enfold._base import Key, PyTree, as_key, summarize
 from enfold._base.keys import base_key, bits
-from enfold._compiler.boundary import apply_where
+from enfold._compiler.entry import apply_where
 from enfold.bridges._pure import (
     HasStack,
     TrainerState,

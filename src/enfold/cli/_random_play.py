@@ -11,8 +11,8 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 
 from enfold._base import PyTree, check_fits, select, size_of, zeros_like
 from enfold._base.arrays import accumulate
-from enfold._compiler.boundary import call_rewritten
 from enfold._compiler.choices import recorded_choices
+from enfold._compiler.entry import call_rewritten
 from enfold._compiler.settings import Backend
 from enfold._compiler.versions import result_shapes
 from enfold.core import Environment, Info, State

@@ -7,7 +7,7 @@ from typing import Any, TypeVar
 import jax
 
 from enfold._base import PyTree, is_traced
-from enfold._compiler.boundary import call_on
+from enfold._compiler.entry import call_on
 from enfold._compiler.settings import Backend
 from enfold.struct import NOTE, copy_with
 

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, Generic, NamedTuple, TypeAlias, TypeVar
 import numpy as np
 
 from enfold._base import Key, PyTree, Shape, as_key, fix_dtypes, is_key, is_legacy_key, summarize
-from enfold._compiler.boundary import check_backend
+from enfold._compiler.entry import check_backend
 from enfold._compiler.settings import Backend
 from enfold.core.backend import EnvT, noted, on_backend
 from enfold.core.conforming import conform

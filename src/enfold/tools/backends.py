@@ -4,7 +4,7 @@ import math
 
 import jax
 
-from enfold._compiler.boundary import choose_backend
+from enfold._compiler.entry import choose_backend
 from enfold._engine.lifting import one_instance
 from enfold.core import Environment
 from enfold.core.backend import backend_of, noted

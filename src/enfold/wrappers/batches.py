@@ -10,9 +10,9 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from enfold._base import PyTree, Shape, check_count, instance_keys, is_traced, named_leaves, select
-from enfold._compiler.compaction import compact
 from enfold._compiler.settings import Backend
 from enfold._compiler.versions import shard_map
+from enfold._compiler.xla.compaction import compact
 from enfold._engine import stepping
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import Crossing, layer_of

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 
 from enfold._base import Key, PyTree, call_compiled, check_count, select, zeros_like
-from enfold._compiler.boundary import apply_where
+from enfold._compiler.entry import apply_where
 from enfold._engine import stepping
 from enfold._engine.extras import observed_extras
 from enfold._engine.hook_layer import HookLayer

@@ -18,10 +18,10 @@ from jax.interpreters.partial_eval import dce_jaxpr
 from enfold._base import PyTree, Shape, is_traced, size_of
 from enfold._compiler.choices import report_choice
 from enfold._compiler.native import choice
-from enfold._compiler.native.lowering import call_kernel
+from enfold._compiler.native.cpu.lowering import call_kernel
 from enfold._compiler.settings import Backend
-from enfold._compiler.substitute import add_dead_code_rule, kept, show_plain
 from enfold._compiler.versions import batched_type
+from enfold._compiler.xla.substitute import add_dead_code_rule, kept, show_plain
 
 _BUILT_IN = 2**16  # bytes; a larger constant is an operand, and no part of the kernel
 _EFFECTS = (

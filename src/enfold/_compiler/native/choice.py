@@ -5,10 +5,10 @@ from typing import Literal, NamedTuple
 
 from jax.extend.core import ClosedJaxpr
 
-from enfold._compiler.native import xla
-from enfold._compiler.native.emission import check_supported
-from enfold._compiler.native.flattening import flatten
-from enfold._compiler.native.program import Region, rounds, work
+from enfold._compiler.native.codegen.emission import check_supported
+from enfold._compiler.native.cpu import xla
+from enfold._compiler.native.frontend.flattening import flatten
+from enfold._compiler.native.ir.program import Region, rounds, work
 
 _SIDE = 48  # the least rows and columns of a large matrix
 _ROWS = 4  # the least instances for which XLA multiplies matrices, and not vectors one by one

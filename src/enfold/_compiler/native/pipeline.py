@@ -4,22 +4,22 @@ from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
 
-from enfold._compiler.native.arrays import Buffer
-from enfold._compiler.native.batch import Argument, Part, write_batch
-from enfold._compiler.native.branching import branch
-from enfold._compiler.native.code import SMALL, Code, refusal
-from enfold._compiler.native.costs import largest_array, stack_of, time_of
-from enfold._compiler.native.deferring import defer
-from enfold._compiler.native.emission import check_supported, emit
-from enfold._compiler.native.folding import fold
-from enfold._compiler.native.instructions import Storage
-from enfold._compiler.native.lanes import widen
-from enfold._compiler.native.memory import Memory
+from enfold._compiler.native.codegen.arrays import Buffer
+from enfold._compiler.native.codegen.batch import Argument, Part, write_batch
+from enfold._compiler.native.codegen.costs import largest_array, stack_of, time_of
+from enfold._compiler.native.codegen.emission import check_supported, emit
+from enfold._compiler.native.codegen.lanes import widen
+from enfold._compiler.native.codegen.memory import Memory
+from enfold._compiler.native.codegen.printing import ALIGNMENT, Module
+from enfold._compiler.native.codegen.scalars import kind_of
+from enfold._compiler.native.ir.code import SMALL, Code, refusal
+from enfold._compiler.native.ir.instructions import Storage
+from enfold._compiler.native.ir.program import Region, Value, describe
 from enfold._compiler.native.options import Options
-from enfold._compiler.native.printing import ALIGNMENT, Module
-from enfold._compiler.native.program import Region, Value, describe
-from enfold._compiler.native.scalars import kind_of
-from enfold._compiler.native.updating import update
+from enfold._compiler.native.passes.branching import branch
+from enfold._compiler.native.passes.deferring import defer
+from enfold._compiler.native.passes.folding import fold
+from enfold._compiler.native.passes.updating import update
 
 _PASSES: dict[str, Callable[[Region], Region]] = {"fold": fold, "update": update, "branch": branch}
 _LARGEST_IN_LANES = 2**14  # elements of an array; more would not fit in the cache, 16 times over

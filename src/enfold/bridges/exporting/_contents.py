@@ -9,7 +9,7 @@ import jax
 import numpy as np
 
 from enfold._base.digests import array_digest
-from enfold._compiler.native.machine import Target, host
+from enfold._compiler.native.cpu.machine import Target, host
 from enfold._runtime.kernels import Plan, Program
 from enfold._runtime.package import Contents
 from enfold.bridges._flat import FlatCalls

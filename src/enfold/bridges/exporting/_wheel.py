@@ -60,7 +60,7 @@ def write_wheel(
 
 def _code() -> dict[str, bytes]:
     runtime = sorted(importlib.resources.files("enfold._runtime").iterdir(), key=str)
-    machine = importlib.resources.files("enfold._compiler.native").joinpath("machine.py")
+    machine = importlib.resources.files("enfold._compiler.native.cpu").joinpath("machine.py")
     files = {f"_runtime/{x.name}": x.read_bytes() for x in runtime if x.name.endswith(".py")}
     return {"__init__.py": _INIT.encode(), "_machine.py": machine.read_bytes(), **files}
 

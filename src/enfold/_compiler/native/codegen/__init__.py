@@ -1,0 +1,1 @@
+"""From a region to instructions, into vector lanes, and on to LLVM's text."""

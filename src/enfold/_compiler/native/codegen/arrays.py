@@ -1,0 +1,146 @@
+"""The forms that an array takes in a kernel: in memory, in registers, or as a formula."""
+
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from enfold._base import Shape
+from enfold._compiler.native.codegen.scalars import BOOL, Kind, literal
+from enfold._compiler.native.ir.code import ON_STACK, SMALL, Code, Index
+from enfold._compiler.native.ir.instructions import Scalar, Storage
+
+
+class Array:
+    """An array whose elements can be read.
+
+    Attributes:
+        storages: The memory that a read touches.
+        cost: The operations that each read repeats.
+        depth: The formulas that a read goes through, one inside the other.
+        is_flat: Whether the last coordinate may run on through the whole array, and a read touches
+            only its own position in each storage.
+    """
+
+    storages: frozenset[Storage] = frozenset()
+    cost = depth = 0
+    is_flat = True
+
+    def __init__(self, code: Code, shape: Shape, kind: Kind) -> None:
+        self.code, self.shape, self.kind, self.size = code, tuple(shape), kind, math.prod(shape)
+
+    def at(self, index: Index) -> Scalar:
+        """Read an element."""
+        raise NotImplementedError
+
+    def at_position(self, position: Scalar) -> Scalar:
+        """Read an element of a flat array, counting in row-major order."""
+        return self.at([*(0 for _ in self.shape[1:]), position] if self.shape else [])
+
+
+class Buffer(Array):
+    """An array that fills a storage, in row-major order."""
+
+    def __init__(self, code: Code, shape: Shape, kind: Kind, storage: Storage) -> None:
+        super().__init__(code, shape, kind)
+        self.storage, self.storages = storage, frozenset([storage])
+
+    def at(self, index: Index) -> Scalar:
+        x = self.code.load(self.storage, self.code.offset(index, self.shape))
+        return self.code.apply("icmp ne", "i8", x, 0) if self.kind == BOOL else x
+
+    def put(self, index: Index, x: Scalar) -> None:
+        """Write an element."""
+        x = self.code.let("zext", "i8", ("i1", x)) if self.kind == BOOL else x
+        self.code.store(self.storage, self.code.offset(index, self.shape), x)
+
+    def fill(self, source: Array) -> None:
+        """Write all elements."""
+        code = self.code
+        if isinstance(source, Undefined) and self.size * self.kind.size > ON_STACK:
+            return  # On the stack, LLVM would see that nothing was written, and assume anything.
+        if isinstance(source, Buffer) and self.size > SMALL:
+            code.do("copy", ("ptr", self.storage), ("ptr", source.storage))
+        elif source.is_flat:
+            line = Buffer(code, (self.size,), self.kind, self.storage)
+            code.for_each(line.shape, lambda i: line.put(i, source.at_position(i[0])))
+        else:
+            code.for_each(self.shape, lambda i: self.put(i, source.at(i)))
+
+
+class Constant(Array):
+    """An array that is known when the kernel is compiled."""
+
+    def __init__(self, code: Code, values: np.ndarray, kind: Kind) -> None:
+        super().__init__(code, values.shape, kind)
+        self._values = values.ravel()
+        self._table: Buffer | None = None
+
+    def at(self, index: Index) -> Scalar:
+        offset = self.code.offset(index, self.shape) if self.size > 1 else 0
+        if isinstance(offset, int):
+            return literal(self._values[offset], self.kind)
+        if self._table is None:
+            storage = Storage(self.kind.stored, self.size, False, self._values.tobytes())
+            self._table = Buffer(self.code, (self.size,), self.kind, storage)
+        return self._table.at([offset])
+
+
+class Undefined(Array):
+    """An array on which no result depends."""
+
+    def at(self, index: Index) -> Scalar:
+        return literal(0, self.kind) if self.kind.family == "f" else 0
+
+
+class Cells(Array):
+    """A small array in registers. A read at an unknown index has it stored."""
+
+    def __init__(self, code: Code, shape: Shape, kind: Kind, values: Sequence[Scalar]) -> None:
+        super().__init__(code, shape, kind)
+        self.values, self._origin = values, code.slot()
+        self._copy: Buffer | None = None
+
+    def at(self, index: Index) -> Scalar:
+        offset = self.code.offset(index, self.shape) if self.size > 1 else 0
+        if isinstance(offset, int) or len(set(self.values)) == 1:
+            return self.values[offset if isinstance(offset, int) else 0]
+        if self._copy is None:
+            storage = Storage(self.kind.stored, self.size)
+            self._copy = Buffer(self.code, (self.size,), self.kind, storage)
+            with self.code.writing(self._origin):
+                self._copy.fill(self)
+        return self._copy.at([offset])
+
+
+class Formula(Array):
+    """A large array whose elements are computed where they are read."""
+
+    def __init__(
+        self, code: Code, shape: Shape, kind: Kind, element: Callable[[Index], Scalar]
+    ) -> None:
+        super().__init__(code, shape, kind)
+        self._element = element
+
+    def at(self, index: Index) -> Scalar:
+        return self._element(index)
+
+
+def tabulate(
+    code: Code,
+    shape: Shape,
+    kind: Kind,
+    element: Callable[[Index], Scalar],
+    sources: Sequence[Array] = (),
+    cost: int = 0,
+    is_flat: bool = False,
+) -> Array:
+    """The array of `element(index)`, which reads `sources`: at once if it is small, else later."""
+    if math.prod(shape) <= SMALL:
+        return Cells(code, shape, kind, [element(index) for index in np.ndindex(*shape)])
+    formula = Formula(code, shape, kind, element)
+    formula.storages = frozenset().union(*(source.storages for source in sources))
+    formula.cost = cost + sum(source.cost for source in sources)
+    formula.depth = 1 + max((source.depth for source in sources), default=0)
+    formula.is_flat = is_flat
+    return formula

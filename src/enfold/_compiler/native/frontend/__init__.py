@@ -1,0 +1,1 @@
+"""From a jaxpr to a region. Rare operations are written with simpler ones on the way."""

@@ -1,0 +1,1 @@
+"""The sparse reset: what makes a batch fast where XLA runs it."""
