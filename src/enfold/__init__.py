@@ -1,6 +1,6 @@
 """One JAX-native environment interface, with wrappers that are right in any order."""
 
-from enfold import _moved, adapters, envs
+from enfold import _stored, adapters, envs
 from enfold._compiler.entry import fast_path
 from enfold.adapters._choosing import adapt
 from enfold.bridges.exporting import export
@@ -182,4 +182,4 @@ __all__ = [
 ]
 
 
-_moved.keep_old_names()
+_stored.open_old_pickles()

@@ -2,7 +2,7 @@ import lzma
 import pickle
 from pathlib import Path
 
-FOLDERS = {release: Path(__file__).parents[1] / "data" / f"release_{release}" for release in (1, 2)}
+FOLDERS = {n: Path(__file__).parents[1] / "data" / f"release_{n}" for n in (1, 2, 3)}
 
 
 def unpickle(name, release):

@@ -11,15 +11,22 @@ import pytest
 
 import enfold
 from enfold._base.trees import named_leaves
-from tests.stored import FOLDERS, cases, later_cases, unpickle
+from tests.stored import FOLDERS, cases, later_cases, third_cases, unpickle
 from tests.toys import assert_trees_match
 
-STACKS = cases.CORE | later_cases.STACKS
+ADDED = {1: cases.CORE, 2: later_cases.STACKS, 3: third_cases.STACKS}
+STACKS = {name: build for stacks in ADDED.values() for name, build in stacks.items()}
 
 
 @pytest.mark.parametrize(
     ("name", "release"),
-    [(x, release) for x in STACKS for release in FOLDERS if x in cases.CORE or release > 1],
+    [
+        (x, release)
+        for first in ADDED
+        for x in ADDED[first]
+        for release in FOLDERS
+        if release >= first
+    ],
 )
 def test_a_pickled_stack_and_a_saved_state_go_on_as_they_did(name, release):
     env, run, expected = unpickle(name, release)
@@ -50,15 +57,20 @@ def test_pickled_bridges_go_on_as_they_did(release):
         assert_close(cases.step_bridge(name, bridge), expected[name])
 
 
-def test_pickled_games_and_native_and_adapted_batches_go_on_as_they_did():
-    stored, expected = unpickle("numpy_bridges", 2)
+LATER_BRIDGES = [("", 2, later_cases), ("", 3, later_cases), ("more_", 3, third_cases)]
+
+
+@pytest.mark.parametrize(("prefix", "release", "made_by"), LATER_BRIDGES)
+def test_pickled_games_and_native_and_adapted_bridges_go_on_as_they_did(prefix, release, made_by):
+    stored, expected = unpickle(f"{prefix}numpy_bridges", release)
     for name, bridge in pickle.loads(stored).items():
-        assert_close(later_cases.step_numpy(name, bridge), expected[name])
+        assert_close(made_by.step_numpy(name, bridge), expected[name])
 
 
-def test_pickled_bridges_to_jax_trainers_step_their_states():
-    for name, (bridge, state, expected) in unpickle("jax_bridges", 2).items():
-        assert_trees_match(later_cases.step_jax(name, bridge, state), expected, tolerance=1e-5)
+@pytest.mark.parametrize(("prefix", "release", "made_by"), LATER_BRIDGES)
+def test_pickled_bridges_to_jax_trainers_step_their_states(prefix, release, made_by):
+    for name, (bridge, state, expected) in unpickle(f"{prefix}jax_bridges", release).items():
+        assert_trees_match(made_by.step_jax(name, bridge, state), expected, tolerance=1e-5)
 
 
 def assert_close(actual, expected):
