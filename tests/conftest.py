@@ -27,7 +27,9 @@ def _forget_registered_environments():
 def kernel_calls(monkeypatch):
     """The jaxpr and the batch size of each kernel that a program calls."""
     from enfold._compiler.native import call
+    from enfold._compiler.programs import forget_programs
 
+    forget_programs()
     seen, call_kernel = [], call.call_kernel
 
     def record(jaxpr, reused, size, operands):

@@ -16,6 +16,7 @@ import numpy as np
 
 from enfold._base import Key, PyTree, is_key, needs_package, select
 from enfold._compiler.choices import report_choice
+from enfold._compiler.programs import call_traced
 from enfold._compiler.settings import BACKENDS, Backend, Strategy
 from enfold._compiler.versions import CACHE_IS_FAULTY, Switch
 
@@ -138,6 +139,59 @@ def call_on(
 def map_instances(backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree) -> PyTree:
     """`jax.vmap(fn)(*args)` over `size` instances, on a backend."""
     return jax.vmap(functools.partial(call_on, backend, fn), axis_size=size)(*args)
+
+
+def vmap(
+    fn: Callable[..., PyTree], in_axes: PyTree = 0, backend: Backend = "auto"
+) -> Callable[..., PyTree]:
+    """`jax.vmap` through enfold's compiler, for any function of one instance.
+
+    Each instance takes its own branches and ends its own loops, so a whole episode, a planner or a
+    level generator can be one function. Outside `jit`, each call traces `fn`, and compiles it only
+    if it has changed. Small arrays that `fn` closes over count as part of it, so pass weights as
+    arguments.
+
+    Args:
+        fn: What one instance does.
+        in_axes: As for `jax.vmap`. The results have the batch on their first axis.
+        backend: "auto", "native" or "xla": see `with_backend`. An environment that `fn` steps
+            keeps its own backend wherever XLA runs `fn`.
+
+    Returns:
+        The function for a batch.
+
+    Example:
+        >>> def halvings(x):
+        ...     halve = lambda carry: (carry[0] / 2, carry[1] + 1)
+        ...     return jax.lax.while_loop(lambda carry: carry[0] > 1, halve, (x, 0))[1]
+        >>> enfold.vmap(halvings)(jnp.array([2.0, 8.0, 1000.0])).tolist()
+        [1, 3, 10]
+    """
+    check_backend(backend)
+
+    def one(*args: PyTree, **named: PyTree) -> PyTree:
+        return _over_arrays(functools.partial(call_on, backend), fn, args, named)
+
+    batched = jax.vmap(one, in_axes)
+
+    @functools.wraps(fn, updated=())
+    def run(*args: PyTree, **named: PyTree) -> PyTree:
+        return _over_arrays(call_traced, batched, args, named)
+
+    return run
+
+
+def _over_arrays(call: Callable[..., PyTree], fn: Callable[..., PyTree], *given: PyTree) -> PyTree:
+    """`call(function, *arrays)` for `fn` with these arguments, whose other leaves stay static."""
+    leaves, structure = jax.tree.flatten(given)
+    arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, jax.Array | np.ndarray)}
+
+    def function(*values: jax.Array) -> PyTree:
+        merged = dict(enumerate(leaves)) | dict(zip(arrays, values, strict=True))
+        args, named = jax.tree.unflatten(structure, merged.values())
+        return fn(*args, **named)
+
+    return call(function, *arrays.values())
 
 
 def choose_backend(

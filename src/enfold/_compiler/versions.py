@@ -29,6 +29,11 @@ def enable_x64(enabled: bool) -> Any:
     return home.enable_x64(enabled)
 
 
+def is_tracing() -> bool:
+    """Whether the caller is inside one of JAX's transformations."""
+    return not importlib.import_module("jax._src.core").trace_state_clean()
+
+
 def shard_map(fn: Callable[..., PyTree], mesh: Any, spec: Any) -> Callable[..., PyTree]:
     """`fn` on each device's part of all arguments and results, with no check of what varies."""
     if hasattr(jax, "shard_map"):

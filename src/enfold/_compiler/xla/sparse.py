@@ -99,7 +99,7 @@ def apply_sparsely(
     return structure.unflatten(reshaped(_put(results, targets, run(mask, *values)), shapes))
 
 
-def _versions(plan: _Plan, types: list[Any], tiers: Callable[..., Any], platform: str) -> Versions:
+def _versions(plan: _Plan, types: list[Any], tiers: Any, platform: str) -> Versions:
     """The update of one instance, whose arguments after the mask have these `types`."""
 
     def for_platform(platform: str) -> Callable[..., Arrays]:
@@ -117,7 +117,8 @@ def _versions(plan: _Plan, types: list[Any], tiers: Callable[..., Any], platform
         )
         return [True, *needed], _versions(smaller, kept(types, needed), tiers, platform)
 
-    return Versions("reset", functools.partial(_select, plan), for_platform, platform, pruned)
+    plain, settings = functools.partial(_select, plan), tuple(tiers.keywords.items())
+    return Versions("reset", plain, for_platform, platform, pruned, settings)
 
 
 def _unflattened_shapes(jaxpr: Any) -> list[Shape]:

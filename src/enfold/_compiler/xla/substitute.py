@@ -7,7 +7,7 @@ which fails on a `lax.cond` or a `custom_vjp`. This operation keeps the order th
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import jax
@@ -24,7 +24,7 @@ _call = Primitive("enfold_substitute")
 _call.multiple_results = True
 
 
-@dataclasses.dataclass(frozen=True, eq=False, repr=False)
+@dataclasses.dataclass(frozen=True, repr=False)
 class Versions:
     """Equal functions from arrays to a list of arrays. None may close over tracers.
 
@@ -35,13 +35,15 @@ class Versions:
         platform: The one that is expected, whose version is traced at once.
         pruned: Given which results are used, gives the arguments that they need, and the versions
             from those to them. If it is None, the call stays whole.
+        settings: What tells these versions from others whose traces look the same.
     """
 
     name: str
-    plain: Function
-    for_platform: Callable[[str], Function]
+    plain: Function = dataclasses.field(compare=False)
+    for_platform: Callable[[str], Function] = dataclasses.field(compare=False)
     platform: str
-    pruned: Callable[[list[bool]], tuple[list[bool], "Versions"]] | None = None
+    pruned: Callable[..., Any] | None = dataclasses.field(default=None, compare=False)
+    settings: Hashable = None
 
     def __repr__(self) -> str:
         return self.name
