@@ -26,7 +26,7 @@ ROWS = [
     "registry",
     "tools",
     "bridges",
-    "cli _moved",
+    "cli _stored",
     "__main__",
 ]
 RANK = {name: rank for rank, names in enumerate(ROWS) for name in names.split()}

@@ -1,5 +1,6 @@
 """The passes in their order, from a region to LLVM's text, and the choice of lanes."""
 
+import platform
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -44,6 +45,7 @@ def write_source(
     width: int,
     options: Options,
     name: str,
+    triple: str = platform.machine(),
 ) -> Source:
     """The source for a processor with `width` lanes. `compile_kernel` tells of the rest."""
 
@@ -90,7 +92,7 @@ def write_source(
     dump("6-lanes" if parts[0].lanes > 1 else "5-emit", *parts)
     if any(stack_of(part.function.body) > _STACK for part in parts):
         raise refusal("so many small arrays at once that they would overflow a thread's stack")
-    return Source(*write_batch(parts[0], arrays, *parts[1:]), [x.lanes for x in parts])
+    return Source(*write_batch(triple, arrays, *parts), [x.lanes for x in parts])
 
 
 def _text(form: Region | Part) -> str:

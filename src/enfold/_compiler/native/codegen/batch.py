@@ -4,7 +4,8 @@
 
 `arrays` holds the address of each operand, then of each result. That of a result which is written
 over an operand is not read. A key is two 32-bit words. Threads may run ranges at the same time,
-each with scratch space of its own.
+each with scratch space of its own. As under XLA, subnormal floats count as zero while the function
+runs. It restores the caller's mode.
 """
 
 import string
@@ -36,12 +37,13 @@ class Part(NamedTuple):
         return f"call void @{self.function.name}({', '.join(args)})"
 
 
-def write_batch(step: Part, arrays: int, reset: Part | None = None) -> tuple[str, int]:
+def write_batch(triple: str, arrays: int, step: Part, reset: Part | None = None) -> tuple[str, int]:
     """LLVM's text of the kernel, and the bytes of scratch space that it needs.
 
     Args:
-        step: What runs for each instance.
+        triple: LLVM's name for the processor and the system.
         arrays: The number of the kernel's operands and results.
+        step: What runs for each instance.
         reset: What runs afterwards, where the step's result at the place `arrays` is true. The
             step's results from that place on are only for the reset, and lie in the scratch space.
     """
@@ -50,7 +52,8 @@ def write_batch(step: Part, arrays: int, reset: Part | None = None) -> tuple[str
         module.add(part.function)
     writer = _Writer(step, arrays, module.scratch)
     text = writer.steps(reset is not None) + (writer.resets(reset) if reset else "")
-    return module.text() + text, writer.scratch + ALIGNMENT
+    entry = _ENTRY_ON_X86 if triple.startswith("x86_64") else _ENTRY_ON_ARM
+    return module.text() + entry + text, writer.scratch + ALIGNMENT
 
 
 def _copy(target: str, source: str, size: str | int) -> str:
@@ -132,8 +135,35 @@ class _Writer:
         )
 
 
-_STEPS = """
+# The bits 15 and 6 of MXCSR flush results and operands. The bit 24 of FPCR does both.
+_ENTRY_ON_X86 = """
 define void @instances(ptr %arrays, ptr %space, i64 %start, i64 %stop) nounwind {
+  %old.at = alloca i32
+  %new.at = alloca i32
+  call void @llvm.x86.sse.stmxcsr(ptr %old.at)
+  %old = load i32, ptr %old.at
+  %new = or i32 %old, u0x8040
+  store i32 %new, ptr %new.at
+  call void @llvm.x86.sse.ldmxcsr(ptr %new.at)
+  call void @range(ptr %arrays, ptr %space, i64 %start, i64 %stop)
+  call void @llvm.x86.sse.ldmxcsr(ptr %old.at)
+  ret void
+}
+"""
+
+_ENTRY_ON_ARM = """
+define void @instances(ptr %arrays, ptr %space, i64 %start, i64 %stop) nounwind {
+  %old = call i64 @llvm.aarch64.get.fpcr()
+  %new = or i64 %old, u0x1000000
+  call void @llvm.aarch64.set.fpcr(i64 %new)
+  call void @range(ptr %arrays, ptr %space, i64 %start, i64 %stop)
+  call void @llvm.aarch64.set.fpcr(i64 %old)
+  ret void
+}
+"""
+
+_STEPS = """
+define internal void @range(ptr %arrays, ptr %space, i64 %start, i64 %stop) nounwind noinline {
 entry:
   %beyond = getelementptr i8, ptr %space, i64 $alignment
   %scratch = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -$alignment)

@@ -30,6 +30,8 @@ _CASTS = {"trunc", "zext", "sext", "bitcast", "fpext", "fptrunc"}
 _CASTS |= {"sitofp", "uitofp", "fptosi", "fptoui"}
 _FULLY_TYPED = {"select", "insertelement", "extractelement", "shufflevector"}
 _STACK_FOR_ARRAYS = 2**16
+# LLVM must flush subnormals where it folds constants, as the processor does elsewhere.
+_ATTRIBUTES = 'nounwind "denormal-fp-math"="preserve-sign,preserve-sign"'
 
 
 class Module:
@@ -78,7 +80,7 @@ class _Writer:
         self.block(function.body)
         head = f"{result[0] if result else 'void'} @{function.name}({_typed(function.parameters)})"
         end = f"ret {_typed([result]) if result else 'void'}"
-        head = f"define internal {head} nounwind {function.attributes} {{"
+        head = f"define internal {head} {_ATTRIBUTES} {function.attributes} {{"
         return "\n".join([head, *self.entry, *self.lines, end, "}"])
 
     def block(self, block: Block) -> None:
