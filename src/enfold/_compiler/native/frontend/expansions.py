@@ -9,10 +9,11 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 from jax.extend.core import jaxpr_as_fun
 
-from enfold._compiler.native.frontend import functions, linalg, sampling, sorting, sums
+from enfold._compiler.native.frontend import functions, linalg, pooling, sampling, sorting, sums
 from enfold._compiler.native.ir.code import refusal
 
 
@@ -23,15 +24,27 @@ def expansion_of(eqn: Any) -> Callable[..., Any] | None:
         return _permute_and_reshape
     if name == "while" and eqn.params["cond_jaxpr"].out_avals[0].shape:
         return _while_any
-    if name == "random_bits" and eqn.params.get("num_streams", 1) > 1:
-        return sampling.draw_streams
+    if name == "broadcast_in_dim" and not _is_sorted(eqn.params["broadcast_dimensions"]):
+        return _permute_and_broadcast
+    if name in ("random_bits", "random_split"):
+        return sampling.expansion_of_draw(eqn)
     if name in ("create_token", "after_all"):  # A token is no array, so no later stage takes it.
         raise refusal(f"the operation {name}")
     return _EXPANSIONS.get(name)
 
 
-def _permute_and_reshape(x: Array, new_sizes: Any, dimensions: Any, **_: Any) -> Array:
+def _permute_and_reshape(x: Array, new_sizes: Any, dimensions: Any) -> Array:
     return lax.transpose(x, dimensions).reshape(new_sizes)
+
+
+def _is_sorted(axes: Sequence[int]) -> bool:
+    return len(axes) < 2 or list(axes) == sorted(axes)
+
+
+def _permute_and_broadcast(x: Array, shape: Any, broadcast_dimensions: Any) -> Array:
+    """So no later stage meets a broadcast that changes the order of axes."""
+    in_order = lax.transpose(x, np.argsort(broadcast_dimensions).tolist())
+    return lax.broadcast_in_dim(in_order, shape, sorted(broadcast_dimensions))
 
 
 def _while_any(
@@ -54,8 +67,8 @@ def _while_any(
 def _arg_best(best: Callable[..., Array], x: Array, axes: Any, index_dtype: Any) -> Array:
     """The first of the best, or the first NaN."""
     is_best = (x == best(x, axes, keepdims=True)) | (x != x)
-    places = lax.broadcasted_iota(index_dtype, x.shape, axes[0])
-    return jnp.where(is_best, places, x.shape[axes[0]] - 1).min(axes)
+    places = lax.broadcasted_iota(np.int32, x.shape, axes[0])
+    return jnp.where(is_best, places, x.shape[axes[0]] - 1).min(axes).astype(index_dtype)
 
 
 def _tile(x: Array, reps: Sequence[int]) -> Array:
@@ -69,7 +82,7 @@ def _split(x: Array, sizes: Sequence[int], axis: int) -> list[Array]:
     return [lax.slice_in_dim(x, start, stop, axis=axis) for start, stop in edges]
 
 
-def _collective(name: str, *arrays: Array, axes: Any, **_: Any) -> list[Array]:
+def _collective(name: str, *arrays: Array, axes: Any) -> list[Array]:
     """A `vmap` inside the step has replaced the name of its axis with a number."""
     if not all(isinstance(axis, int) for axis in axes):
         raise refusal(f"the operation p{name} over an axis outside the step")
@@ -83,10 +96,11 @@ _EXPANSIONS: dict[str, Callable[..., Any]] = {
     "split": _split,
     "stack": lambda *xs, axis: lax.concatenate([lax.expand_dims(x, [axis]) for x in xs], axis),
     "unstack": lambda x, axis: [lax.index_in_dim(x, i, axis, False) for i in range(x.shape[axis])],
-    "empty": lambda shape, dtype, **_: jnp.zeros(shape, dtype),
+    "empty": lambda shape, dtype: jnp.zeros(shape, dtype),
     **{f"p{name}": functools.partial(_collective, name) for name in ("sum", "max", "min")},
     **functions.EXPANSIONS,
     **linalg.EXPANSIONS,
+    **pooling.EXPANSIONS,
     **sampling.EXPANSIONS,
     **sorting.EXPANSIONS,
     **sums.EXPANSIONS,

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import Array, lax
 from jax._src.interpreters import mlir
+from jax._src.lax import special
 
 from enfold._compiler.native.ir.code import refusal
 
@@ -21,6 +22,7 @@ _GILES = (
      -0.0076224613, 0.00943887047, 1.00167406, 2.83297682),
 )
 # fmt: on
+_STIRLING = -691 / 32760, 1 / 132, -1 / 240, 1 / 252, -1 / 120, 1 / 12
 
 
 def widened(dtype: Any) -> Any:
@@ -44,7 +46,7 @@ def as_jax_defines(name: str) -> Callable[..., Any]:
 
 
 def _rounded_once(fn: Callable[..., Array]) -> Callable[..., Array]:
-    def expand(*args: Array, accuracy: Any = None, **params: Any) -> Array:
+    def expand(*args: Array, **params: Any) -> Array:
         dtype = args[0].dtype
         return fn(*(x.astype(widened(dtype)) for x in args), **params).astype(dtype)
 
@@ -109,6 +111,21 @@ def _cospi(x: Array) -> Array:
     return _sinpi(0.5 - jnp.abs(x - 2 * jnp.round(x / 2))) + 0
 
 
+def _digamma(x: Array) -> Array:
+    """By reflection and recurrence, Stirling's series is needed only above 10."""
+    y = jnp.where(x < 0.5, 1 - x, x)
+    skipped, far = sum(1 / (y + n) for n in range(10)), y + 10
+    series = _polynomial(1 / (far * far), _STIRLING)
+    positive = jnp.log(far) - (0.5 + series / far) / far - skipped
+    reflected = jnp.where(x == jnp.floor(x), np.nan, positive - math.pi * _cospi(x) / _sinpi(x))
+    return jnp.where(x < 0.5, reflected, positive)
+
+
+def _gamma_derivative(a: Array, x: Array) -> Array:
+    """Of a draw `x` from the gamma distribution, by its parameter."""
+    return special.random_gamma_grad_impl(*jnp.broadcast_arrays(a, x), dtype=x.dtype)
+
+
 def _reduce_precision(x: Array, exponent_bits: int, mantissa_bits: int) -> Array:
     """Round to the nearest even. What is then too large is infinite, and what is too small is 0."""
     kind, y = jnp.finfo(x.dtype), x
@@ -136,6 +153,8 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "rsqrt": lambda x: 1 / lax.sqrt(x),
     "logistic": lambda x: 1 / (1 + lax.exp(-x)),
     "erf_inv": _erf_inv,
+    "digamma": _digamma,
+    "random_gamma_grad": _gamma_derivative,
     "log2": _log2,
     "log2p1": lambda x: jnp.where(jnp.abs(x) < 0.5, lax.log1p(x) / math.log(2), _log2(1 + x)),
     "exp2m1": lambda x: jnp.where(jnp.abs(x) < 1, lax.expm1(x * math.log(2)), lax.exp2(x) - 1),
@@ -148,9 +167,9 @@ _FORMULAS: dict[str, Callable[..., Array]] = {
     "atan2pi": lambda y, x: lax.atan2(y, x) / math.pi,
     "fmuladd": lambda a, b, c: a * b + c,
     "one_minus_square": lambda x: (1 - x) * (1 + x),
-    "polynomial": lambda x, *coefficients, **_: _polynomial(x, coefficients[::-1]),
+    "polynomial": lambda x, *coefficients: _polynomial(x, coefficients[::-1]),
 }
-_FROM_JAX = "igamma", "igammac", "regularized_incomplete_beta", "bessel_i0e"
+_FROM_JAX = "igamma", "igammac", "igamma_grad_a", "regularized_incomplete_beta", "bessel_i0e"
 EXPANSIONS: dict[str, Callable[..., Any]] = {
     **{name: _rounded_once(formula) for name, formula in _FORMULAS.items()},
     **{name: as_jax_defines(name) for name in _FROM_JAX},
@@ -163,4 +182,4 @@ EXPANSIONS: dict[str, Callable[..., Any]] = {
     "mulhi": _mulhi,
 }
 if not hasattr(lax, "log2"):  # Until XLA got base 2, this was JAX's formula, errors and all.
-    EXPANSIONS["exp2"] = lambda x, **_: lax.exp(x * np.array(math.log(2), x.dtype))
+    EXPANSIONS["exp2"] = lambda x: lax.exp(x * np.array(math.log(2), x.dtype))

@@ -1,10 +1,11 @@
 """What one instance does, as operations on whole arrays. The first passes work on this form."""
 
+import collections
 import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -15,17 +16,13 @@ RESHAPES = ("broadcast_in_dim", "reshape", "squeeze")
 WRITES = ("scatter", "dynamic_update_slice", "put")  # how the names of updates in place start
 
 
-@dataclasses.dataclass(eq=False)
 class Value:
     """An array of one instance. That of a constant is `known`; keys are then 64-bit words."""
 
-    shape: Shape
-    dtype: Any
-    known: np.ndarray | None = None
+    __slots__ = ("dtype", "known", "shape", "size")
 
-    @functools.cached_property
-    def size(self) -> int:
-        return math.prod(self.shape)
+    def __init__(self, shape: Shape, dtype: Any, known: np.ndarray | None = None) -> None:
+        self.shape, self.dtype, self.known, self.size = shape, dtype, known, math.prod(shape)
 
     def fresh(self) -> "Value":
         """Another value of this type."""
@@ -39,6 +36,8 @@ def constant(x: Any, dtype: Any, shape: Shape = ()) -> Value:
 
 def unbroadcast(x: np.ndarray) -> np.ndarray:
     """The smallest view that `np.broadcast_to` makes this array of."""
+    if all(x.strides):
+        return x
     return x[(..., *(slice(None) if stride else slice(1) for stride in x.strides))]
 
 
@@ -82,51 +81,78 @@ class Region:
         read = [*(x for op in self.ops for x in op.reads), *self.outputs]
         return list(dict.fromkeys(x for x in read if x.known is None and x not in own))
 
+    @functools.cached_property
+    def work(self) -> int:
+        """Roughly the instructions that it takes."""
+        return sum(map(work, self.ops))
+
 
 def prune(region: Region, wanted: Sequence[Value] | None = None) -> Region:
     """The region without the work that its outputs, or the `wanted` values, do not need."""
+    needs: dict[Value, list[Value]] = collections.defaultdict(list)
+    _list_needs(region, needs)
     outputs = list(region.outputs if wanted is None else wanted)
-    needed, kept = set(outputs), []
-    for op in reversed(region.ops):
-        if places := [i for i, x in enumerate(op.outputs) if x in needed]:
-            op = _narrow(op, places) if op.regions else op
-            needed.update(op.reads)
-            kept.append(op)
-    return Region(region.inputs, kept[::-1], outputs)
+    needed, stack = set(outputs), outputs.copy()
+    while stack:
+        for x in needs.pop(stack.pop(), ()):
+            if x not in needed:
+                needed.add(x)
+                stack.append(x)
+    return Region(region.inputs, _needed_ops(region, needed), outputs)
 
 
-def _narrow(op: Op, places: list[int]) -> Op:
-    """A branch or a loop that gives the outputs at these places, and the carry that they need."""
+def _list_needs(region: Region, needs: dict[Value, list[Value]]) -> None:
+    """For each value, at any depth, list those without which it cannot be computed."""
+    for op in region.ops:
+        if not op.regions:
+            for x in op.outputs:
+                needs[x] += op.inputs
+            continue
+        for inner in op.regions:
+            _list_needs(inner, needs)
+        if op.name == "cond":
+            for i, x in enumerate(op.outputs):
+                needs[x] += [op.inputs[0], *(side.outputs[i] for side in op.regions)]
+            continue
+        (*conditions, body), carried = op.regions, op.params.get("num_carry", len(op.inputs))
+        for x, result in zip(op.outputs, body.outputs, strict=True):
+            needs[x] += [result, *(condition.outputs[0] for condition in conditions)]
+        for x, start in zip(op.outputs[:carried], op.inputs, strict=False):
+            needs[x].append(start)
+        sources = op.outputs[:carried] + op.inputs[carried:]  # A carry that is read is a result.
+        for inner in op.regions:
+            for x, outer in zip(inner.inputs, sources, strict=True):
+                needs[x].append(outer)
+
+
+def _needed_ops(region: Region, needed: set[Value]) -> list[Op]:
+    kept = (op for op in region.ops if not needed.isdisjoint(op.outputs))
+    return [_narrow(op, needed) if op.regions else op for op in kept]
+
+
+def _narrow(op: Op, needed: set[Value]) -> Op:
+    """A branch or a loop with only the outputs, the carry and the rows that are needed."""
 
     def pick(values: Sequence[Value], places: Sequence[int]) -> list[Value]:
         return [values[i] for i in places]
 
-    *conditions, body = op.regions
+    places = [i for i, x in enumerate(op.outputs) if x in needed]
     if op.name == "cond":
-        regions = [prune(x, pick(x.outputs, places)) for x in op.regions]
+        regions = [Region([], _needed_ops(x, needed), pick(x.outputs, places)) for x in op.regions]
         return op._replace(outputs=pick(op.outputs, places), regions=regions)
-    carried, conditions = op.params.get("num_carry", len(op.inputs)), list(map(prune, conditions))
-    while True:
-        regions = [*conditions, prune(body, pick(body.outputs, places))]
-        used = [set(Region([], x.ops, x.outputs).free) for x in regions]
-        read = {
-            i
-            for x, own in zip(regions, used, strict=True)
-            for i, y in enumerate(x.inputs)
-            if y in own
-        }
-        if not (missing := {i for i in read if i < carried}.difference(places)):
-            break
-        places = sorted({*places, *missing})
+    body, carried = op.regions[-1], op.params.get("num_carry", len(op.inputs))
     carry = [i for i in places if i < carried]
-    inputs = sorted({*carry, *read})
-    return Op(
-        op.name,
-        pick(op.inputs, inputs),
-        pick(op.outputs, places),
-        op.params | {"num_carry": len(carry)},
-        [Region(pick(x.inputs, inputs), x.ops, x.outputs) for x in regions],
-    )
+    inputs = carry + [i for i, x in enumerate(body.inputs) if i >= carried and x in needed]
+    regions = [
+        Region(
+            pick(x.inputs, inputs),
+            _needed_ops(x, needed),
+            pick(x.outputs, places) if x is body else x.outputs,
+        )
+        for x in op.regions
+    ]
+    params = op.params | {"num_carry": len(carry)}
+    return Op(op.name, pick(op.inputs, inputs), pick(op.outputs, places), params, regions)
 
 
 def scatter_window(op: Op) -> Shape:
@@ -145,10 +171,12 @@ def rounds(op: Op) -> int:
 def work(op: Op) -> int:
     """Roughly the instructions that an operation takes."""
     if op.regions:
-        each = [sum(map(work, region.ops)) for region in op.regions]
+        each = [region.work for region in op.regions]
         return max(each) if op.name == "cond" else rounds(op) * (sum(each) + 1)
     if op.name.startswith(("scatter", "dynamic_update")):
         return op.inputs[2 if op.name[0] == "s" else 1].size
+    if op.name.startswith("enfold_"):  # a product, a factorisation or a solve
+        return op.inputs[0].size * op.outputs[0].shape[-1]
     if op.name == "put":
         return 1
     if op.name in (*RESHAPES, "slice", "transpose", "undefined"):
@@ -160,27 +188,33 @@ def work(op: Op) -> int:
 def describe(region: Region) -> str:
     """The region as text. Regions with the same text do the same."""
     names: dict[Value, str] = {}
+    lines: list[str] = []
 
-    def typed(x: Value) -> str:
-        return f"{x.dtype}{list(x.shape)}"
+    @functools.cache
+    def typed(dtype: Any, shape: Shape) -> str:
+        return f"{dtype}{list(shape)}"
 
-    def define(values: Sequence[Value]) -> str:
-        return ", ".join(f"{names.setdefault(x, f'v{len(names)}')}:{typed(x)}" for x in values)
+    def define(x: Value) -> str:
+        return f"{names.setdefault(x, f'v{len(names)}')}:{typed(x.dtype, x.shape)}"
 
-    def show(x: Value) -> str:
-        if x.known is None:
-            return names[x]
+    @functools.cache
+    def known(x: Value) -> str:
+        assert x.known is not None
         data = unbroadcast(x.known)
         digest = hashlib.sha256(data.tobytes()).hexdigest()[:24]
-        return f"{data.ravel()[:4].tolist()}:{typed(x)}#{digest}{list(data.shape)}"
+        return f"{data.flat[:4].tolist()}:{typed(x.dtype, x.shape)}#{digest}{list(data.shape)}"
 
-    def lines(region: Region, indent: str) -> Iterator[str]:
-        yield f"{indent}given {define(region.inputs)}"
+    def show(values: Sequence[Value]) -> str:
+        return ", ".join([names[x] if x.known is None else known(x) for x in values])
+
+    def write(region: Region, indent: str) -> None:
+        lines.append(f"{indent}given {', '.join(map(define, region.inputs))}")
         for op in region.ops:
-            operands = ", ".join(map(show, op.inputs))
-            yield f"{indent}{define(op.outputs)} = {op.name}({operands}) {op.params or ''}"
+            results = ", ".join(map(define, op.outputs))
+            lines.append(f"{indent}{results} = {op.name}({show(op.inputs)}) {op.params or ''}")
             for inner in op.regions:
-                yield from lines(inner, indent + "    ")
-        yield f"{indent}return {', '.join(map(show, region.outputs))}"
+                write(inner, indent + "    ")
+        lines.append(f"{indent}return {show(region.outputs)}")
 
-    return "\n".join(lines(region, ""))
+    write(region, "")
+    return "\n".join(lines)

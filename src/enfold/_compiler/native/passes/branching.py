@@ -11,9 +11,12 @@ hold whenever its result matters.
 """
 
 import collections
+import functools
 import heapq
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple
+from typing import NamedTuple, TypeAlias
+
+import numpy as np
 
 from enfold._compiler.native.ir.code import SMALL
 from enfold._compiler.native.ir.program import WRITES, Op, Region, Value, constant, work
@@ -22,6 +25,8 @@ from enfold._compiler.native.passes.folding import fold
 _WORTH = 100  # the least work for which a branch, which may be mispredicted, pays
 _REPEATS = 4  # the most branches that each compute an array for themselves
 _DEEPEST = 16  # Each level looks at its operations again.
+
+_Reader: TypeAlias = tuple[int, int | None]
 
 
 def branch(region: Region, depth: int = 0) -> Region:
@@ -37,7 +42,7 @@ def branch(region: Region, depth: int = 0) -> Region:
         needed.update(x for op in group for x in op.reads)
         ops += reversed(group)
     ops = [
-        op._replace(regions=[branch(x, depth + 1) for x in op.regions])
+        op._replace(regions=[branch(x, depth + 1) for x in op.regions]) if op.regions else op
         for op in _repeat_in_branches(ops, region.outputs)
     ]
     return Region(region.inputs, ops[::-1], region.outputs)
@@ -45,35 +50,42 @@ def branch(region: Region, depth: int = 0) -> Region:
 
 def _repeat_in_branches(from_the_end: list[Op], outputs: list[Value]) -> list[Op]:
     """Where only a few branches read a large array that is simple to compute, each computes it."""
-    readers: dict[Value, set[int]] = collections.defaultdict(set, {x: {-1} for x in outputs})
+    # A reader is an operation's place, and for a `cond` the number of one of its sides.
+    readers: dict[Value, set[_Reader]] = collections.defaultdict(set)
+    readers.update((x, {(-1, None)}) for x in outputs)
+    firsts: dict[_Reader, list[Op]] = collections.defaultdict(list)
     ops: list[Op] = []
-    for op in from_the_end:
-        result = op.outputs[0]
-        places = readers[result]
-        is_simple = (
-            not op.regions
-            and not op.name.startswith(WRITES)
-            and result.size > SMALL
-            and work(op) <= 4 * result.size
+
+    def may_repeat(op: Op) -> bool:
+        result, *others = op.outputs
+        if result.size <= SMALL or others or op.regions or op.name.startswith(WRITES):
+            return False
+        sides = collections.Counter(i for i, _ in readers[result])
+        return (
+            work(op) <= 4 * result.size
+            and len(sides) <= _REPEATS
+            and all(side is not None for _, side in readers[result])
+            and all(count < len(ops[i].regions) for i, count in sides.items())
         )
-        if (
-            is_simple
-            and len(places) <= _REPEATS
-            and all(i >= 0 and ops[i].name == "cond" for i in places)
-            and not any(all(result in x.free for x in ops[i].regions) for i in places)
-        ):
-            for i in places:
-                ops[i] = ops[i]._replace(regions=[_with_first(op, x) for x in ops[i].regions])
-        else:
-            places = {len(ops)}
-            ops.append(op)
-        for x in op.reads:
-            readers[x] |= places
+
+    for op in from_the_end:
+        if may_repeat(op):
+            for reader in readers[op.outputs[0]]:
+                firsts[reader].append(op)
+            for x in op.inputs:
+                readers[x] |= readers[op.outputs[0]]
+            continue
+        for x in op.inputs if op.name == "cond" else op.reads:
+            readers[x].add((len(ops), None))
+        for side, region in enumerate(op.regions if op.name == "cond" else ()):
+            for x in region.free:
+                readers[x].add((len(ops), side))
+        ops.append(op)
+    for i in {i for i, _ in firsts}:
+        sides = enumerate(ops[i].regions)
+        regions = [Region([], firsts[i, n][::-1] + x.ops, x.outputs) for n, x in sides]
+        ops[i] = ops[i]._replace(regions=regions)
     return ops
-
-
-def _with_first(op: Op, side: Region) -> Region:
-    return Region([], [op, *side.ops], side.outputs) if op.outputs[0] in side.free else side
 
 
 class _Choice(NamedTuple):
@@ -85,10 +97,10 @@ def _is_flag(x: Value) -> bool:
     return not x.shape and x.dtype == bool and x.known is None
 
 
-def _bits(facts: int) -> Iterator[int]:
-    while facts:
-        yield (bit := facts.bit_length() - 1)
-        facts ^= 1 << bit
+def _bits(facts: int) -> np.ndarray:
+    """From the highest down. A chain of flags has as many facts as links, so this is no loop."""
+    data = np.frombuffer(facts.to_bytes(facts.bit_length() // 8 + 1, "little"), np.uint8)
+    return np.flatnonzero(np.unpackbits(data, bitorder="little").view(bool))[::-1]
 
 
 def _may_not_end(op: Op) -> bool:
@@ -109,16 +121,19 @@ class _Plan:
         self.region, self.reads = region, [op.reads for op in region.ops]
         self.work = list(map(work, region.ops))
         self.flags: list[Value] = []
+        self.first_bits: dict[Value, int] = {}
         self.implied: dict[Value, list[int]] = {}
         self.choices: dict[int, _Choice] = {}
         self.owners: dict[int, int] = {}
         self.joins: dict[int, int] = {}
         self.find_choices()
-        self.assign()
+        if self.choices:
+            self.assign()
 
     def facts(self, flag: Value) -> list[int]:
         if flag not in self.implied:
-            self.implied[flag] = [1 << 2 * len(self.flags), 2 << 2 * len(self.flags)]
+            first = self.first_bits[flag] = 2 * len(self.flags)
+            self.implied[flag] = [1 << first, 2 << first]
             self.flags.append(flag)
         return self.implied[flag]
 
@@ -175,26 +190,31 @@ class _Plan:
                 by_guard[guard | self.facts(self.choices[i].flag)[1]] += self.saved_by(i)
             return guard
 
-        guards, gains = self.guards(count), [0] * 2 * len(self.flags)
+        guards, gains = self.guards(count), np.zeros(2 * len(self.flags))
         for guard, total in by_guard.items():
-            for bit in _bits(guard):
-                gains[bit] += total
+            gains[_bits(guard)] += float(total)
         known = (bit for bit in range(len(gains)) if not guards.get(self.flags[bit // 2]))
-        usable = sum(1 << bit for bit in known if gains[bit] >= _WORTH)
+        if not (usable := sum(1 << bit for bit in known if gains[bit] >= _WORTH)):
+            return
         wanted: collections.Counter[Value] = collections.Counter()  # the facts of its readers
+
+        @functools.cache
+        def best(facts: int) -> int:
+            bits = _bits(facts)
+            return int(bits[gains[bits].argmax()])
 
         def give(i: int, guard: int) -> int:
             op, passed = self.region.ops[i], 0
             if facts := guard & usable:
                 facts = facts & wanted[op.outputs[0]] or facts
-                bit = self.owners[i] = max(_bits(facts), key=gains.__getitem__)
+                bit = self.owners[i] = best(facts)
                 passed = self.implied[self.flags[bit // 2]][bit % 2]
             elif choice := self.choices.get(i):
                 false, true = self.facts(choice.flag)
-                own = 3 << 2 * self.flags.index(choice.flag) if op.regions else -1
+                own = 3 << self.first_bits[choice.flag] if op.regions else -1
                 if not (facts := (false | true) & own & usable):
                     return 0
-                bit = self.joins[i] = max(_bits(facts), key=gains.__getitem__)
+                bit = self.joins[i] = best(facts)
             else:
                 return 0
             for x in self.reads[i]:
@@ -222,23 +242,23 @@ class _Plan:
             for i, reads in enumerate(self.reads)
         ]
         readers = collections.Counter(i for own in sources for i in own)
-        latest: list[int] = []  # a heap of the operations whose readers are all placed, negated
-        ready: dict[Value | None, set[int]] = collections.defaultdict(set)
+        # Heaps of the operations whose readers are all placed, negated: all, and by their flag.
+        latest: list[int] = []
+        ready: dict[Value | None, list[int]] = collections.defaultdict(list)
 
         def offer(i: int) -> None:
             heapq.heappush(latest, -i)
-            ready[flags.get(i)].add(i)
+            heapq.heappush(ready[flags.get(i)], -i)
 
         for i in range(len(ops)):
             if not readers[i]:
                 offer(i)
         while latest:
-            last = -heapq.heappop(latest)
-            flag = flags.get(last)
+            last = heapq.heappop(latest)
+            own = ready[flag := flags.get(-last)]
             members: list[int] = []
-            while last in ready[flag] or (members and flag is not None and ready[flag]):
-                members.append(i := last if last in ready[flag] else max(ready[flag]))
-                ready[flag].remove(i)
+            while own and (own[0] == last or (members and flag is not None)):
+                members.append(i := -heapq.heappop(own))
                 for source in sources[i]:
                     readers[source] -= 1
                     if not readers[source]:
@@ -249,7 +269,7 @@ class _Plan:
     def as_cond(self, flag: Value, members: list[int], needed: set[Value]) -> Op:
         ops = self.region.ops
         outputs = [x for i in members for x in ops[i].outputs if x in needed]
-        first, sides = 2 * self.flags.index(flag), []
+        first, sides = self.first_bits[flag], []
         for value in (False, True):
             opposite, body = first + (not value), []
             given = {flag: constant(value, bool)}

@@ -5,6 +5,7 @@ Afterwards a condition of one element is no longer broadcast or converted, so th
 see which operations share it.
 """
 
+import math
 from collections.abc import Callable, Hashable, Mapping
 from typing import Any
 
@@ -23,6 +24,13 @@ from enfold._compiler.native.ir.program import (
 _LARGEST = 2**12  # elements; a larger table would be slower to read than to compute
 _LONGEST_IOTA = 256
 
+
+def _select(which: np.ndarray, result: np.ndarray, *others: np.ndarray) -> np.ndarray:
+    for i, other in enumerate(others):
+        result = np.where(which.astype(np.int64) > i, other, result)
+    return result
+
+
 _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in ("abs", "add", "ceil", "cos", "floor", "sin", "sqrt")},
     **{"sub": np.subtract, "mul": np.multiply, "neg": np.negative, "div": np.divide},
@@ -30,7 +38,7 @@ _ELEMENTWISE: dict[str, Callable[..., Any]] = {
     **{"and": np.bitwise_and, "or": np.bitwise_or, "xor": np.bitwise_xor},
     **{"eq": np.equal, "lt": np.less, "le": np.less_equal},
     **{"ne": np.not_equal, "gt": np.greater, "ge": np.greater_equal},
-    "select_n": lambda which, *cases: np.choose(which.astype(int), cases, mode="clip"),
+    "select_n": _select,
 }
 
 
@@ -45,7 +53,7 @@ def _evaluate(op: Op, args: list[Any]) -> Any:
     if name == "broadcast_in_dim":
         axes = params["broadcast_dimensions"]
         added = [axis for axis in range(len(result.shape)) if axis not in axes]
-        return np.expand_dims(args[0].transpose(np.argsort(axes).tolist()), added)
+        return np.expand_dims(args[0], added)
     if name == "iota" and (length := result.shape[params["dimension"]]) <= _LONGEST_IOTA:
         return np.arange(length).reshape(-1, *(1 for _ in result.shape[params["dimension"] + 1 :]))
     if name == "transpose":
@@ -60,7 +68,8 @@ def _evaluate(op: Op, args: list[Any]) -> Any:
         return small[0].reshape(())
     if name in _ELEMENTWISE or name == "convert_element_type":
         kinds = args[0].dtype.kind + result.dtype.kind
-        if np.broadcast(*small).size > max(_LARGEST, *(x.size for x in small)):
+        shape = np.broadcast_shapes(*{x.shape for x in small})
+        if math.prod(shape) > max(_LARGEST, *(x.size for x in small)):
             return None
         if name == "convert_element_type":
             return None if kinds in ("fi", "fu") else small[0]
@@ -101,9 +110,9 @@ class _Folder:
         return Region(inputs, ops, outputs)
 
     def inline(self, region: Region, ops: list[Op]) -> list[Value]:
-        for op in region.ops:
-            results = self.op(op._replace(inputs=list(map(self.read, op.inputs))), ops)
-            for old, new in zip(op.outputs, results, strict=True):
+        for name, inputs, outputs, params, regions in region.ops:
+            results = self.op(Op(name, list(map(self.read, inputs)), outputs, params, regions), ops)
+            for old, new in zip(outputs, results, strict=True):
                 self.values[old] = self.given.get(old, new)
         return list(map(self.read, region.outputs))
 
@@ -123,22 +132,21 @@ class _Folder:
             op = self.with_bare_condition(op)
         if op.name == "cond" and (index := _only(op.inputs[0])) is not None:
             return self.inline(op.regions[index], ops)
-        outputs = [x.fresh() for x in op.outputs]
         if op.regions:
             seen = self.seen  # A reset may run apart from its step, so it shares no work with it.
             self.seen = {} if op.params.get("is_reset") else seen
-            ops.append(
-                op := op._replace(outputs=outputs, regions=list(map(self.region, op.regions)))
-            )
-            self.seen = seen
+            regions, self.seen = list(map(self.region, op.regions)), seen
+            ops.append(op := op._replace(outputs=[x.fresh() for x in op.outputs], regions=regions))
             return self.without_unchanged(op)
-        if (same := self.computed(op) or self.unchanged(op)) is not None:
+        if len(op.outputs) == 1 and (same := self.computed(op) or self.unchanged(op)):
             return [same]
-        key = op.name, *op.inputs, outputs[0].shape, outputs[0].dtype, repr(op.params)
-        if key not in self.seen:
-            ops.append(op := op._replace(outputs=outputs))
-            self.seen[key], self.makers[outputs[0]] = outputs, op
-        return self.seen[key]
+        name, inputs, (first, *_), params, _ = op
+        key = name, *inputs, first.shape, first.dtype, repr(params) if params else None
+        if (outputs := self.seen.get(key)) is None:
+            outputs = self.seen[key] = [x.fresh() for x in op.outputs]
+            ops.append(op := Op(name, inputs, outputs, params))
+            self.makers[outputs[0]] = op
+        return outputs
 
     def with_bare_condition(self, op: Op) -> Op:
         which, *cases = op.inputs
@@ -149,7 +157,7 @@ class _Folder:
             if not (is_spread or (is_cast and len(cases or op.regions) == 2)):
                 break
             which = source
-        return op._replace(inputs=[which, *cases])
+        return op if which is op.inputs[0] else op._replace(inputs=[which, *cases])
 
     def without_unchanged(self, op: Op) -> list[Value]:
         """The outputs, with the value itself where each region of a branch gives the same."""
@@ -161,23 +169,23 @@ class _Folder:
         ]
 
     def computed(self, op: Op) -> Value | None:
-        if any(x.known is None for x in op.inputs) or not all(
-            map(_is_plain, op.inputs + op.outputs)
-        ):
+        for x in op.inputs:
+            if x.known is None:
+                return None
+        if op.name == "undefined" or not all(map(_is_plain, op.inputs + op.outputs)):
             return None
         with np.errstate(all="ignore"):
-            if op.name == "undefined" or (x := _evaluate(op, [x.known for x in op.inputs])) is None:
+            if (data := _evaluate(op, [x.known for x in op.inputs])) is None:
                 return None
-            x = unbroadcast(np.asarray(x)).astype(op.outputs[0].dtype)
-        return self.read(constant(x, op.outputs[0].dtype, op.outputs[0].shape))
+            data = unbroadcast(np.asarray(data)).astype(op.outputs[0].dtype)
+        return self.read(constant(data, op.outputs[0].dtype, op.outputs[0].shape))
 
     def unchanged(self, op: Op) -> Value | None:
         """The operand that equals the result, if one does."""
         name, inputs, (result,) = op.name, op.inputs, op.outputs
         options: list[Value] = []
         if name in (*RESHAPES, "convert_element_type", "slice"):
-            axes = list(op.params.get("broadcast_dimensions", ()))
-            options = inputs if axes == sorted(axes) else []
+            options = inputs
         elif name == "select_n":
             which, *cases = inputs
             index = 0 if len(set(cases)) == 1 else _only(which)
@@ -191,5 +199,7 @@ class _Folder:
                     options = [other]
                 elif only == (not neutral) and name != "add" and result.dtype.kind != "f":
                     return self.read(constant(only, result.dtype, result.shape))
-        alike = (x for x in options if (x.shape, x.dtype) == (result.shape, result.dtype))
-        return next(alike, None)
+        for x in options:
+            if x.shape == result.shape and x.dtype == result.dtype:
+                return x
+        return None

@@ -55,7 +55,7 @@ class _Window(NamedTuple):
 
 def update(region: Region) -> Region:
     """The region with few writes in place of many."""
-    updated = _update(region)
+    updated = prune(_update(region))
     return fold(updated) if _has_put(updated) else region
 
 
@@ -66,16 +66,20 @@ def _has_put(region: Region) -> bool:
 def _update(region: Region) -> Region:
     updater = _Updater()
     for op in region.ops:
-        updater.add(op._replace(regions=list(map(_update, op.regions))))
+        updater.add(op._replace(regions=list(map(_update, op.regions))) if op.regions else op)
     made = _made_whole(updater.ops, region.outputs)
     ops, updater.ops = updater.ops, []
     for op in ops:
         updater.ops.append(updater.without_unmade(op, made))
-    return prune(Region(region.inputs, updater.ops, region.outputs))
+    return Region(region.inputs, updater.ops, region.outputs)
 
 
 def _long_axes(shape: Shape) -> list[int]:
     return [axis for axis, n in enumerate(shape) if n != 1]
+
+
+def _long_sizes(shape: Shape) -> list[int]:
+    return [n for n in shape if n != 1]
 
 
 def _reads_a_cell(op: Op) -> bool:
@@ -92,10 +96,20 @@ def _made_whole(ops: list[Op], outputs: list[Value]) -> set[Value]:
 
 
 class _Updater:
+    """Goes forward through one region, and notes what it will need to know of each value.
+
+    Attributes:
+        sources: What an array was before axes of length 1 were added or taken away.
+        only_cells: For a mask and some of its axes, an array whose elements all equal the
+            coordinate that a cell must have to be in the mask. The mask asks no more than that.
+    """
+
     def __init__(self) -> None:
         self.ops: list[Op] = []
         self.makers: dict[Value, Op] = {}
         self.changes: dict[Value, _Change] = {}
+        self.sources: dict[Value, Value] = {}
+        self.only_cells: dict[Value, dict[int, Value]] = {}
 
     def new(self, name: str, *inputs: Value, like: Value | None = None, **params: Any) -> Value:
         """Add an operation, whose result has the type of `like`, or else of its last input."""
@@ -108,20 +122,15 @@ class _Updater:
         return self.new("reshape", x, like=Value((), x.dtype)) if x.shape else x
 
     def source(self, x: Value) -> Value:
-        """What `x` was before axes of length 1 were added or taken away."""
-        while (maker := self.makers.get(x)) and maker.name in RESHAPES:
-            old = maker.inputs[0]
-            axes = list(maker.params.get("broadcast_dimensions", ()))
-            if [n for n in old.shape if n != 1] != [n for n in x.shape if n != 1] or axes != sorted(
-                axes
-            ):
-                break
-            x = old
-        return x
+        return self.sources.get(x, x)
 
     def add(self, op: Op) -> None:
         result, rewritten = op.outputs[0], None
         self.makers[result] = op
+        if op.name in RESHAPES and _long_sizes(op.inputs[0].shape) == _long_sizes(result.shape):
+            self.sources[result] = self.source(op.inputs[0])
+        if result.shape and result.dtype == bool:
+            self.only_cells[result] = self.only_cell(op)
         if result.size > SMALL and op.name == "select_n":
             rewritten = self.select(op)
         elif result.size > SMALL and op.name.startswith(("scatter", "dynamic_update")):
@@ -135,6 +144,7 @@ class _Updater:
             written = self.new("put", array, change.is_on, change.element, *index, like=array)
             self.changes[written], array = change._replace(parent=self.source(array)), written
         self.makers[result] = Op("reshape", [array], [result], {})
+        self.sources[result] = self.source(array)
         self.ops.append(self.makers[result])
 
     def full_index(self, index: Sequence[Value], shape: Shape) -> list[Value]:
@@ -157,55 +167,52 @@ class _Updater:
         if which.dtype != bool or len(cases) != 2:
             return None
         if which.shape:
-            starts, element = self.only_cell(which), self.spread_scalar(cases[1])
-            if element is None or sorted(starts or ()) != _long_axes(which.shape):
+            starts, element = self.only_cells.get(which, {}), self.unspread(cases[1])
+            if element is None or sorted(starts) != _long_axes(which.shape):
                 return None
-            corner = [(starts or {}).get(axis, _ZERO) for axis in range(len(which.shape))]
+            corner = [self.scalar(starts.get(axis, _ZERO)) for axis in range(len(which.shape))]
             is_on, index = self.locate(_Window(cases[0], corner, (1,) * len(corner), False))
-            return cases[0], [_Change(cases[0], is_on, element, index)]
+            return cases[0], [_Change(cases[0], is_on, self.scalar(element), index)]
         false, true = map(self.history, cases)
         if (common := next((x for x in false if x in true), None)) is None:
             return None
         changes = self.changes_since(common, false, self.new("not", which))
         return common, changes + self.changes_since(common, true, which)
 
-    def spread_scalar(self, x: Value) -> Value | None:
-        """The scalar that every element equals, if that is plain to see."""
+    def unspread(self, x: Value) -> Value | None:
+        """The array of one element that every element equals, if that is plain to see."""
         while (maker := self.makers.get(x)) and maker.name == "broadcast_in_dim":
             x = maker.inputs[0]
         if x.known is not None and not any(x.known.strides):
             return Value((), x.dtype, unbroadcast(x.known).reshape(()))
-        return self.scalar(x) if x.size == 1 else None
+        return x if x.size == 1 else None
 
-    def only_cell(self, mask: Value) -> dict[int, Value] | None:
-        """For some axes, the coordinate that a cell must have to be in the mask, and no more."""
-        op = self.makers.get(mask)
-        if op is None or op.name not in ("and", "broadcast_in_dim", "eq"):
-            return None
-        if op.name == "eq":
+    def only_cell(self, op: Op) -> dict[int, Value]:
+        if op.name == "eq" and op.inputs[0].dtype == np.int32:
             for counter, other in (op.inputs, op.inputs[::-1]):
-                axis = self.counted_axis(counter) if counter.dtype == np.int32 else None
-                if axis is not None and (start := self.spread_scalar(other)) is not None:
+                start = self.unspread(other)
+                if start is not None and (axis := self.counted_axis(counter)) is not None:
                     return {axis: start}
-            return None
-        parts = [self.only_cell(x) or {} for x in op.inputs]
-        if not all(parts):
-            return None
-        if op.name == "and":
-            return None if parts[0].keys() & parts[1].keys() else parts[0] | parts[1]
-        return {op.params["broadcast_dimensions"][axis]: x for axis, x in parts[0].items()}
+        elif op.name == "and":
+            a, b = (self.only_cells.get(x) for x in op.inputs)
+            return a | b if a and b and a.keys().isdisjoint(b) else {}
+        elif op.name == "broadcast_in_dim":
+            axes = op.params["broadcast_dimensions"]
+            return {axes[axis]: x for axis, x in self.only_cells.get(op.inputs[0], {}).items()}
+        return {}
 
     def counted_axis(self, x: Value) -> int | None:
         """The long axis along which the array counts from 0, if it does."""
-        op = self.makers.get(x)
-        if op is not None and op.name == "broadcast_in_dim":
-            axis = self.counted_axis(op.inputs[0])
-            return axis if axis is None else op.params["broadcast_dimensions"][axis]
+        axes = list(range(len(x.shape)))  # for each of its axes, where the broadcasts put it
+        while (op := self.makers.get(x)) and op.name == "broadcast_in_dim":
+            x, axes = op.inputs[0], [axes[axis] for axis in op.params["broadcast_dimensions"]]
         for axis in _long_axes(x.shape):
             if op is not None and op.name == "iota" and op.params["dimension"] == axis:
-                return axis
-            if x.known is not None and (x.known == np.indices(x.shape, sparse=True)[axis]).all():
-                return axis
+                return axes[axis]
+            if x.known is not None:
+                counts = np.indices(x.shape, sparse=True)[axis]
+                if (unbroadcast(x.known) == counts).all():
+                    return axes[axis]
         return None
 
     def write(self, op: Op) -> tuple[Value, list[_Change]] | None:
