@@ -1,5 +1,7 @@
 """Running a function through a kernel and through `jax.vmap`, on the same inputs."""
 
+import zlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -7,7 +9,7 @@ import pytest
 
 from enfold._compiler.native.options import compiling
 
-LANES = [1, 8]
+LANES = [1, 4, 8, 16]
 OPTIMISER = {"xla_backend_optimization_level": 3}
 EMITTERS = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
 
@@ -53,10 +55,15 @@ def natively(fn, *args):
     return jax.jit(lambda *xs: in_kernel(fn, *xs))(*args)
 
 
-def check(fn, *args, tolerance=1e-5, quickly=False):
-    """One instance at a time, and in lanes, a kernel gives what XLA gives."""
+def check(fn, *args, tolerance=1e-5, quickly=False, every_width=False):
+    """One instance at a time, and in lanes, a kernel gives what XLA gives.
+
+    To save time, each function and type of arguments gets only one number of lanes.
+    """
     expected = optimised(jax.vmap(fn), quickly)(*args)
-    for lanes in LANES:
+    types = [f"{x.dtype}{x.shape}" for x in jax.tree.leaves(args)]
+    turn = zlib.crc32(f"{getattr(fn, '__qualname__', '')}{types}".encode())
+    for lanes in LANES if every_width else [1, LANES[1 + turn % len(LANES[1:])]]:
         with compiling(lanes):
             assert_alike(
                 {f"{lanes} lanes": natively(fn, *args)}, {f"{lanes} lanes": expected}, tolerance

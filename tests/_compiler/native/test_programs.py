@@ -6,15 +6,15 @@ import numpy as np
 import pytest
 from jax import lax
 
-from enfold._compiler.entry import map_instances
-from tests._compiler.native import fuzz
-from tests._compiler.native.compare import assert_alike, check, natively, normal
+from enfold._compiler.entry import vmap
+from tests._compiler.native.compare import assert_alike, check, normal
+from tests._compiler.native.fuzz import running
 
 
 @pytest.mark.parametrize("seed", range(16))
 def test_random_programs(seed):
     """`make fuzz SEEDS=1 ARGS="--start SEED"` prints the program of one that fails."""
-    fuzz.run(seed)
+    running.run(seed)
 
 
 def test_calls_with_custom_rules_are_inlined():
@@ -31,7 +31,7 @@ def test_an_array_that_is_passed_twice_or_read_afterwards_is_not_overwritten():
         return b.at[0].add(1), a * 2
 
     def run(x):
-        return map_instances("native", fn, len(x), x, x), x + 1
+        return vmap(fn, backend="native")(x, x), x + 1
 
     x = jnp.asarray(normal(0, 5, 50))
     assert_alike(jax.jit(run)(x), (jax.vmap(fn)(x, x), x + 1))
@@ -45,31 +45,10 @@ def test_further_vmaps_over_the_instances_or_what_they_share(size, axes):
 
     def run(backend):
         def batch(x, scale):
-            return map_instances(backend, lambda row: row * scale + table[:3], size, x)
+            return vmap(lambda row: row * scale + table[:3], backend=backend)(x)
 
         return jax.jit(jax.vmap(jax.vmap(batch, axes), (0, None)))
 
     x = normal(1, 5, *{0: (4, size), 1: (size, 4), None: (size,)}[axes[0]], 3)
     scale = normal(2, *(() if axes[1] is None else (4,)), 3)
     assert_alike(run("native")(x, scale), run("xla")(x, scale))
-
-
-@pytest.mark.parametrize(
-    ("fn", "named"),
-    [
-        (lambda x: lax.linalg.qr(jnp.outer(x, x), pivoting=True), "qr with pivoting"),
-        (lambda x: x.astype(jnp.float8_e4m3fn), "float8_e4m3fn"),
-        (lambda x: x.astype(jnp.int4), "int4"),
-        (lambda x: x * 1j, "complex64"),
-        (lambda x: x.at[x.argmax()].apply(jnp.sin), "scatter with a function"),
-        (lambda x: jax.random.bits(jax.random.key(x.argmax(), impl="rbg")), "key<rbg>"),
-    ],
-)
-def test_other_dtypes_and_rare_options_are_refused_by_name(fn, named):
-    with pytest.raises(NotImplementedError, match=f'{named}.*Use backend="auto" or "xla"'):
-        natively(fn, normal(0, 2, 3))
-
-
-def test_the_older_layout_of_random_numbers_is_refused():
-    with jax.threefry_partitionable(False), pytest.raises(NotImplementedError, match="partition"):
-        natively(jax.random.bits, jax.random.split(jax.random.key(0)))

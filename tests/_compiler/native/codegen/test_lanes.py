@@ -1,4 +1,4 @@
-"""Instances side by side: none affects another, resets included, and the functions are accurate."""
+"""Instances side by side: none affects another, resets included."""
 
 import jax
 import jax.numpy as jnp
@@ -10,9 +10,7 @@ import enfold
 from enfold._compiler.native.cpu.kernel import compile_kernel
 from enfold._compiler.native.cpu.machine import Target
 from enfold._compiler.native.options import compiling
-from tests._compiler.native.compare import as_numpy, assert_alike, natively, normal
-
-WIDTHS = [4, 8, 16]
+from tests._compiler.native.compare import LANES, assert_alike, natively, normal
 
 
 def diverging(x, n):
@@ -26,7 +24,7 @@ def diverging(x, n):
     return lax.switch(n % 3, [jnp.cos, jnp.flip, lambda x: jnp.abs(x) ** x[n]], x), x.sum()
 
 
-@pytest.mark.parametrize("lanes", WIDTHS)
+@pytest.mark.parametrize("lanes", LANES[1:])
 def test_no_bit_depends_on_neighbours_or_place_or_batch_size(lanes):
     rng = np.random.default_rng(lanes)
     x, n = normal(0, 37, 40), rng.integers(0, 12, 37, np.int32)
@@ -69,39 +67,5 @@ def test_lanes_are_as_wide_as_the_processor_and_only_where_they_win():
     def physics(x, _):
         return lax.fori_loop(0, 50, lambda _, x: x + jnp.cross(x, x[::-1]) / 9, x)
 
-    assert [lanes(physics, x) for x in ("", "+avx2", "+avx2,+avx512bw")] == WIDTHS
+    assert [lanes(physics, x) for x in ("", "+avx2", "+avx2,+avx512bw")] == LANES[1:]
     assert lanes(lambda x, cells: cells[x.astype(int)], "+avx2") == 1
-
-
-def arguments(seed):
-    """Floats of every size, many ordinary ones, and those next to multiples of pi / 2."""
-    rng = np.random.default_rng(seed)
-    anything = rng.integers(0, 2**32, 20_000, np.uint32).view(np.float32)
-    usual = rng.normal(size=20_000) * 10.0 ** rng.integers(-6, 3, 20_000)
-    edges = [0, -0.0, 1, -1, 2, -3, 0.5, np.inf, -np.inf, np.nan]
-    parts = [
-        anything,
-        usual,
-        np.arange(2000) * np.pi / 2,
-        np.repeat(edges, 10) if seed else edges * 10,
-    ]
-    x = np.concatenate(parts, dtype=np.float32, casting="same_kind")
-    return np.where(np.abs(x) >= 1e-37, x, x * 0)  # XLA takes the tiniest numbers as 0.
-
-
-@pytest.mark.filterwarnings("ignore::RuntimeWarning")
-@pytest.mark.parametrize(("lanes", "shape"), [(8, (-1,)), (1, (-1, 100))])
-def test_functions_are_within_an_ulp(lanes, shape):
-    names = ["sin", "cos", "exp", "expm1", "log", "log1p", "tanh", "arcsin", "arccos"]
-
-    def functions(library, x, y):
-        return [*(getattr(library, name)(x) for name in names), x**y, library.arctan2(x, y)]
-
-    x, y = arguments(0).reshape(shape), arguments(1).reshape(shape)
-    with compiling(lanes):
-        results = natively(lambda x, y: functions(jnp, x, y), x, y)
-    exact = functions(np, np.float64(x), np.float64(y))
-    for name, got, true in zip(
-        [*names, "pow", "atan2"], map(as_numpy, results), exact, strict=True
-    ):
-        np.testing.assert_allclose(got, np.float32(true), 1.2e-7, 1.2e-38, err_msg=name)

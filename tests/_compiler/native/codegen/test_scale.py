@@ -10,10 +10,10 @@ import pytest
 from jax import lax
 
 from enfold._compiler.native.options import compiling
-from tests._compiler.native.compare import LANES, check, in_kernel, natively, normal, places
+from tests._compiler.native.compare import check, in_kernel, natively, normal, places
 
 
-@pytest.fixture(params=LANES)
+@pytest.fixture(params=[1, 8])
 def in_lanes(request):
     with compiling(request.param):
         yield

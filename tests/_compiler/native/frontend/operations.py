@@ -93,6 +93,36 @@ def incomplete_gamma_and_beta_functions():
     return case(fn, *(np.float32(x).ravel() for x in grid), tolerance=1e-4)
 
 
+@cases(dtype=[np.float32, np.float64], x64=True)
+def derivatives_of_gamma_functions_and_of_draws(dtype):
+    def fn(x, a, key):
+        draws = jax.grad(lambda a: jax.random.gamma(key, a, dtype=dtype))(a)
+        return jax.grad(lax.lgamma)(x), lax.igamma_grad_a(a, jnp.abs(x) + 0.1), draws
+
+    x = np.array([0, -1, -3, -0.25, -7.6, 1e-3, 0.49, 0.5, 1, 1.5, 6, 50, 1e6, np.nan], dtype)
+    sizes, keys = np.resize(dtype([0.3, 1, 2.5, 9]), len(x)), jax.random.split(KEY, len(x))
+    return case(fn, x, sizes, keys, tolerance=1e-4 if dtype is np.float32 else 1e-10, quickly=True)
+
+
+@cases(padding=["SAME", "VALID"])
+def derivatives_of_windows_with_ties_and_infinities(padding):
+    def fn(x, weights):
+        def largest(x, *dilations):
+            return lax.reduce_window(x, -np.inf, lax.max, (2, 3), (1, 2), padding, *dilations)
+
+        def least(x):
+            return lax.reduce_window(x, np.inf, lax.min, (3, 2), (2, 2), padding)
+
+        # Forward, XLA may take the tangent of any of the best, so these have no ties.
+        forward = jax.jvp(lambda x: (largest(x, (2, 1), (1, 2)), least(x)), [weights], [weights**2])
+        backward = [jax.vjp(pool, x)[1](pool(weights)) for pool in (largest, least)]
+        return forward, backward
+
+    x = np.round(normal(0, 9, 6, 7))
+    x[0, :4], x[1, :4] = -np.inf, np.inf
+    return case(fn, x, normal(1, 9, 6, 7))
+
+
 @cases(dtype=FLOATS, x64=True)
 def fewer_bits_and_the_total_order_of_floats(dtype):
     def fn(a, b):
@@ -118,7 +148,11 @@ def loops_branches_and_operations_that_change_nothing():
                 lax.stop_gradient_p.bind(x),
                 lax.optimization_barrier(x),
             ],
-            [lax.with_sharding_constraint(x, jax.NamedSharding(mesh, jax.P()))],
+            [
+                lax.with_sharding_constraint(
+                    x, jax.NamedSharding(mesh, jax.sharding.PartitionSpec())
+                )
+            ],
         )
 
     return case(fn, normal(0, 9, 40), places(1, 5, 9))
@@ -175,9 +209,10 @@ def bit_casts_between_widths(shape):
 @cases(shape=SHAPES)
 def layout(shape):
     def fn(x, y):
-        turned = x.T + 1
+        turned, ramp = x.T + 1, np.arange(x.size).reshape(shape)
         return (
             [turned.reshape(-1), x[None, :, None], x[::-1, ::2], lax.reshape(x, (x.size,), (1, 0))],
+            [lax.broadcast_in_dim(z, (*shape[::-1], n), (1, 0)) for z in (x, ramp) for n in (1, 2)],
             [jnp.concatenate([x, y[:1], x[:0]]), jnp.stack([x, y], 1), jnp.unstack(x, axis=1)],
             [jnp.split(x, [1, 1], 1), jnp.tile(x, (2, 3)), x[:, :1] * y[:1], jnp.roll(x, 2, 1)],
             [lax.pad(x, y[0, 0], c) for c in ([(1, 2, 0), (-1, 3, 2)], [(-1, -1, 1), (0, 0, 0)])],

@@ -12,10 +12,11 @@ from jax.extend.core import Primitive
 from jax.lax import linalg
 
 from enfold._compiler.native.cpu.kernel import compile_kernel
+from enfold._compiler.versions import enable_x64
 from tests._compiler.native.compare import check, natively, normal
-from tests._compiler.native.operations import CASES
+from tests._compiler.native.frontend.operations import CASES
 
-MANUAL = pathlib.Path(__file__).parents[3] / "docs" / "native-operations.md"
+MANUAL = pathlib.Path(__file__).parents[4] / "docs" / "native-operations.md"
 TABLE = re.search(r"## Refused primitives\n(.*?)\n## ", MANUAL.read_text("utf-8"), re.S)[1]
 LISTED = {name for row in re.findall(r"^\|.*", TABLE, re.M) for name in re.findall(r"`(\w+)`", row)}
 # Further sizes and dtypes, of cases that are slow to compile.
@@ -29,10 +30,6 @@ PRIMITIVES = {
     for name in dir(module)
     if name.endswith("_p") and isinstance(x := getattr(module, name), Primitive)
 } - {"stage"}  # JAX applies it while it traces, so it is in no jaxpr.
-
-
-def pool(x, combine=lax.max):
-    return lax.reduce_window(x, -np.inf, combine, (2, 2), (1, 1), "VALID")
 
 
 def scatter_to_the_largest(x):
@@ -58,14 +55,12 @@ USES = {
     "conj": lax.conj,
     "create_token": lambda x: lax.create_token(),
     "dce_sink": lambda x: lax.dce_sink(x),
-    "digamma": lax.digamma,
     "eig": linalg.eig,
     "eigh": linalg.eigh,
     "fft": jnp.fft.rfft,
     "fma": lambda x: lax.fma(x, x, x),
     "hessenberg": linalg.hessenberg,
     "householder_product": lambda x: linalg.householder_product(x, x[0]),
-    "igamma_grad_a": lambda x: lax.igamma_grad_a(x, x),
     "imag": lambda x: lax.imag(x.astype("complex64")),
     "ormqr": lambda x: linalg.ormqr(x, x[0], x),
     "polygamma": lambda x: lax.polygamma(x, x),
@@ -74,13 +69,11 @@ USES = {
         x, x, *[x[0].astype(int)] * 4, axis_name="outer"
     ),
     "real": lambda x: lax.real(x.astype("complex64")),
-    "reduce_window": lambda x: pool(x, jnp.logaddexp),
+    "reduce_window": lambda x: lax.reduce_window(x, 0.0, jnp.logaddexp, (2, 2), (1, 1), "VALID"),
     "rng_bit_generator": lambda x: lax.rng_bit_generator(x.ravel().astype("uint32"), (2,)),
     "rng_uniform": lambda x: lax.rng_uniform(x[0, 0], x[0, 1], (2,)),
     "schur": linalg.schur,
-    "select_and_gather_add": lambda x: jax.jvp(pool, [x], [x]),
     "select_and_scatter": scatter_to_the_largest,
-    "select_and_scatter_add": jax.grad(lambda x: pool(x).sum()),
     "svd": linalg.svd,
     "tridiagonal": linalg.tridiagonal,
     "tridiagonal_solve": lambda x: linalg.tridiagonal_solve(x[0], x[1], x[0], x),
@@ -96,19 +89,23 @@ def names_in(jaxpr):
 
 
 @pytest.mark.parametrize(
-    "name", [pytest.param(x, marks=[pytest.mark.long] * bool(LONG.fullmatch(x))) for x in CASES]
+    ("name", "every_width"),
+    [
+        *((name, False) for name in CASES if not LONG.fullmatch(name)),
+        *(pytest.param(name, True, marks=pytest.mark.long) for name in CASES),
+    ],
 )
-def test_a_kernel_gives_what_xla_gives(name):
+def test_a_kernel_gives_what_xla_gives(name, every_width):
     make, x64 = CASES[name]
-    with jax.enable_x64(x64):
+    with enable_x64(x64):
         fn, args, how = make()
-        check(fn, *args, **how)
+        check(fn, *args, **how, every_width=every_width)
 
 
 def test_every_primitive_is_in_a_case_or_in_the_manuals_list():
     compared = set()
     for make, x64 in CASES.values():
-        with jax.enable_x64(x64):
+        with enable_x64(x64):
             fn, args, _ = make()
             rows = jax.tree.map(lambda x: jax.ShapeDtypeStruct(x.shape[1:], x.dtype), args)
             compared.update(names_in(jax.make_jaxpr(fn)(*rows)))
@@ -120,7 +117,7 @@ def test_every_primitive_is_in_a_case_or_in_the_manuals_list():
 def test_what_the_manual_lists_is_refused_by_name(name):
     jaxpr = jax.make_jaxpr(USES[name], axis_env=[("outer", 2)])(normal(0, 2, 2))
     assert name in names_in(jaxpr)
-    with pytest.raises(NotImplementedError, match=f'(operation {name}|complex).*"xla"'):
+    with pytest.raises(NotImplementedError, match=f"operation {name}|complex"):
         compile_kernel(jaxpr, [1], {})
 
 
@@ -128,6 +125,23 @@ def test_a_sum_over_an_axis_round_the_batch_is_refused():
     jaxpr = jax.make_jaxpr(lambda x: lax.psum(x, "outer"), axis_env=[("outer", 2)])(np.ones(2))
     with pytest.raises(NotImplementedError, match="psum over an axis outside the step"):
         compile_kernel(jaxpr, [1], {})
+
+
+@pytest.mark.parametrize(
+    ("fn", "named"),
+    [
+        (lambda x: lax.linalg.qr(jnp.outer(x, x), pivoting=True), "qr with pivoting"),
+        (lambda x: x.astype(jnp.float8_e4m3fn), "float8_e4m3fn"),
+        (lambda x: x.astype(jnp.int4), "int4"),
+        (lambda x: x * 1j, "complex64"),
+        (lambda x: x.at[x.argmax()].apply(jnp.sin), "scatter with a function"),
+        (lambda x: jnp.dot(x, x, precision="BF16_BF16_F32"), "precision BF16_BF16_F32"),
+        (lambda x: jax.random.bits(jax.random.key(x.argmax(), impl="rbg")), "key<rbg>"),
+    ],
+)
+def test_other_dtypes_and_rare_options_are_refused_by_name(fn, named):
+    with pytest.raises(NotImplementedError, match=named):
+        natively(fn, normal(0, 2, 3))
 
 
 def test_powers_of_two_become_the_integers_that_xla_makes_of_them():

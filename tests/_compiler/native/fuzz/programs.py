@@ -7,7 +7,7 @@ every dtype. A rule that leaves this range comes back to it with `_small`.
 
 import math
 
-from tests._compiler.native.writer import LARGE_SHAPES, Variable, Writer, cast
+from tests._compiler.native.fuzz.writer import LARGE_SHAPES, Variable, Writer, cast
 
 
 def _small(text, dtype):

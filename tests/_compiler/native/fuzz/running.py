@@ -10,7 +10,6 @@ import argparse
 import faulthandler
 import multiprocessing
 import random
-import sys
 import traceback
 import warnings
 
@@ -29,7 +28,7 @@ from tests._compiler.native.compare import (
     optimised,
     without_keys,
 )
-from tests._compiler.native.programs import Program
+from tests._compiler.native.fuzz.programs import Program
 
 SEEDS_IN_A_PROCESS = 100  # A process never frees a kernel.
 PATIENCE = 60  # seconds for one seed
@@ -37,7 +36,7 @@ HEAD = """import jax
 import jax.numpy as jnp
 from jax import lax
 
-from tests._compiler.native.fuzz import compare, repeat, scan, values
+from tests._compiler.native.fuzz.running import compare, repeat, scan, values
 """
 
 
@@ -199,7 +198,3 @@ def main():
         start = current.value + 1
         print(f"# {start - settings.start} seeds, {failures.value} failed", flush=True)
     return int(failures.value > 0)
-
-
-if __name__ == "__main__":
-    sys.exit(main())

@@ -1,0 +1,5 @@
+import sys
+
+from tests._compiler.native.fuzz.running import main
+
+sys.exit(main())

@@ -1,0 +1,108 @@
+"""The passes do work in proportion to the program, and do not recurse along it."""
+
+import itertools
+import sys
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pytest
+from jax import lax
+
+from enfold._compiler.native.frontend.flattening import flatten
+from enfold._compiler.native.ir.program import describe
+from enfold._compiler.native.passes.branching import branch
+from enfold._compiler.native.passes.deferring import defer
+from enfold._compiler.native.passes.folding import fold
+from enfold._compiler.native.passes.updating import update
+from tests._compiler.native.compare import natively, normal
+
+
+def diamonds_of_masks(count, x):
+    mask = jnp.arange(len(x)) == x[0].astype(int)
+    for _ in range(count):
+        mask = lax.bitwise_and(mask, lax.bitwise_and(mask, x > -1))
+    return jnp.where(mask, 7, x)
+
+
+def chain_of_flags(count, x):
+    flag = x[0] < 9
+    for n in range(count):
+        flag &= lax.index_in_dim(x, n % len(x), keepdims=False) < n + 1
+    return jnp.where(flag, jnp.sort(x), x)
+
+
+def chain_of_reshapes(count, x):
+    cells = []
+    for _ in range(count):
+        x = lax.squeeze(lax.expand_dims(x, [0]), [0])
+        cells.append(lax.slice(x, [1], [2]))
+    return jnp.concatenate(cells)
+
+
+def chain_of_selects(count, x):
+    for n in range(count):
+        x = lax.select(x[0] > n, lax.dynamic_update_slice(x, x[1:2], [np.uint32(n % 9)]), x)
+    return x
+
+
+def chain_that_two_branches_read(count, x):
+    y = x
+    for _ in range(count):
+        y = lax.max(-y, x)
+    return lax.cond(x[0] > 0, y.max, lambda: x[0]), lax.cond(x[1] > 0, y.min, lambda: x[1])
+
+
+def carries_that_feed_each_other(count, x):
+    def shift(cells, row):
+        return [*map(lax.neg, cells[1:]), row], None
+
+    return lax.scan(shift, [x[0]] * count, x)[0][0]
+
+
+def nested_loops(count, x):
+    def loop(depth, a, b):
+        if not depth:
+            return b, a + 1
+        return lax.scan(lambda carry, _: (loop(depth - 1, *carry)[::-1], None), (a, b), length=1)[0]
+
+    return loop(count // 25, x, -x)[0]
+
+
+PROGRAMS = [
+    diamonds_of_masks,
+    chain_of_flags,
+    chain_of_reshapes,
+    chain_of_selects,
+    chain_that_two_branches_read,
+    carries_that_feed_each_other,
+    nested_loops,
+]
+
+
+def calls_in_the_passes(jaxpr):
+    counter = itertools.count()
+    sys.setprofile(lambda *_: next(counter))
+    try:
+        describe(region := flatten(jaxpr))
+        defer(branch(update(fold(region))), ())
+    finally:
+        sys.setprofile(None)
+    return next(counter)
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_three_times_the_program_is_three_times_the_work(program):
+    def calls(count):
+        return calls_in_the_passes(jax.make_jaxpr(lambda x: program(count, x))(normal(0, 40)))
+
+    short = calls(200)  # It also pays for what JAX does only once.
+    assert calls(600) < 4 * short
+
+
+@pytest.mark.parametrize("program", PROGRAMS)
+def test_a_long_program_runs(program):
+    x, count = normal(0, 2, 40), 600 if program is diamonds_of_masks else 100
+    got = natively(lambda x: program(count, x), x)
+    expected = jax.vmap(lambda x: program(count, x))(x)
+    np.testing.assert_array_equal(got, expected)
