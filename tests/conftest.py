@@ -12,6 +12,10 @@ if importlib.metadata.version("jaxlib").startswith(("0.9.", "0.10.")):  # Later 
     flags.append("--xla_cpu_use_fusion_emitters=false")
 os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
 
+# Nothing goes into the user's own cache folder.
+if "JAX_COMPILATION_CACHE_DIR" not in os.environ:
+    os.environ["JAX_ENABLE_COMPILATION_CACHE"] = "false"
+
 # Tracing makes many small objects, and each full collection walks all of JAX's caches.
 gc.set_threshold(200_000, 50, 100)
 
@@ -26,15 +30,15 @@ def _forget_registered_environments():
 @pytest.fixture
 def kernel_calls(monkeypatch):
     """The jaxpr and the batch size of each kernel that a program calls."""
-    from enfold._compiler.native import call
+    from enfold._compiler.native import batches
     from enfold._compiler.programs import forget_programs
 
     forget_programs()
-    seen, call_kernel = [], call.call_kernel
+    seen, call_kernel = [], batches.call_kernel
 
     def record(jaxpr, reused, size, operands):
         seen.append((jaxpr, size))
         return call_kernel(jaxpr, reused, size, operands)
 
-    monkeypatch.setattr(call, "call_kernel", record)
+    monkeypatch.setattr(batches, "call_kernel", record)
     return seen

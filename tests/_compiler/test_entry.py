@@ -13,7 +13,6 @@ from jax.experimental import checkify
 import enfold
 from enfold import AutoResetWrapper, Continuous, Discrete, Info, VmapWrapper
 from enfold._compiler import entry as boundary
-from enfold._compiler.xla import hashing
 from enfold.adapters import SuiteAdapter
 from tests.core.test_wrapper import Noise
 from tests.toys import Walk, assert_trees_match, play
@@ -23,7 +22,7 @@ ENDS = np.array([[1, 0, 0, 1], [0, 0, 0, 0], [1, 1, 1, 1]], np.int32)
 
 
 def batch(env=None, **options):
-    return VmapWrapper(AutoResetWrapper(env or Walk(), **options), 4)
+    return VmapWrapper(AutoResetWrapper(env or Walk(), **options), 4, backend="xla")
 
 
 def program(env):
@@ -132,25 +131,15 @@ def test_another_device_gets_its_own_program():
     def lowered(platform):
         return program(batch(Adapted(None, Logs()))).lower(lowering_platforms=(platform,)).as_text()
 
-    assert all(operation in lowered("cpu") for operation in ("optimization_barrier", "popcnt"))
-    assert not any(operation in lowered("cuda") for operation in ("optimization_barrier", "popcnt"))
+    assert "popcnt" in lowered("cpu")
+    assert "popcnt" not in lowered("cuda")
 
 
 def test_the_default_device_counts_and_not_the_default_backend(monkeypatch):
     monkeypatch.setattr(jax, "default_backend", lambda: "gpu")
-    assert not boundary.rewrites()
+    assert boundary.ruled_out("auto") == "the device is a gpu"
     with jax.default_device(jax.devices("cpu")[0]):
-        assert boundary.rewrites()
-
-
-def test_a_hash_that_differs_from_jaxs_is_not_used(monkeypatch):
-    monkeypatch.setattr(hashing, "ROUNDS", 16)
-    boundary._hash_matches.cache_clear()
-    try:
-        with pytest.warns(UserWarning, match="Threefry differs"):
-            assert not boundary.rewrites()
-    finally:
-        boundary._hash_matches.cache_clear()
+        assert boundary.ruled_out("auto") is None
 
 
 def test_it_runs_on_a_jax_that_lacks_an_internal_and_can_start_switched_off():

@@ -1,1 +1,1 @@
-"""All that reads or rewrites a jaxpr, or uses JAX's internals. No other package may."""
+"""All that reads or changes a jaxpr, or uses JAX's internals. No other package may."""

@@ -15,6 +15,13 @@ def report_choice(backend: str, reason: str) -> None:
     _made.get([]).append((backend, reason))
 
 
+def reason_from(error: Exception) -> str:
+    """Why XLA runs, after the compiler has raised this."""
+    if isinstance(error, NotImplementedError):
+        return str(error).replace('backend="native"', "a kernel", 1).partition(". Use backend")[0]
+    return f"the compiler failed with {error!r}"
+
+
 @contextlib.contextmanager
 def recorded_choices() -> Iterator[list[tuple[str, str]]]:
     """Collect the backend and the reason for each call that the block traces and lowers."""

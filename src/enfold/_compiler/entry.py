@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 import jax
 import numpy as np
 
-from enfold._base import Key, PyTree, is_key, needs_package, select
+from enfold._base import PyTree, is_key, needs_package, select
 from enfold._compiler.choices import report_choice
 from enfold._compiler.programs import call_traced
 from enfold._compiler.settings import BACKENDS, Backend, Strategy
@@ -30,11 +30,11 @@ _switch = Switch(not _PLAIN_AT_START)
 class fast_path:
     """Turn enfold's changes to your code on or off: from now on, or in a `with` block.
 
-    Off, every instance is reset and the results are selected, and random numbers and branches are
-    JAX's own operations. Results are the same. `ENFOLD_FAST_PATH=0` starts a program with it off.
+    Off, XLA runs everything: it resets every instance, and selects among the results. Results are
+    the same. `ENFOLD_FAST_PATH=0` starts a program with it off.
 
     Args:
-        enabled: Whether to reset sparsely and to swap operations for faster ones.
+        enabled: Whether to reset sparsely and to run kernels.
 
     Example:
         >>> env = enfold.AutoResetWrapper(enfold.create("enfold::CartPole-v1"))
@@ -74,19 +74,8 @@ def platform_in_use() -> str:
     return getattr(device, "platform", device)
 
 
-def rewrites() -> bool:
-    """Whether operations are swapped. JAX's older layout of random numbers gives other bits."""
-    is_usual = jax.config.values.get("jax_threefry_partitionable", True)
-    return is_fast() and platform_in_use() == "cpu" and is_usual and _hash_matches()
-
-
 def call_rewritten(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
-    """Call `fn(*args)`, which must be traceable and return arrays, with faster operations."""
-    if not rewrites():
-        return fn(*args)
-    from enfold._compiler.xla.rewriting import rewritten_call
-
-    return rewritten_call(fn, *args)
+    return fn(*args)
 
 
 def apply_where(
@@ -103,7 +92,7 @@ def apply_where(
         return select(mask, tuple(fn(*args)), args)
     from enfold._compiler.xla.sparse import apply_sparsely
 
-    return apply_sparsely(mask, fn, args, strategy, chunk_size, platform_in_use(), rewrites())
+    return apply_sparsely(mask, fn, args, strategy, chunk_size, platform_in_use())
 
 
 def check_backend(backend: Backend) -> None:
@@ -120,7 +109,7 @@ def call_on(
 ) -> PyTree:
     """Call `fn(*args)` for one instance. Under any number of `vmap`s, the backend runs the batch.
 
-    Unless it is `required`, "native" leaves to XLA what it cannot compile.
+    XLA runs whatever the compiler fails on, except where "native" is `required`.
     """
     if backend == "xla":
         return fn(*args)
@@ -200,9 +189,9 @@ def choose_backend(
     """The backend that `size` instances of `call_on` would take, and why. Nothing is compiled."""
     if reason := "it was asked for" if backend == "xla" else ruled_out(backend):
         return "xla", reason
-    from enfold._compiler.native.call import choose_for
+    from enfold._compiler.native.choice import choose_for
 
-    return choose_for(backend, fn, size, *args)
+    return choose_for(backend, jax.make_jaxpr(fn)(*args), size)
 
 
 def ruled_out(backend: Backend) -> str | None:
@@ -211,12 +200,19 @@ def ruled_out(backend: Backend) -> str | None:
         return "the fast path is off, or one of JAX's debugging flags is on"
     if platform_in_use() != "cpu":
         return f"the device is a {platform_in_use()}"
+    if not jax.config.values.get("jax_cpu_flush_subnormals", True):
+        return "JAX is set to keep subnormal floats, which a kernel flushes to zero"
     check_backend(backend)
     if importlib.util.find_spec("llvmlite") is None:
-        return "the extra native is not installed"
-    from enfold._compiler.native.choice import unusable
+        return "llvmlite is not installed"
+    try:
+        from enfold._compiler.native import call  # noqa: F401
+        from enfold._compiler.native.cpu.usable import unusable
 
-    if reason := unusable():
+        reason = unusable()
+    except Exception as error:
+        reason = f"the compiler cannot be loaded: {error}"
+    if reason:
         _warn_if_native(backend, reason)
     return reason
 
@@ -231,50 +227,24 @@ def _warn_if_native(backend: Backend, reason: str) -> None:
         )
 
 
-def _tried_once(loss: str) -> Callable[[Callable[[], None]], Callable[[], bool]]:
-    """Make a trial say whether it passed. A thread of its own is outside the caller's trace."""
-
-    def decorate(trial: Callable[[], None]) -> Callable[[], bool]:
-        def passes() -> bool:
-            with ThreadPoolExecutor(1) as pool:
-                error = pool.submit(trial).exception()
-            if error is not None:
-                warnings.warn(
-                    f"enfold {loss} on JAX {jax.__version__} ({error!r}). Results are the same, "
-                    "but slower. Upgrade enfold, or install an earlier JAX.",
-                    stacklevel=2,
-                )
-            return error is None
-
-        return functools.cache(passes)
-
-    return decorate
+@functools.cache
+def _works() -> bool:
+    with ThreadPoolExecutor(1) as pool:  # A thread of its own is outside the caller's trace.
+        error = pool.submit(_try_sparse_reset).exception()
+    if error is not None:
+        warnings.warn(
+            f"enfold cannot use its fast path on JAX {jax.__version__} ({error!r}). Results are "
+            "the same, but slower. Upgrade enfold, or install an earlier JAX.",
+            stacklevel=2,
+        )
+    return error is None
 
 
-@_tried_once("cannot use its fast path")
-def _works() -> None:
+def _try_sparse_reset() -> None:
     from enfold._compiler.xla.sparse import apply_sparsely
 
-    def redraw(key: Key) -> tuple[Key]:
-        return (jax.lax.cond(jax.random.bits(key) > 0, lambda: key, lambda: jax.random.clone(key)),)
+    def update(mask: jax.Array, x: jax.Array) -> PyTree:
+        return apply_sparsely(mask, lambda x: (-x,), (x,), "auto", 1, "cpu")
 
-    def update(mask: jax.Array, key: Key) -> PyTree:
-        return apply_sparsely(mask, redraw, (key,), "auto", None, "cpu", rewrites=True)
-
-    keys = jax.eval_shape(lambda: jax.random.split(jax.random.key(0, impl="threefry2x32")))
-    jax.jit(jax.vmap(update)).trace(np.ones(2, bool), keys).lower(lowering_platforms=("cpu",))
-
-
-@_tried_once("leaves random numbers to JAX")
-def _hash_matches() -> None:
-    from enfold._compiler.xla.hashing import expected_draws
-
-    def draws(data: jax.Array) -> list[jax.Array]:
-        key = jax.random.wrap_key_data(data, impl="threefry2x32")
-        keys = jax.random.split(key, 3), jax.random.fold_in(key, 2)
-        return [jax.random.bits(key, (3,), np.uint32), *map(jax.random.key_data, keys)]
-
-    data = np.array([0x243F6A88, 0x85A308D3], np.uint32)
-    with jax.default_device("cpu"):
-        if not all(map(np.array_equal, jax.jit(draws)(data), expected_draws(data))):
-            raise ValueError("its Threefry differs from JAX's")
+    traced = jax.jit(jax.vmap(update)).trace(np.ones(2, bool), np.ones(2, np.int32))
+    traced.lower(lowering_platforms=("cpu",))

@@ -2,6 +2,7 @@
 
 import enum
 import hashlib
+import re
 import weakref
 from collections.abc import Hashable
 from typing import Any, NamedTuple
@@ -31,8 +32,8 @@ class Fingerprint(NamedTuple):
 
     @property
     def text(self) -> str:
-        """What another process knows it by."""
-        return f"{self.digest} {self.objects}"
+        """What another process knows it by. There, a function or an object has only its name."""
+        return re.sub(r" at 0x\w+", "", f"{self.digest} {self.objects}")
 
 
 def fingerprint(jaxpr: Any) -> Fingerprint:

@@ -99,6 +99,26 @@ def scan_counts(eqn: Any) -> tuple[int, int]:
     return len(consts), len(carry)
 
 
+def zero_tangent(x: jax.Array) -> Any:
+    """The symbolic zero of an array's tangent."""
+    return jax.interpreters.ad.Zero(jax.typeof(x).to_tangent_aval())
+
+
+def jvp_jaxpr(jaxpr: Any, varied: list[bool]) -> tuple[Any, list[bool]]:
+    """The jaxpr with tangents after its operands and results, and which results have one."""
+    return importlib.import_module("jax._src.interpreters.ad").jvp_jaxpr(jaxpr, varied, False)
+
+
+def split_jaxpr(jaxpr: Any, known: list[bool], is_passed: Callable[..., bool]) -> tuple[Any, ...]:
+    """The part that the `known` operands decide, the rest, and how many values pass between them.
+
+    Those are the first's last results and the second's first operands, which has all others too.
+    """
+    split = importlib.import_module("jax._src.interpreters.partial_eval").partial_eval_jaxpr_custom
+    first, second, _, _, passed = split(jaxpr, [not x for x in known], True, False, True, is_passed)
+    return first, second, passed
+
+
 def cpu_branch(eqn: Any) -> int:
     """What `platform_index` gives on a CPU. An older JAX leaves the default out of its list."""
     listed = eqn.params["platforms"]
@@ -110,8 +130,8 @@ def dead_code_equation(args: Sequence[Any]) -> Any:
     return args[-1]
 
 
-def checkify_rule(plain: Callable[..., Any]) -> Callable[..., Any]:
-    """A rule by which `checkify` checks `plain(*operands, **params)` in an operation's place."""
+def check_as(primitive: Any, plain: Callable[..., Any]) -> None:
+    """Have `checkify` check `plain(*operands, **params)` in an operation's place."""
     from jax._src import checkify
 
     def check(*args: Any, **params: Any) -> Any:
@@ -120,4 +140,4 @@ def checkify_rule(plain: Callable[..., Any]) -> Callable[..., Any]:
         traced = jax.make_jaxpr(lambda *xs: plain(*xs, **params))(*args[start:])
         return checkify.checkify_jaxpr(*context, traced, enabled, error, *args[start:])  # type: ignore[call-arg]
 
-    return check
+    checkify.error_checks[primitive] = check

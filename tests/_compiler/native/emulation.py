@@ -1,7 +1,8 @@
 """A pytest plugin with which every kernel is compiled for Linux on arm64, and run under QEMU.
 
     apt-get install qemu-user gcc-aarch64-linux-gnu libc6-dev-arm64-cross
-    python -m pytest -p tests._compiler.native.emulation tests/_compiler/native/test_operations.py
+    python -m pytest -p tests._compiler.native.emulation \\
+        tests/_compiler/native/frontend/test_operations.py
 
 JAX and the results that are expected stay on this machine, so the handler that XLA calls, and its
 threads, are not emulated. Each kernel is also compiled for macOS, but that one is not run.
@@ -19,7 +20,7 @@ import numpy as np
 import pytest
 
 from enfold._base import is_key
-from enfold._compiler.native import call
+from enfold._compiler.native import batches
 from enfold._compiler.native.cpu.kernel import compile_kernel
 from tests._compiler.native import compare
 from tests._compiler.native.test_arm64 import SYSTEMS
@@ -33,7 +34,6 @@ DRIVER = r"""
 void instances(void **arrays, void *scratch, long start, long stop);
 int main(int count, char **args) {
   void *arrays[count];
-  __builtin_aarch64_set_fpcr(1 << 24); /* As on XLA's threads, subnormal floats are zero. */
   for (int i = 3; i < count; i++)
     fread(arrays[i - 3] = malloc(atol(args[i])), 1, atol(args[i]), stdin);
   instances(arrays, malloc(atol(args[2])), 0, atol(args[1]));
@@ -83,7 +83,7 @@ def _on_arm64(tmp_path_factory):
     command = [GCC, "-c", "-x", "c", "-", "-o", folder / "driver.o"]
     subprocess.run(command, input=DRIVER.encode(), check=True)
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(call, "call_kernel", functools.partial(_emulate, folder))
+        patch.setattr(batches, "call_kernel", functools.partial(_emulate, folder))
         patch.setattr(compare, "LANES", [1, LINUX.lanes])
         yield
 

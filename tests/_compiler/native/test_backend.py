@@ -7,7 +7,6 @@ import sys
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 import pytest
 from jax.experimental import checkify
 
@@ -16,6 +15,7 @@ from enfold import AutoResetWrapper, VmapWrapper
 from enfold._compiler import entry as boundary
 from enfold._compiler.choices import recorded_choices
 from enfold._compiler.native import choice
+from enfold._compiler.native.cpu import usable
 from enfold.tools.backends import backend_for
 from tests._compiler.native.compare import assert_alike
 
@@ -107,18 +107,6 @@ def test_a_batch_that_is_sharded_over_explicit_axes_keeps_its_sharding():
 
     assert jax.typeof(run("native")) == jax.typeof(run("xla"))
     assert_alike(run("native"), run("xla"))
-
-
-def test_gradients_come_from_the_plain_path():
-    def total(backend):
-        env = stack(backend, "Pendulum-v1")
-        return lambda actions: jax.lax.scan(env.step, env.init(KEY)[0], actions)[1].reward.sum()
-
-    actions = jnp.full((7, 4, 1), 0.3)
-    assert kernels(jax.grad(total("native")), actions) == 1  # that of init
-    got, expected = (jax.jit(jax.grad(total(backend)))(actions) for backend in ("native", "xla"))
-    assert np.any(expected)
-    assert_alike(got, expected)
 
 
 def own_vmap(env, key):
@@ -220,7 +208,7 @@ def test_auto_is_asked_about_the_whole_batch_and_logs_its_answer(taken, monkeypa
 
 
 def test_auto_takes_xla_without_llvmlite_and_native_warns_where_no_kernel_runs(monkeypatch):
-    monkeypatch.setattr(choice, "unusable", lambda: "this is a test")
+    monkeypatch.setattr(usable, "unusable", lambda: "this is a test")
     boundary._warn_if_native.cache_clear()
     with pytest.warns(UserWarning, match="XLA runs .* this is a test") as caught:
         assert kernels(lambda: play(stack("native"))) == 0
@@ -228,7 +216,7 @@ def test_auto_takes_xla_without_llvmlite_and_native_warns_where_no_kernel_runs(m
     monkeypatch.setitem(sys.modules, "llvmlite", None)
     with recorded_choices() as made:
         assert kernels(lambda: play(stack("auto"))) == 0
-    assert set(made) == {("xla", "the extra native is not installed")}
+    assert set(made) == {("xla", "llvmlite is not installed")}
 
 
 @pytest.mark.filterwarnings("ignore:XLA runs in place")

@@ -6,8 +6,7 @@ from pathlib import Path
 import jax
 import pytest
 
-from enfold._compiler.native import choice
-from enfold._compiler.native.cpu import xla
+from enfold._compiler.native.cpu import usable, xla
 
 HEADER = Path(jax.ffi.include_dir(), "xla/ffi/api/c_api.h").read_text()
 SCHEDULE = "  _XLA_FFI_API_STRUCT_FIELD(XLA_FFI_ThreadPool_Schedule);\n"
@@ -17,7 +16,7 @@ def test_the_installed_header_has_the_layout_that_the_runtime_expects():
     found = xla.read_header(HEADER)
     assert f"#define XLA_FFI_API_MINOR {found['MINOR']}\n" in HEADER
     assert (found["Error_Create"], found["ThreadPool_Schedule"]) == (6, 17)
-    assert choice.unusable() is None
+    assert usable.unusable.__wrapped__() is None
 
 
 def test_a_function_that_moves_is_followed():
@@ -37,7 +36,7 @@ def test_a_function_that_moves_is_followed():
 )
 def test_another_layout_makes_kernels_unusable(old, new, named, monkeypatch):
     monkeypatch.setattr(xla, "interface", lambda: xla.read_header(HEADER.replace(old, new)))
-    assert f"{named} has changed" in choice.unusable()
+    assert f"{named} has changed" in usable.unusable.__wrapped__()
 
 
 def test_a_frame_that_is_too_short_gets_an_error():

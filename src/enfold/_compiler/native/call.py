@@ -5,41 +5,31 @@ then the size is known, and the results that nobody reads are gone.
 """
 
 import functools
-import math
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import Any
 
 import jax
 import jax.numpy as jnp
 from jax.extend.core import ClosedJaxpr, Literal, Primitive, jaxpr_as_fun
-from jax.interpreters import batching, mlir
+from jax.interpreters import ad, batching, mlir
 from jax.interpreters.partial_eval import dce_jaxpr
 
 from enfold._base import PyTree, Shape, is_traced, size_of
-from enfold._compiler.choices import report_choice
-from enfold._compiler.native import choice
-from enfold._compiler.native.cpu.lowering import call_kernel
+from enfold._compiler.choices import reason_from, report_choice
+from enfold._compiler.native.batches import Batch, run_fastest, run_plainly
+from enfold._compiler.native.choice import EFFECTS
+from enfold._compiler.native.derivatives import tangents_of, transpose_of
+from enfold._compiler.progress import waiting
 from enfold._compiler.settings import Backend
-from enfold._compiler.versions import batched_type
-from enfold._compiler.xla.substitute import add_dead_code_rule, kept, show_plain
+from enfold._compiler.versions import batched_type, check_as, zero_tangent
+from enfold._compiler.xla.substitute import add_dead_code_rule, jvp_of, kept
 
 _BUILT_IN = 2**16  # bytes; a larger constant is an operand, and no part of the kernel
-_EFFECTS = (
-    "a kernel has no callbacks, checks or collectives, such as CheckWrapper and jax.debug.print use"
-)
+# Elements of shared operands. A kernel gives each instance's gradient of them, and XLA their sum.
+_MOST_SHARED = 2**12
 
 _call = Primitive("enfold_instances")
 _call.multiple_results = True
-
-
-class _Batch(NamedTuple):
-    """How a jaxpr is called."""
-
-    backend: Backend
-    required: bool  # whether "native" raises on what it cannot compile
-    shape: Shape
-    axes: tuple[tuple[bool, ...], ...]  # for each operand, which of the batch's axes it has
-    places: tuple[int | None, ...]  # for each result, the operand that it may be written over
 
 
 def call_instance(
@@ -51,32 +41,21 @@ def call_instance(
 ) -> PyTree:
     """`fn(*args)`. The first results take the place of the first arguments, if they are alike."""
     leaves = jax.tree.leaves(args)
-    traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-    jaxpr, structure = traced.jaxpr, jax.tree.structure(shapes)
-    if jaxpr.effects:
-        rule_out(_EFFECTS)
-        return jax.tree.unflatten(structure, jaxpr_as_fun(traced)(*leaves))
-
-    fixed, passed = split_constants(traced)
-    values = dict(zip(jaxpr.invars, leaves, strict=True)) | passed
-    places: dict[Any, int | None] = {}  # What is only passed on stays outside the call.
-    for i, out in enumerate(jaxpr.outvars):
-        if not isinstance(out, Literal) and out not in values and out not in places:
-            is_alike = i < len(leaves) and _layout(jaxpr.invars[i]) == _layout(out)
-            places[out] = i if is_alike else None
-    one = jaxpr.replace(constvars=[], invars=[*fixed, *values], outvars=list(places))
-    batch = _Batch(backend, required, (), ((),) * len(values), tuple(places.values()))
-    needed, params = _pruned(one, list(fixed.values()), batch, [True] * len(places))
-    operands = kept(list(values.values()), needed)
-    values |= zip(places, _call.bind(*operands, **params) if places else (), strict=True)
-
-    def read(out: Any) -> jax.Array:
-        aval = out.aval
-        if isinstance(out, Literal):
-            return jnp.asarray(out.val, None if aval.weak_type else aval.dtype)
-        return jnp.asarray(values[out])
-
-    return jax.tree.unflatten(structure, map(read, jaxpr.outvars))
+    try:
+        with waiting("tracing"):
+            traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
+        results = None if traced.effects else _bind(backend, required, traced, leaves)
+    except Exception as error:
+        if backend == "native" and required:
+            raise
+        traced, reason = None, reason_from(error)
+    if traced is None:  # `fn` may need values that are known, or else it raises its own error here.
+        report_choice("xla", reason)
+        return fn(*args)
+    if results is None:
+        rule_out(EFFECTS)
+        results = jaxpr_as_fun(traced)(*leaves)
+    return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
 def split_constants(traced: ClosedJaxpr) -> tuple[dict[Any, Any], dict[Any, Any]]:
@@ -86,92 +65,77 @@ def split_constants(traced: ClosedJaxpr) -> tuple[dict[Any, Any], dict[Any, Any]
     return fixed, {v: x for v, x in consts.items() if v not in fixed}
 
 
-def choose_for(backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree) -> Any:
-    """The backend and the reason, where `size` instances each call `fn(*args)`."""
-    jaxpr = jax.make_jaxpr(fn)(*args)
-    return ("xla", _EFFECTS) if jaxpr.effects else _choose(backend, jaxpr, size)
+def _bind(backend: Backend, required: bool, traced: ClosedJaxpr, leaves: list[Any]) -> list[Any]:
+    jaxpr, (fixed, passed) = traced.jaxpr, split_constants(traced)
+    values = dict(zip(jaxpr.invars, leaves, strict=True)) | passed
+    places: dict[Any, int | None] = {}  # What is only passed on stays outside the call.
+    for i, out in enumerate(jaxpr.outvars):
+        if not isinstance(out, Literal) and out not in values and out not in places:
+            is_alike = i < len(leaves) and _layout(jaxpr.invars[i]) == _layout(out)
+            places[out] = i if is_alike else None
+    one = jaxpr.replace(constvars=list(fixed), invars=list(values), outvars=list(places))
+    batch = Batch(backend, required, (), ((),) * len(values), tuple(places.values()))
+    results = _bind_needed(list(values.values()), ClosedJaxpr(one, list(fixed.values())), batch)
+    values |= zip(places, results, strict=True)
+
+    def read(out: Any) -> jax.Array:
+        aval = out.aval
+        if isinstance(out, Literal):
+            return jnp.asarray(out.val, None if aval.weak_type else aval.dtype)
+        return jnp.asarray(values[out])
+
+    return list(map(read, jaxpr.outvars))
 
 
-def _choose(backend: Backend, jaxpr: ClosedJaxpr, size: int) -> tuple[str, str]:
-    return choice.choose(jaxpr, size) if backend == "auto" else (backend, "it was asked for")
+def _bind_needed(operands: Sequence[Any], jaxpr: ClosedJaxpr, batch: Batch) -> Sequence[Any]:
+    needed, params = _pruned([True] * len(batch.places), jaxpr, batch)
+    return _call.bind(*kept(operands, needed), **params) if batch.places else []
 
 
 def _layout(var: Any) -> tuple[Shape, Any]:
     return var.aval.shape, var.aval.dtype
 
 
-def _pruned(jaxpr: Any, consts: list[Any], batch: _Batch, used: list[bool]) -> tuple[Any, Any]:
-    """The operands that the `used` results need, and the call's parameters for those alone.
-
-    `jaxpr` takes the `consts` as its first arguments.
-    """
-    jaxpr, needed = dce_jaxpr(jaxpr, used)
+def _pruned(used: list[bool], jaxpr: ClosedJaxpr, batch: Batch) -> tuple[list[bool], Any]:
+    """The operands that the `used` results need, and the call's parameters for those alone."""
+    inner, consts = jaxpr.jaxpr, list(jaxpr.consts)
+    inner = inner.replace(constvars=[], invars=[*inner.constvars, *inner.invars])
+    inner, needed = dce_jaxpr(inner, used)
     consts, needed = kept(consts, needed[: len(consts)]), needed[len(consts) :]
-    jaxpr = jaxpr.replace(constvars=jaxpr.invars[: len(consts)], invars=jaxpr.invars[len(consts) :])
+    inner = inner.replace(constvars=inner.invars[: len(consts)], invars=inner.invars[len(consts) :])
     moved = {old: new for new, old in enumerate(kept(range(len(needed)), needed))}
     places = tuple(map(moved.get, kept(batch.places, used)))
     batch = batch._replace(axes=tuple(kept(batch.axes, needed)), places=places)
-    return needed, {"jaxpr": ClosedJaxpr(jaxpr, consts), "batch": batch}
+    return needed, {"jaxpr": ClosedJaxpr(inner, consts), "batch": batch}
 
 
-def _without_unused(used: list[bool], jaxpr: ClosedJaxpr, batch: _Batch) -> Any:
-    if all(used):
-        return None
-    inner = jaxpr.jaxpr
-    opened = inner.replace(constvars=[], invars=[*inner.constvars, *inner.invars])
-    return _pruned(opened, list(jaxpr.consts), batch, used)
+def _without_unused(used: list[bool], jaxpr: ClosedJaxpr, batch: Batch) -> Any:
+    return None if all(used) else _pruned(used, jaxpr, batch)
 
 
-def run_plainly(*operands: jax.Array, jaxpr: ClosedJaxpr, batch: _Batch) -> list[jax.Array]:
-    """What the operation equals."""
-    fn = jaxpr_as_fun(jaxpr)
-    for level, size in reversed(list(enumerate(batch.shape))):
-        fn = jax.vmap(fn, tuple(0 if has[level] else None for has in batch.axes), axis_size=size)
-    return list(fn(*operands))
+def _lower(context: Any, *operands: Any, jaxpr: ClosedJaxpr, batch: Batch) -> Any:
+    module, reason = context.module_context, None
+    if module.lowering_parameters.for_export:
+        reason = "an exported program runs in processes that lack this one's kernels"
+    elif tuple(context.platforms or module.platforms) != ("cpu",):
+        reason = "the program is for another device"
+    elif batch.backend == "auto" and getattr(module.axis_context, "num_devices", 1) > 1:
+        reason = "XLA divides the program among devices, and each would run the whole kernel"
+    elif not all(batch.shape):
+        reason = "the batch is empty"
+    if reason:
+        report_choice("xla", reason)
+    run = functools.partial(run_plainly if reason else run_fastest, jaxpr=jaxpr, batch=batch)
+    with waiting("reading the program"):
+        return mlir.lower_fun(run, multiple_results=True)(context, *operands)
 
 
-def _run_kernel(*operands: jax.Array, jaxpr: ClosedJaxpr, batch: _Batch) -> list[jax.Array]:
-    def rows(x: jax.Array, has: tuple[bool, ...]) -> jax.Array:
-        """Neighbours can share a row, so only the axes before the operand's last are filled in."""
-        depth = max((level + 1 for level, present in enumerate(has) if present), default=0)
-        x = jnp.expand_dims(x, [level for level in range(depth) if not has[level]])
-        x = jnp.broadcast_to(x, batch.shape[:depth] + x.shape[depth:])
-        return x.reshape(math.prod(x.shape[:depth]), *x.shape[depth:])
-
-    size, operands = math.prod(batch.shape), tuple(map(rows, operands, batch.axes))
-    places = enumerate(batch.places)
-    reused = {i: result for result, i in places if i is not None and len(operands[i]) == size}
-    results = call_kernel(jaxpr, reused, size, operands)
-    return [x.reshape(batch.shape + x.shape[1:]) for x in results]
-
-
-def _run_fastest(*operands: jax.Array, jaxpr: ClosedJaxpr, batch: _Batch) -> list[jax.Array]:
-    backend, reason = _choose(batch.backend, jaxpr, math.prod(batch.shape))
-    try:
-        run = _run_kernel if backend == "native" else run_plainly
-        results = run(*operands, jaxpr=jaxpr, batch=batch)
-    except NotImplementedError as error:
-        if batch.required and batch.backend == "native":
-            raise
-        backend, reason = "xla", str(error)
-        results = run_plainly(*operands, jaxpr=jaxpr, batch=batch)
-    report_choice(backend, reason)
-    return results
-
-
-def _lower(context: Any, *operands: Any, jaxpr: ClosedJaxpr, batch: _Batch) -> Any:
-    on_cpu = tuple(context.platforms or context.module_context.platforms) == ("cpu",)
-    run = _run_fastest if on_cpu and all(batch.shape) else run_plainly
-    bound = functools.partial(run, jaxpr=jaxpr, batch=batch)
-    return mlir.lower_fun(bound, multiple_results=True)(context, *operands)
-
-
-def _result_types(*operands: Any, jaxpr: ClosedJaxpr, batch: _Batch) -> list[Any]:
+def _result_types(*operands: Any, jaxpr: ClosedJaxpr, batch: Batch) -> list[Any]:
     return [batched_type(aval, batch.shape) for aval in jaxpr.out_avals]
 
 
 def _add_axis(
-    operands: Sequence[Any], axes: Sequence[Any], jaxpr: ClosedJaxpr, batch: _Batch
+    operands: Sequence[Any], axes: Sequence[Any], jaxpr: ClosedJaxpr, batch: Batch
 ) -> Any:
     if any(any(jax.typeof(x).sharding.spec) for x in operands):
         report_choice("xla", "the batch is sharded over explicit axes")
@@ -185,10 +149,53 @@ def _add_axis(
     return _call.bind(*moved, jaxpr=jaxpr, batch=batch), [0] * len(batch.places)
 
 
+def _differentiate(primals: Any, tangents: Any, jaxpr: ClosedJaxpr, batch: Batch) -> Any:
+    varied = [not isinstance(x, ad.Zero) for x in tangents]
+    own = kept(zip(jaxpr.in_avals, batch.axes, strict=True), varied)
+    if sum(x.size for x, has in own if not all(has)) > _MOST_SHARED:
+        report_choice("xla", "the derivative is by large arrays that the instances share")
+        return jvp_of(functools.partial(run_plainly, jaxpr=jaxpr, batch=batch), primals, tangents)
+    with waiting("tracing a derivative"):
+        linear, has_tangent = tangents_of(jaxpr, varied)
+    results = _call.bind(*primals, jaxpr=jaxpr, batch=batch)
+    axes = *batch.axes, *kept(batch.axes, varied)
+    found = iter(_bind_derived([*primals, *kept(tangents, varied)], axes, linear, batch))
+    pairs = zip(results, has_tangent, strict=True)
+    return results, [next(found) if has else zero_tangent(x) for x, has in pairs]
+
+
+def _transpose(cotangents: Any, *operands: Any, jaxpr: ClosedJaxpr, batch: Batch) -> list[Any]:
+    given = [not isinstance(x, ad.Zero) for x in cotangents]
+    needed, params = _pruned(given, jaxpr, batch)
+    places = kept(range(len(operands)), needed)
+    linear = [ad.is_undefined_primal(operands[i]) for i in places]
+    if not any(linear):
+        return [None] * len(operands)
+    with waiting("tracing a derivative"):
+        backward = transpose_of(params["jaxpr"], linear)
+    others = kept(places, [not x for x in linear])
+    axes = *(batch.axes[i] for i in others), *[(True,) * len(batch.shape)] * sum(given)
+    values = [*(operands[i] for i in others), *kept(cotangents, given)]
+    sums = {
+        i: x.sum([level for level, present in enumerate(batch.axes[i]) if not present])
+        for i, x in zip(
+            kept(places, linear), _bind_derived(values, axes, backward, batch), strict=True
+        )
+    }
+    return list(map(sums.get, range(len(operands))))
+
+
+def _bind_derived(operands: list[Any], axes: Any, jaxpr: ClosedJaxpr, like: Batch) -> Sequence[Any]:
+    batch = like._replace(required=False, axes=axes, places=(None,) * len(jaxpr.out_avals))
+    return _bind_needed(operands, jaxpr, batch)
+
+
 _call.def_impl(run_plainly)  # Outside jit, compiling a kernel would take longer than the call.
 _call.to_lojax = run_plainly  # type: ignore[method-assign,assignment]
 _call.def_abstract_eval(_result_types)
 mlir.register_lowering(_call, _lower)
 batching.primitive_batchers[_call] = _add_axis
-show_plain(_call, run_plainly)
+ad.primitive_jvps[_call] = _differentiate
+ad.primitive_transposes[_call] = _transpose
+check_as(_call, run_plainly)
 add_dead_code_rule(_call, _without_unused)

@@ -8,7 +8,7 @@ a chunk of them, maps the function over the chunk, and scatters the results back
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Collection, Sequence
 from typing import Any, NamedTuple, TypeAlias
 
 import jax
@@ -21,7 +21,6 @@ from enfold._base import PyTree, Shape, select
 from enfold._compiler.reading import arguments_read
 from enfold._compiler.settings import Strategy
 from enfold._compiler.xla.compaction import compact
-from enfold._compiler.xla.rewriting import rewrite
 from enfold._compiler.xla.substitute import Versions, kept, substitute
 from enfold._compiler.xla.tuning import Tier, choose_tiers, estimate_cost
 
@@ -45,9 +44,8 @@ def apply_sparsely(
     strategy: Strategy,
     chunk_size: int | None,
     platform: str,
-    rewrites: bool,
 ) -> Any:
-    """`apply_where`, for the expected `platform`, and with or without rewriting `fn`."""
+    """`apply_where`, for the expected `platform`."""
     structure: Any
     leaves, structure = jax.tree.flatten(args)
     # Tracing once makes arguments of all that `fn` closes over, tracers included, and shows which
@@ -76,7 +74,6 @@ def apply_sparsely(
     )
     jaxpr = dce_jaxpr(jaxpr, [True] * len(targets), instantiate=True)[0]
     shapes, carried = [leaves[i].shape for i in targets], _unflattened_shapes(jaxpr)
-    jaxpr = rewrite(jaxpr) if rewrites else jaxpr
 
     def reshaped(values: Sequence[Any], shapes: list[Shape]) -> Arrays:
         return _put(values, targets, list(map(jnp.reshape, [values[i] for i in targets], shapes)))
@@ -91,12 +88,10 @@ def apply_sparsely(
     plan = _Plan(update, targets, [i for i in targets if is_read[i]], lambda size: [])
     values = [*reshaped(leaves, carried), *map(jnp.asarray, traced.consts)]
 
-    run = functools.partial(_select, plan)
-    if strategy != "select":
-        tiers = functools.partial(choose_tiers, cost=cost, strategy=strategy, chunk_size=chunk_size)
-        types = list(map(jax.typeof, values))
-        run = functools.partial(substitute, _versions(plan, types, tiers, platform))
-    return structure.unflatten(reshaped(_put(results, targets, run(mask, *values)), shapes))
+    tiers = functools.partial(choose_tiers, cost=cost, strategy=strategy, chunk_size=chunk_size)
+    versions = _versions(plan, list(map(jax.typeof, values)), tiers, platform)
+    updated = substitute(versions, mask, *values)
+    return structure.unflatten(reshaped(_put(results, targets, updated), shapes))
 
 
 def _versions(plan: _Plan, types: list[Any], tiers: Any, platform: str) -> Versions:
@@ -117,8 +112,10 @@ def _versions(plan: _Plan, types: list[Any], tiers: Any, platform: str) -> Versi
         )
         return [True, *needed], _versions(smaller, kept(types, needed), tiers, platform)
 
-    plain, settings = functools.partial(_select, plan), tuple(tiers.keywords.items())
-    return Versions("reset", plain, for_platform, platform, pruned, settings)
+    def plain(varied: Collection[int]) -> Callable[..., Arrays]:
+        return functools.partial(_select, plan, guarded=[i - 1 for i in varied])
+
+    return Versions("reset", plain, for_platform, platform, pruned, tuple(tiers.keywords.items()))
 
 
 def _unflattened_shapes(jaxpr: Any) -> list[Shape]:
@@ -135,13 +132,15 @@ def _unflattened_shapes(jaxpr: Any) -> list[Shape]:
     return [before.get(id(out), out.aval.shape) for out in jaxpr.outvars]
 
 
-def _put(values: Sequence[Any], positions: list[int], new: Sequence[Any]) -> list[Any]:
+def _put(values: Sequence[Any], positions: Sequence[int], new: Sequence[Any]) -> list[Any]:
     replacements = dict(zip(positions, new, strict=True))
     return [replacements.get(i, value) for i, value in enumerate(values)]
 
 
-def _select(plan: _Plan, mask: jax.Array, *args: jax.Array) -> Arrays:
-    return select(mask, plan.update(*args), [args[i] for i in plan.targets])
+def _select(plan: _Plan, mask: jax.Array, *args: jax.Array, guarded: Sequence[int] = ()) -> Arrays:
+    """An update that is thrown away adds nothing to the `guarded` gradients, not even 0 * NaN."""
+    held = [jnp.where(mask, args[i], lax.stop_gradient(args[i])) for i in guarded]
+    return select(mask, plan.update(*_put(args, guarded, held)), [args[i] for i in plan.targets])
 
 
 def _batchable(plan: _Plan, shape: Shape, axes: list[tuple[bool, ...]]) -> Callable[..., Arrays]:

@@ -7,16 +7,15 @@ which fails on a `lax.cond` or a `custom_vjp`. This operation keeps the order th
 
 import dataclasses
 import itertools
-from collections.abc import Callable, Hashable, Iterable, Sequence
+from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from typing import Any, TypeAlias
 
 import jax
-from jax._src import checkify
 from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters.partial_eval import dce_rules
 
-from enfold._compiler.versions import checkify_rule, dead_code_equation
+from enfold._compiler.versions import check_as, dead_code_equation
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -30,7 +29,7 @@ class Versions:
 
     Attributes:
         name: What they do.
-        plain: The one for JAX's tools.
+        plain: Gives the one for JAX's tools, from the places of the arguments that have tangents.
         for_platform: Gives the fastest on "cpu", "cuda" and so on.
         platform: The one that is expected, whose version is traced at once.
         pruned: Given which results are used, gives the arguments that they need, and the versions
@@ -39,7 +38,7 @@ class Versions:
     """
 
     name: str
-    plain: Function = dataclasses.field(compare=False)
+    plain: Callable[[Collection[int]], Function] = dataclasses.field(compare=False)
     for_platform: Callable[[str], Function] = dataclasses.field(compare=False)
     platform: str
     pruned: Callable[..., Any] | None = dataclasses.field(default=None, compare=False)
@@ -47,14 +46,6 @@ class Versions:
 
     def __repr__(self) -> str:
         return self.name
-
-
-def cpu_only(name: str, plain: Function, fast: Function) -> Versions:
-    """Versions of which any other device gets the plain one.
-
-    The fast one is traced only when XLA gets it, since a native kernel takes the plain one.
-    """
-    return Versions(name, plain, lambda platform: fast if platform == "cpu" else plain, "other")
 
 
 def substitute(versions: Versions, *args: jax.Array) -> list[jax.Array]:
@@ -73,7 +64,7 @@ def _run(*args: jax.Array, versions: Versions, fast: ClosedJaxpr) -> Any:
 def _lower(context: Any, *args: Any, versions: Versions, fast: ClosedJaxpr) -> Any:
     platform, *others = context.platforms or context.module_context.platforms
     if others:
-        function = versions.plain
+        function = versions.plain(())
     elif (platform == "cpu") == (versions.platform == "cpu"):
         function = jaxpr_as_fun(fast)
     else:
@@ -87,7 +78,7 @@ def _batch(args: Sequence[Any], axes: Sequence[Any], versions: Versions, fast: C
 
     batched = dataclasses.replace(
         versions,
-        plain=mapped(versions.plain),
+        plain=lambda varied: mapped(versions.plain(varied)),
         for_platform=lambda platform: mapped(versions.for_platform(platform)),
         pruned=None,
     )
@@ -127,19 +118,21 @@ def add_dead_code_rule(primitive: Primitive, prune: Function) -> None:
     dce_rules[primitive] = rule
 
 
-def show_plain(primitive: Primitive, plain: Function) -> None:
-    """Give `grad` and `checkify` the function `plain(*operands, **params)` for an operation."""
+def jvp_of(
+    fn: Function, primals: Sequence[Any], tangents: Sequence[Any]
+) -> tuple[list[Any], list[Any]]:
+    """`jax.jvp` for a rule, some of whose tangents are symbolic zeros."""
+    live = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
+    return jax.jvp(
+        lambda varied: fn(*(varied.get(i, x) for i, x in enumerate(primals))),
+        [{i: primals[i] for i in live}],
+        [live],
+    )
 
-    def differentiate(primals: Sequence[Any], tangents: Sequence[Any], **params: Any) -> Any:
-        live = {i: x for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)}
-        return jax.jvp(
-            lambda varied: plain(*(varied.get(i, x) for i, x in enumerate(primals)), **params),
-            [{i: primals[i] for i in live}],
-            [live],
-        )
 
-    ad.primitive_jvps[primitive] = differentiate
-    checkify.error_checks[primitive] = checkify_rule(plain)
+def _differentiate(primals: Any, tangents: Any, versions: Versions, fast: ClosedJaxpr) -> Any:
+    varied = [i for i, x in enumerate(tangents) if not isinstance(x, ad.Zero)]
+    return jvp_of(versions.plain(varied), primals, tangents)
 
 
 _call.def_impl(_run)
@@ -147,5 +140,6 @@ _call.to_lojax = _run  # type: ignore[method-assign,assignment]
 _call.def_effectful_abstract_eval(lambda *_, versions, fast: (fast.out_avals, fast.effects))
 mlir.register_lowering(_call, _lower)
 batching.primitive_batchers[_call] = _batch
-show_plain(_call, lambda *args, versions, fast: versions.plain(*args))
+ad.primitive_jvps[_call] = _differentiate
+check_as(_call, lambda *args, versions, fast: versions.plain(())(*args))
 add_dead_code_rule(_call, _without_unused)

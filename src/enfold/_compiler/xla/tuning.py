@@ -11,12 +11,12 @@ from typing import Any, NamedTuple
 import jax
 
 from enfold._compiler.settings import Strategy
-from enfold._compiler.xla.hashing import HASHES, is_unrolled_hash
 
 _LAUNCH = 125  # for one operation, given that several fuse into a kernel
 _LOOP_TRIPS = 16  # for a while loop, whose count is unknown
 _TYPICAL_LENGTH = 100  # of an episode, which is unknown too
 _SLACK = 1.3  # the factor by which a wider chunk may slow a typical step
+_HASHES = ("random_bits", "random_split", "random_fold_in")
 _UNVECTORIZED = ("gather", "scatter", "dynamic", "sort", "cum", "arg", "reduce")
 
 
@@ -56,13 +56,11 @@ def _cost_of(jaxpr: Any) -> Cost:
             if hasattr(param, "eqns")
         ]
         size = max((math.prod(getattr(var.aval, "shape", ())) for var in eqn.outvars), default=0)
-        if is_unrolled_hash(eqn):
-            overhead, each = overhead + 25 * _LAUNCH, each + 15 * size
-        elif inner:
+        if inner:
             trips = _LOOP_TRIPS if name == "while" else eqn.params.get("length", 1)
             overhead += trips * sum(cost.overhead for cost in inner)
             each += trips * sum(cost.each for cost in inner)
-        elif name in HASHES:
+        elif name in _HASHES:
             overhead, each = overhead + 200 * _LAUNCH, each + 40 * size
         elif name == "sort":
             length = eqn.outvars[0].aval.shape[eqn.params["dimension"]]
@@ -77,6 +75,8 @@ def choose_tiers(
     size: int, *, cost: Cost, strategy: Strategy, chunk_size: int | None, platform: str
 ) -> list[Tier]:
     """The tiers for a batch, largest first; none for the plain select."""
+    if strategy == "select":
+        return []
     if chunk_size is not None:
         return [Tier(chunk_size)]
     if platform != "cpu":

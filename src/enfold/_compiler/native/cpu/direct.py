@@ -5,17 +5,17 @@ from typing import NamedTuple
 
 import jax
 import numpy as np
-from jax.extend.core import ClosedJaxpr
+from jax.extend.core import ClosedJaxpr, jaxpr_as_fun
 
 from enfold._base import PyTree
 from enfold._base.keys import bits
 from enfold._compiler.native import choice
 from enfold._compiler.native.call import split_constants
-from enfold._compiler.native.codegen.emission import check_supported
-from enfold._compiler.native.cpu import kernel
+from enfold._compiler.native.cpu.kernel import Kernel, start_kernel
 from enfold._compiler.native.cpu.machine import Target
-from enfold._compiler.native.frontend.flattening import flatten
 from enfold._compiler.native.ir.code import refusal
+from enfold._compiler.native.sharing import split_shared
+from enfold._compiler.progress import waiting
 from enfold._compiler.settings import Backend
 
 
@@ -25,25 +25,52 @@ class Traced(NamedTuple):
     closed: ClosedJaxpr
     shared: list[np.ndarray]
 
+    @property
+    def is_shared(self) -> list[bool]:
+        """For each operand."""
+        return [False] * (len(self.closed.in_avals) - len(self.shared)) + [True] * len(self.shared)
+
     def check(self, backend: Backend, size: int) -> None:
         """Raise `NotImplementedError` with the reason, unless so many instances take a kernel."""
         if self.closed.effects:
             raise refusal("callbacks, checks or collectives, as in CheckWrapper or jax.debug.print")
-        if backend == "native":
-            check_supported(flatten(self.closed))
-        elif (chosen := choice.choose(self.closed, size)).backend != "native":
-            raise NotImplementedError(chosen.reason)
+        each = choice.estimate(self.closed, self.is_shared)
+        taken, reason = choice.choose(each, size)
+        if each.refusal or (backend != "native" and taken != "native"):
+            raise NotImplementedError(reason)
 
-    def compile(self, carried: int, target: Target | None) -> kernel.Kernel:
+    def compile(self, carried: int, target: Target | None) -> Kernel:
         """The kernel, which writes its first `carried` results over its first arguments."""
-        repeats = [1] * (len(self.closed.in_avals) - len(self.shared)) + [0] * len(self.shared)
-        return kernel.compile_kernel(self.closed, repeats, {i: i for i in range(carried)}, target)
+        return compile_together([(self, carried)], target)[0]
+
+
+def compile_together(
+    jobs: Sequence[tuple[Traced, int]], target: Target | None = None
+) -> list[Kernel]:
+    """Each function's kernel, which writes so many first results over its first arguments."""
+    started = [
+        start_kernel(x.closed, [int(not y) for y in x.is_shared], {i: i for i in range(n)}, target)
+        for x, n in jobs
+    ]
+    return [finish() for finish in started]
 
 
 def trace(fn: Callable[..., Sequence[jax.Array]], *args: PyTree) -> Traced:
-    """Trace `fn(*args)`. Small constants are built into the kernel, and large ones are shared."""
-    traced = jax.make_jaxpr(fn)(*args)
-    fixed, shared = split_constants(traced)
-    jaxpr = traced.jaxpr.replace(constvars=list(fixed), invars=[*traced.jaxpr.invars, *shared])
-    arrays = [np.ascontiguousarray(bits(x)) for x in shared.values()]
-    return Traced(ClosedJaxpr(jaxpr, list(fixed.values())), arrays)
+    """Trace `fn(*args)`. Small constants are built into the kernel, and large ones are shared.
+
+    Heavy work on constants alone is done now, and its results are shared too.
+    """
+    with waiting("tracing"):
+        closed = jax.make_jaxpr(lambda *args: fn(*args))(*args)
+    fixed, passed = split_constants(closed)
+    jaxpr = closed.jaxpr.replace(constvars=list(fixed), invars=[*closed.jaxpr.invars, *passed])
+    shared = list(passed.values())
+    traced = Traced(ClosedJaxpr(jaxpr, list(fixed.values())), list(map(_copy, shared)))
+    if closed.effects or not choice.estimate(traced.closed, traced.is_shared).should_share:
+        return traced
+    once, each = split_shared(traced.closed, traced.is_shared)
+    return Traced(each, [*traced.shared, *map(_copy, jax.jit(jaxpr_as_fun(once))(*shared))])
+
+
+def _copy(x: jax.Array) -> np.ndarray:
+    return np.array(bits(x), order="C", ndmin=1)

@@ -1,28 +1,22 @@
-"""A kernel for a jaxpr: compiled once, and then kept in memory and beside JAX's own cache."""
+"""A kernel for a jaxpr, which is compiled only if the cache lacks it."""
 
 import contextlib
-import functools
 import gc
-import hashlib
 import struct
-from collections.abc import Iterator, Sequence
-from pathlib import Path
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple
 
-import jax
-import llvmlite
 from jax.extend.core import ClosedJaxpr
 
-from enfold._base.files import replacing
-from enfold._compiler.native.cpu.machine import Target, compile_text, host
+from enfold._compiler.native.cpu import cache
+from enfold._compiler.native.cpu.machine import Target, host
+from enfold._compiler.native.cpu.workers import start_compiling
 from enfold._compiler.native.frontend.flattening import flatten
-from enfold._compiler.native.ir.program import describe
 from enfold._compiler.native.options import options
 from enfold._compiler.native.pipeline import write_source
+from enfold._compiler.progress import waiting
 
-# A file holds the digest of its name and of the rest; the scratch bytes and the lanes; the code.
-_NUMBERS = struct.Struct("<2Q")
-_DIGEST = hashlib.sha256().digest_size
+_NUMBERS = struct.Struct("<2Q")  # The cache holds the scratch bytes and the lanes, then the code.
 
 
 class Kernel(NamedTuple):
@@ -40,9 +34,6 @@ class Kernel(NamedTuple):
     code: bytes
 
 
-_kernels: dict[str, Kernel] = {}
-
-
 def compile_kernel(
     jaxpr: ClosedJaxpr, repeats: Sequence[int], reused: dict[int, int], target: Target | None = None
 ) -> Kernel:
@@ -55,21 +46,37 @@ def compile_kernel(
         reused: For an operand, the result that is written over it.
         target: The processor, if not this one.
     """
-    region, target, chosen = flatten(jaxpr), target or host(), options()
+    return start_kernel(jaxpr, repeats, reused, target)()
+
+
+def start_kernel(
+    jaxpr: ClosedJaxpr, repeats: Sequence[int], reused: dict[int, int], target: Target | None = None
+) -> Callable[[], Kernel]:
+    """`compile_kernel`, of which LLVM's part goes on until the caller asks for the result."""
+    target, chosen = target or host(), options()
     settings = list(repeats), sorted(reused.items()), target, chosen.lanes, sorted(chosen.without)
-    recipe = f"{_compiler()}\n{settings}\n{describe(region)}"
-    name = "enfold_" + hashlib.sha256(recipe.encode()).hexdigest()[:32]
-    if (kernel := None if chosen.dump else _kernels.get(name) or _read(name)) is None:
-        with _without_collections():
-            text, scratch, lanes = write_source(region, repeats, reused, target.lanes, chosen, name)
-        _write(
-            kernel := Kernel(name, scratch, lanes[0], compile_text(text, target, min(lanes) > 1))
-        )
-    return _kernels.setdefault(name, kernel)
+    name = cache.name_for(jaxpr, *settings)
+
+    def unpack(data: bytes) -> Kernel:
+        scratch, lanes = _NUMBERS.unpack_from(data)
+        return Kernel(name, scratch, lanes, data[_NUMBERS.size :])
+
+    if not chosen.dump and (known := cache.find(name)):
+        return lambda: unpack(known)
+    with waiting("writing a kernel"), without_collections():
+        source = write_source(flatten(jaxpr), repeats, reused, target.lanes, chosen, name, target.triple)
+    code = start_compiling(source.text, target, min(source.lanes) > 1)
+    numbers = _NUMBERS.pack(source.scratch, source.lanes[0])
+
+    def finish() -> Kernel:
+        with waiting("compiling a kernel"):
+            return unpack(cache.keep(name, numbers + code.result()))
+
+    return finish
 
 
 @contextlib.contextmanager
-def _without_collections() -> Iterator[None]:
+def without_collections() -> Iterator[None]:
     """The garbage collector would look at every instruction many times, and double the time."""
     was_on = gc.isenabled()
     gc.disable()
@@ -78,41 +85,3 @@ def _without_collections() -> Iterator[None]:
     finally:
         if was_on:
             gc.enable()
-
-
-@functools.cache
-def _compiler() -> str:
-    """Differs between versions of the compiler."""
-    folder = Path(__file__).parents[1]
-    source = b"".join(file.read_bytes() for file in sorted(folder.rglob("*.py")))
-    return f"{hashlib.sha256(source).hexdigest()} {llvmlite.__version__}"
-
-
-def _path(name: str) -> Path | None:
-    folder = jax.config.values["jax_compilation_cache_dir"]
-    is_on = (
-        folder and jax.config.values["jax_enable_compilation_cache"] and "://" not in str(folder)
-    )
-    return Path(folder, "kernels", name) if is_on else None
-
-
-def _digest(name: str, data: bytes) -> bytes:
-    return hashlib.sha256(name.encode() + data).digest()
-
-
-def _read(name: str) -> Kernel | None:
-    """The kernel on disk, unless it is missing or damaged."""
-    with contextlib.suppress(OSError):
-        data = path.read_bytes() if (path := _path(name)) else b""
-        if data[:_DIGEST] == _digest(name, rest := data[_DIGEST:]):
-            scratch, lanes = _NUMBERS.unpack_from(rest)
-            return Kernel(name, scratch, lanes, rest[_NUMBERS.size :])
-    return None
-
-
-def _write(kernel: Kernel) -> None:
-    """A folder that cannot be written only makes the next run slower."""
-    if path := _path(kernel.name):
-        data = _NUMBERS.pack(kernel.scratch, kernel.lanes) + kernel.code
-        with contextlib.suppress(OSError), replacing(path) as draft:
-            draft.write_bytes(_digest(kernel.name, data) + data)
