@@ -96,7 +96,7 @@ _EXPANSIONS: dict[str, Callable[..., Any]] = {
     "split": _split,
     "stack": lambda *xs, axis: lax.concatenate([lax.expand_dims(x, [axis]) for x in xs], axis),
     "unstack": lambda x, axis: [lax.index_in_dim(x, i, axis, False) for i in range(x.shape[axis])],
-    "empty": lambda shape, dtype: jnp.zeros(shape, dtype),
+    **dict.fromkeys(("empty", "empty2"), lambda dtype, shape=(): jnp.zeros(shape, dtype)),
     **{f"p{name}": functools.partial(_collective, name) for name in ("sum", "max", "min")},
     **functions.EXPANSIONS,
     **linalg.EXPANSIONS,

@@ -61,6 +61,7 @@ _IN_REGIONS = {
 _HINTS = {
     *("sharding", "out_sharding", "weak_type", "accuracy", "unroll", "use_magma", "conjugate_a"),
     *("indices_are_sorted", "unique_indices", "is_stable", "computation", "update_consts"),
+    "memory_space",
 }
 
 
