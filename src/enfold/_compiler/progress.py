@@ -1,6 +1,7 @@
-"""Showing a long wait on a terminal."""
+"""Work that may take long: a terminal shows it, and the garbage collector leaves it alone."""
 
 import contextlib
+import gc
 import sys
 import threading
 import time
@@ -16,6 +17,9 @@ _shown = threading.Lock()  # held by the outermost wait
 def waiting(stage: str) -> Iterator[None]:
     """If the block takes long, a terminal shows "enfold: `stage`" and the time, until it ends."""
     with contextlib.ExitStack() as stack:
+        if gc.isenabled():  # It would look at each equation many times, and double the time.
+            gc.disable()
+            stack.callback(gc.enable)
         _stages.append(stage)
         stack.callback(_stages.remove, stage)
         if getattr(sys.stderr, "isatty", bool)() and _shown.acquire(blocking=False):

@@ -9,10 +9,10 @@ from jax.extend.core import ClosedJaxpr
 from enfold._compiler.choices import reason_from
 from enfold._compiler.native.codegen.emission import check_supported
 from enfold._compiler.native.cpu import cache
-from enfold._compiler.native.cpu.kernel import without_collections
 from enfold._compiler.native.frontend.flattening import flatten
 from enfold._compiler.native.ir.program import Region, Value, rounds, work
 from enfold._compiler.native.sharing import split_shared
+from enfold._compiler.progress import waiting
 from enfold._compiler.settings import Backend
 
 EFFECTS = (
@@ -55,7 +55,7 @@ class Estimate(NamedTuple):
 def estimate(jaxpr: ClosedJaxpr, shared: Sequence[bool]) -> Estimate:
     """That of a jaxpr whose `shared` operands are the same for all instances."""
 
-    @without_collections()
+    @waiting("reading the program")
     def measure() -> bytes:
         region, refusal = flatten(jaxpr), None
         try:

@@ -1,9 +1,7 @@
 """A kernel for a jaxpr, which is compiled only if the cache lacks it."""
 
-import contextlib
-import gc
 import struct
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
 from jax.extend.core import ClosedJaxpr
@@ -63,8 +61,10 @@ def start_kernel(
 
     if not chosen.dump and (known := cache.find(name)):
         return lambda: unpack(known)
-    with waiting("writing a kernel"), without_collections():
-        source = write_source(flatten(jaxpr), repeats, reused, target.lanes, chosen, name, target.triple)
+    with waiting("writing a kernel"):
+        source = write_source(
+            flatten(jaxpr), repeats, reused, target.lanes, chosen, name, target.triple
+        )
     code = start_compiling(source.text, target, min(source.lanes) > 1)
     numbers = _NUMBERS.pack(source.scratch, source.lanes[0])
 
@@ -73,15 +73,3 @@ def start_kernel(
             return unpack(cache.keep(name, numbers + code.result()))
 
     return finish
-
-
-@contextlib.contextmanager
-def without_collections() -> Iterator[None]:
-    """The garbage collector would look at every instruction many times, and double the time."""
-    was_on = gc.isenabled()
-    gc.disable()
-    try:
-        yield
-    finally:
-        if was_on:
-            gc.enable()
