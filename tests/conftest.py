@@ -10,7 +10,8 @@ import pytest
 flags = ["--xla_backend_optimization_level=0", "--xla_cpu_parallel_codegen_split_count=1"]
 if importlib.metadata.version("jaxlib").startswith(("0.9.", "0.10.")):  # Later ones lack the flag.
     flags.append("--xla_cpu_use_fusion_emitters=false")
-os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
+if os.environ.get("ENFOLD_TEST_OPTIMISED") != "1":
+    os.environ["XLA_FLAGS"] = " ".join([os.environ.get("XLA_FLAGS", ""), *flags])
 
 # Nothing goes into the user's own cache folder.
 if "JAX_COMPILATION_CACHE_DIR" not in os.environ:

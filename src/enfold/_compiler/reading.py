@@ -36,7 +36,7 @@ def arguments_read(jaxpr: Any) -> list[bool]:
 @cautiously(True)
 def reads_first_argument(traced: jax.stages.Traced) -> bool:
     """Whether the first leaf among the arguments is used."""
-    return arguments_read(traced.jaxpr.jaxpr)[0]
+    return _own(arguments_read(traced.jaxpr.jaxpr), traced)[0]
 
 
 @cautiously(True)
@@ -45,7 +45,12 @@ def depends_on_later_arguments(traced: jax.stages.Traced) -> bool:
     from jax.interpreters.partial_eval import dce_jaxpr
 
     jaxpr = traced.jaxpr.jaxpr
-    return any(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1][1:])
+    return any(_own(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1], traced)[1:])
+
+
+def _own(flags: list[bool], traced: jax.stages.Traced) -> list[bool]:
+    """Those for the arguments. The tracers that a function closes over come before them."""
+    return flags[len(flags) - len(jax.tree.leaves(traced.args_info)) :]
 
 
 @cautiously(False)

@@ -52,8 +52,8 @@ def start_kernel(
 ) -> Callable[[], Kernel]:
     """`compile_kernel`, of which LLVM's part goes on until the caller asks for the result."""
     target, chosen = target or host(), options()
-    settings = list(repeats), sorted(reused.items()), target, chosen.lanes, sorted(chosen.without)
-    name = cache.name_for(jaxpr, *settings)
+    switches = chosen._replace(without=frozenset(), dump=None), sorted(chosen.without)
+    name = cache.name_for(jaxpr, list(repeats), sorted(reused.items()), target, switches)
 
     def unpack(data: bytes) -> Kernel:
         scratch, lanes = _NUMBERS.unpack_from(data)
