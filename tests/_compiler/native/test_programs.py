@@ -11,7 +11,7 @@ from tests._compiler.native.compare import assert_alike, check, normal
 from tests._compiler.native.fuzz import running
 
 
-@pytest.mark.parametrize("seed", range(16))
+@pytest.mark.parametrize("seed", range(2 * len(running.KINDS)))
 def test_random_programs(seed):
     """`make fuzz SEEDS=1 ARGS="--start SEED"` prints the program of one that fails."""
     running.run(seed)

@@ -1,12 +1,14 @@
-"""Random programs, as Python source, for `fuzz.py`.
+"""Random programs, as Python source, for the fuzzer.
 
 A program is written from its results backwards, so little of it is dead. Rounding cannot show in
 it: a float is a whole number from -15 to 15, or not finite, and `a * b + c` on those is exact in
 every dtype. A rule that leaves this range comes back to it with `_small`.
 """
 
+import functools
 import math
 
+from tests._compiler.native.fuzz import algebra, parameters
 from tests._compiler.native.fuzz.writer import LARGE_SHAPES, Variable, Writer, cast
 
 
@@ -17,12 +19,14 @@ def _small(text, dtype):
 class Program(Writer):
     """Each rule takes a shape and a dtype, and gives an expression."""
 
-    def __init__(self, rng, is_wide):
-        super().__init__(rng, is_wide)
+    def __init__(self, rng, is_wide, is_differentiated):
+        super().__init__(rng, is_wide, is_differentiated)
         rules = {self.arithmetic: 3, self.layout: 2, self.reduction: 2, self.gather: 2}
         rules |= {self.update: 3, self.masked_update: 2, self.select: 2, self.shared_select: 2}
         rules |= {self.draw: 0.5, self.folded: 1, self.branch: 1.5, self.loop: 2, self.mapped: 0.5}
         rules |= {self.versions: 2}
+        for rule, weight in (algebra.RULES | parameters.RULES).items():
+            rules[functools.partial(self.digested, rule)] = weight
         # Each program has its favourites, so that some are full of one kind of operation.
         self.rules = {rule: weight * self.pick([0.1, 1, 1, 3]) for rule, weight in rules.items()}
 
@@ -31,6 +35,10 @@ class Program(Writer):
         if dtype == "key":
             rule = self.pick([self.new_key, self.new_key, self.select, self.branch])
         return rule(shape, dtype)
+
+    def digested(self, rule, shape, dtype):
+        """Those rules choose the shapes of their results themselves."""
+        return f"digest({rule(self)}, {shape}, '{dtype}')"
 
     def arithmetic(self, shape, dtype):
         if dtype == "bool" and self.chance(0.6):
@@ -101,7 +109,7 @@ class Program(Writer):
             return f"{x}.{self.pick(['max', 'min'])}({axis})"
         total = f"{x}.sum({axis}, '{wide}')"
         if shape and self.chance(0.5):
-            sides = (cast(side, dtype, wide) for side in (x, self.get((count,), dtype)))
+            sides = (f"finite({cast(y, dtype, wide)})" for y in (x, self.get((count,), dtype)))
             total = f"jnp.tensordot({', '.join(sides)}, ({axis}, 0))"
         return cast(_small(total, wide), wide, dtype)
 
@@ -270,6 +278,8 @@ class Program(Writer):
 
     def branch(self, shape, dtype):
         types, args = self.carried(shape, dtype)
+        if self.chance(0.15):
+            return self.unpack(f"restart({self.flag()}, {self.body(types, types)}, {args})", types)
         count = self.pick([2, 2, 3])
         which = self.flag() if count == 2 else f"jnp.int32({self.index(count)})"
         bodies = ", ".join(self.body(types, types) for _ in range(count))
@@ -278,14 +288,10 @@ class Program(Writer):
 
     def loop(self, shape, dtype):
         types, args = self.carried(shape, dtype)
-        if self.chance(0.5):
+        if self.chance(0.5) and not self.is_differentiated:
             count, given = f"{self.get((), 'int32')} % 4", [((), "int32"), *types]
-            goes_on = "lambda *_: True"
-            if self.chance(0.4):
-                goes_on = f"lambda *xs: {self.body(given, [((), 'bool')])}(*xs)[0]"
-            return self.unpack(
-                f"repeat({count}, {goes_on}, {self.body(given, types)}, {args})", types
-            )
+            call = f"repeat({count}, {self.condition(given)}, {self.body(given, types)}, {args})"
+            return self.unpack(call, types)
         length, row = self.pick([1, 3, 4, 33]), (self.pick(self.shapes[:2]), dtype)
         if is_stacked := bool(shape) and self.chance(0.4):
             length, row = shape[0], (shape[1:], dtype)

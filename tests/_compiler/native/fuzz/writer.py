@@ -30,25 +30,67 @@ def _names(variables):
 class Writer:
     """Writes one function, by the rules of a subclass."""
 
-    def __init__(self, rng, is_wide):
-        self.rng, self.pick = rng, rng.choice
+    def __init__(self, rng, is_wide, is_differentiated):
+        self.rng, self.pick, self.is_differentiated = rng, rng.choice, is_differentiated
         self.shapes = [(), self.pick(SMALL_SHAPES), self.pick(LARGE_SHAPES)]
         self.shapes.append(self.pick(self.shapes[1:]))
         self.dtypes = [self.pick(INTEGERS), self.pick(FLOATS), self.pick(["int32", "bool"])]
         self.dtypes += ["int64", self.pick(["uint64", "float64"])] * is_wide
+        if is_differentiated:
+            self.dtypes = ["float32", "float32", "float32", "int32"]
         self.lines, self.scope, self.read = [], [], set()
         self.count = self.fuel = self.depth = self.nesting = 0
 
-    def function(self, own, shared, fuel):
-        """The source of `program`, whose first results are like its `own` arguments."""
+    def function(self, own, shared, fuel, form):
+        """The source of `program`, whose first results are like its `own` arguments.
+
+        With the form "restart", it is a step with an auto-reset. With "loop", it is one loop whose
+        count differs between instances, like a whole episode.
+        """
         self.scope = [*own, *shared]
         self.lines.append(f"def program({_names(self.scope)}):")
         self.nesting = 1
         types = [x[1:] for x in own] + [self.any_type() for _ in range(self.pick([0, 1]))]
-        results = self.results(types, fuel)
+        results = self.results(types, {"restart": fuel // 2, "loop": fuel // 4}.get(form, fuel))
+        if form != "plain":
+            results = self.all_in_one(form, types, results, own, fuel)
         unread = [x.name for x in self.scope[len(own) + len(shared) :] if x.name not in self.read]
         self.write(f"return {', '.join(results + unread)},")
         return "\n".join(self.lines)
+
+    def all_in_one(self, form, types, state, own, fuel):
+        """Put the state through a restart or a loop, and perhaps through some more work."""
+        count = self.define(f"digest({own[0].name}, (), 'int32') % 13", (), "int32")
+        self.read.add(count)
+        if form == "restart":
+            is_done = self.pick([self.flag(), f"{count} < {self.pick([2, 6, 12])}"])
+            call = f"restart({is_done}, {self.new_state(types, own, fuel // 2)}"
+        else:
+            given = [((), "int32"), *types]
+            call = f"repeat({count}, {self.condition(given)}, {self.body(given, types, fuel)}"
+        results = [self.variable(*like) for like in types]
+        self.write(f"{_names(results)}= {call}, {', '.join(state)})")
+        self.scope += results
+        self.read.update(x.name for x in results)
+        if self.chance(0.5):
+            return [x.name for x in results] + self.later(results)
+        return [x.name for x in results]
+
+    def new_state(self, types, own, fuel):
+        """A function for a restart. Some of its results are the state from before the step."""
+        with self.block(types) as name:
+            results = self.results(types, self.rng.randint(1, fuel))
+            for i, x in enumerate(own):
+                results[i] = x.name if self.chance(0.25) else results[i]
+            self.write(f"return {', '.join(results)},")
+        return name
+
+    def later(self, results):
+        """Work on these variables, and on some of the earlier ones."""
+        outer, self.scope = self.scope, [x for x in self.scope if x in results or self.chance(0.2)]
+        names = self.results([self.any_type()], 2)
+        self.scope = outer
+        return names
 
     def any_type(self):
         return self.pick(self.shapes), self.pick(self.dtypes)
@@ -138,12 +180,25 @@ class Writer:
         yield name
         self.scope, self.nesting = outer, self.nesting - 1
 
-    def body(self, given, wanted):
+    def body(self, given, wanted, fuel=3):
         with self.block(given) as name:
-            fuel = self.rng.randint(0, 3) if self.nesting < 4 else 0
+            fuel = self.rng.randint(0, fuel) if self.nesting < 4 else 0
             self.write(f"return {', '.join(self.results(wanted, fuel))},")
         self.fuel -= 1
         return name
+
+    def condition(self, given):
+        """A function that says whether a loop goes on."""
+        if self.chance(0.6):
+            return "lambda *_: True"
+        return f"lambda *xs: {self.body(given, [((), 'bool')])}(*xs)[0]"
+
+    def operand(self, shape, dtype="float32"):
+        """An array of small whole numbers, of any shape, that costs no fuel."""
+        seed = self.rng.randrange(99)
+        if self.chance(0.1):
+            return f"jnp.asarray(noise({seed}, '{dtype}', {shape}))"
+        return f"mixed({self.get(*self.any_type(), reuse=0.9)}, {seed}, '{dtype}', {shape})"
 
     def unpack(self, call, types, wanted=0):
         """Name the results of a call, and give one of them."""
