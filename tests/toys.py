@@ -1,5 +1,7 @@
 """Small environments whose right answers can be worked out by hand."""
 
+import contextlib
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -95,3 +97,17 @@ def assert_trees_match(actual, expected, tolerance=1e-6):
             np.testing.assert_allclose(a, b, rtol=tolerance, atol=tolerance, err_msg=name)
         else:
             np.testing.assert_array_equal(a, b, err_msg=name)
+
+
+@contextlib.contextmanager
+def compilations():
+    """A list that gets an entry for each program that XLA compiles in the block."""
+    seen, lists = [], [True]
+
+    def listen(event, duration, **_):
+        if lists and event == "/jax/core/compile/backend_compile_duration":
+            seen.append(event)
+
+    jax.monitoring.register_event_duration_secs_listener(listen)
+    yield seen
+    lists.clear()

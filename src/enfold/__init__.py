@@ -1,13 +1,20 @@
 """One JAX-native environment interface, with wrappers that are right in any order."""
 
 from enfold import _stored, adapters, envs
-from enfold._compiler.entry import fast_path
+from enfold._compiler.entry import fast_path, vmap
 from enfold.adapters._choosing import adapt
 from enfold.bridges.exporting import export
 from enfold.core.environment import Environment, with_backend
 from enfold.core.info import EpisodeStatistics, Info, InfoContainer
 from enfold.core.reseeding import reseed
-from enfold.core.state import AutoResetState, HookState, RandomizeState, WrappedState, find_state
+from enfold.core.state import (
+    AutoResetState,
+    HookState,
+    NormalizationState,
+    RandomizeState,
+    WrappedState,
+    find_state,
+)
 from enfold.registry import (
     MissingSuiteError,
     create,
@@ -50,7 +57,6 @@ from enfold.wrappers.multitask import MultiTaskState, MultiTaskWrapper
 from enfold.wrappers.normalization import (
     ExtraNormalizationState,
     ExtraNormalizationWrapper,
-    NormalizationState,
     NormalizationWrapper,
     ObservationNormalizationState,
     ObservationNormalizationWrapper,
@@ -178,6 +184,7 @@ __all__ = [
     "save",
     "static_field",
     "summarize_episodes",
+    "vmap",
     "with_backend",
 ]
 

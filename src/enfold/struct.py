@@ -1,5 +1,6 @@
 """Frozen dataclasses that are pytrees."""
 
+import copyreg
 import dataclasses
 import functools
 from collections.abc import Iterable, Iterator
@@ -8,13 +9,17 @@ from typing import TYPE_CHECKING, Any, NamedTuple, Self, TypeVar, dataclass_tran
 import jax
 import numpy as np
 
-from enfold._base import is_traced, same_structure, summarize
-from enfold._base.contents import ByContents
+from enfold._base import is_key, is_traced, same_structure, summarize
+from enfold._base.contents import ByValue, is_fixed, is_ours
+from enfold._base.keys import PickledKey
 
 NodeT = TypeVar("NodeT", bound="FrozenPyTreeNode")
 
 # The name of one static value that a node may hold beside its fields: an environment's backend.
 NOTE = "__backend__"
+
+# The name under which a pickle has the version of its fields. The first releases wrote none.
+_VERSION = "__version__"
 
 
 def field(*, pytree_node: bool = True, **options: Any) -> Any:
@@ -109,6 +114,15 @@ class FrozenPyTreeNode:
         specs = dataclasses.fields(self)  # type: ignore[arg-type]
         defaults = {x.name: x.default for x in specs if x.default is not dataclasses.MISSING}
         self.__dict__.update(defaults | values)
+        if self.__dict__.pop(_VERSION, None) is None:
+            migrate(self)
+
+    def __reduce__(self) -> Any:
+        values = {name: with_pickled_keys(x) for name, x in self.__getstate__().items()}
+        return copyreg.__newobj__, (type(self),), values | {_VERSION: 1}  # type: ignore[attr-defined]
+
+    def __copy__(self) -> Self:
+        return copy_with(self)
 
     def __eq__(self, other: object) -> bool:
         if type(other) is not type(self):
@@ -123,6 +137,23 @@ class FrozenPyTreeNode:
     def __repr__(self) -> str:
         parts = (f"{name}={summarize(value)}" for name, value in self.__getstate__().items())
         return f"{type(self).__name__}({', '.join(parts)})"
+
+
+@functools.singledispatch
+def migrate(node: FrozenPyTreeNode) -> None:
+    """Bring a node that an earlier release pickled up to date. `_stored.py` has the rules."""
+
+
+def with_pickled_keys(tree: Any) -> Any:
+    """A tree whose keys pickle as their bits. The nodes in it see to their own."""
+    leaves, structure = jax.tree.flatten(tree, lambda x: isinstance(x, FrozenPyTreeNode))
+    kept = [PickledKey(x) if isinstance(x, jax.Array) and is_key(x) else x for x in leaves]
+    return jax.tree.unflatten(structure, kept) if PickledKey in map(type, kept) else tree
+
+
+@is_fixed.register
+def _(node: FrozenPyTreeNode) -> bool:
+    return is_ours(type(node)) and all(map(is_fixed, vars(node).values()))
 
 
 class FieldNames(NamedTuple):
@@ -158,7 +189,7 @@ def copy_with(node: NodeT, /, **changes: Any) -> NodeT:
     return copy
 
 
-class _HoldsArrays(ByContents):
+class _HoldsArrays(ByValue):
     """A static value whose own `==` gives an array, which JAX cannot use."""
 
 

@@ -208,7 +208,7 @@ def test_a_wrapper_may_give_its_helpers_any_private_name(base):
 
 def test_profiles_name_every_wrapper():
     env = stack(Counter(), Shifted, Change, e.AutoResetWrapper, BATCH, e.RewardNormalizationWrapper)
-    state = jax.eval_shape(env.init, KEY)[0]
+    env, state = e.with_backend(env, "xla"), jax.eval_shape(env.init, KEY)[0]
     text = jax.jit(env.step).lower(state, env.action_space.template).compile().as_text()
     order = "RewardNormalizationWrapper.*VmapWrapper.*AutoResetWrapper.*Change/Shifted/"
     assert re.search(order, text)
@@ -236,18 +236,19 @@ def paying(self, value):
             "on_observation would be skipped",
         ),
         (e.Wrapper, {"on_action": paying, "step": Shifted.step}, "on_action would be skipped"),
+        (e.ObserveHistoryWrapper, {"on_info": paying}, "on_info would be skipped"),
         (Change, {"on_observation": paying}, "on_observation would be skipped"),
         (e.AutoResetWrapper, {"on_info": paying}, "on_info would be skipped"),
     ],
 )
 def test_a_method_that_looks_like_a_hook_is_never_ignored(base, methods, message):
     with pytest.raises(TypeError, match=message):
-        type("Own", (base,), methods)(Counter())
+        run(type("Own", (base,), methods)(Counter()), 1)
 
 
-def test_a_helper_that_is_called_may_look_like_a_hook_and_a_mixin_may_override():
+def test_a_helper_beside_a_hook_may_have_gymnasiums_name_and_a_mixin_may_override():
     class Doubles(e.Wrapper):
-        def on_reward(self, reward):
+        def reward(self, reward):
             return 2 * reward
 
         def on_observation(self, obs):
@@ -255,7 +256,7 @@ def test_a_helper_that_is_called_may_look_like_a_hook_and_a_mixin_may_override()
 
         def on_step(self, state, action, info):
             state, info = super().on_step(state, action, info)
-            return state, info.update(reward=self.on_reward(info.reward))
+            return state, info.update(reward=self.reward(info.reward))
 
     class Tips:
         def step(self, state, action):

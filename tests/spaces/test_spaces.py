@@ -115,7 +115,7 @@ def test_masks_give_every_legal_action_equally_and_no_other():
     space = PyTreeSpace(
         {
             "one": Discrete(4, start=10),
-            "rows": Discrete([2, 3]),
+            "rows": Discrete([2, 3], joint_mask=False),
             "joint": Discrete([3, 2]),
             "free": Continuous(0, 1),
         }
@@ -197,9 +197,11 @@ def test_a_space_from_vmap_samples_within_each_instances_bounds():
     assert space.contains(sample)
 
 
-def test_a_space_may_declare_that_a_mask_which_fits_both_forms_is_joint():
+def test_a_space_must_declare_the_form_of_a_mask_that_fits_both():
     mask = np.eye(2, 8, dtype=bool)
     keys = jax.random.split(jax.random.key(0), 50)
     drawn = jax.vmap(Discrete([2, 8], joint_mask=True).sample, (0, None))(keys, mask)
     assert np.unique(drawn, axis=0).tolist() == [[0, 0], [1, 1]]
-    assert Discrete([2, 8]).sample(keys[0], mask).tolist() == [0, 1]
+    assert Discrete([2, 8], joint_mask=False).sample(keys[0], mask).tolist() == [0, 1]
+    with pytest.raises(ValueError, match="joint_mask=False for rows, or joint_mask=True"):
+        Discrete([2, 8]).sample(keys[0], mask)

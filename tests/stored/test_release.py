@@ -32,13 +32,13 @@ def test_a_pickled_stack_and_a_saved_state_go_on_as_they_did(name, release):
     env, run, expected = unpickle(name, release)
     assert isinstance(run, enfold.Rollout)
     assert str(jax.tree.structure(env)) == str(jax.tree.structure(STACKS[name]()))
-    assert_trees_match(cases.go_on(env, run).steps, expected, tolerance=1e-3)
+    assert_goes_on(env, run, expected)
     like = jax.eval_shape(env.init, jax.random.key(0))
     saved = enfold.load(FOLDERS[release] / f"{name}.safetensors", like)
     loaded, pickled = named_leaves(saved), named_leaves((run.state, run.info))
     assert_trees_match({name: loaded.pop(name) for name in pickled}, pickled, tolerance=0)
     assert not any(map(np.any, loaded.values()))  # the leaves that are newer than the file
-    assert_trees_match(cases.go_on(env, saved).steps, expected, tolerance=1e-3)
+    assert_goes_on(env, saved, expected)
 
 
 @pytest.mark.parametrize("release", FOLDERS)
@@ -71,6 +71,14 @@ def test_pickled_games_and_native_and_adapted_bridges_go_on_as_they_did(prefix, 
 def test_pickled_bridges_to_jax_trainers_step_their_states(prefix, release, made_by):
     for name, (bridge, state, expected) in unpickle(f"{prefix}jax_bridges", release).items():
         assert_trees_match(made_by.step_jax(name, bridge, state), expected, tolerance=1e-5)
+
+
+def assert_goes_on(env, start, expected):
+    """With no auto-reset, the releases' `rollout` went on stepping an episode that had ended."""
+    ends = np.flatnonzero(expected.terminated | expected.truncated)
+    count = ends[0] + 1 if ends.size and not env.traits.auto_resets else None
+    steps = cases.go_on(env, start).steps, expected
+    assert_trees_match(*jax.tree.map(lambda x: x[:count], steps), tolerance=1e-3)
 
 
 def assert_close(actual, expected):

@@ -42,15 +42,22 @@ def pictures():
     return e.FrameStackWrapper(e.ResizeWrapper(e.GrayscaleWrapper(env), (4, 5)), 2)
 
 
+def unmasked():
+    """The third release dropped a mask unasked, and this builds what it built."""
+    env = e.MapActionWrapper(envs.CartPole(), flip, e.Discrete(4))
+    vars(env)["env"] = envs.Maze(size=5)
+    return batch(env)
+
+
 STACKS = {
     "auto": lambda: batch(e.with_backend(envs.CartPole(max_steps=6), "auto")),
-    "xla": lambda: batch(envs.CartPole(max_steps=6), backend="xla"),
+    "xla": lambda: batch(envs.CartPole(max_steps=6)),  # the default of that release
     "delayed": delayed,
     "pictures": pictures,
     "meta": lambda: batch(e.MetaEpisodeWrapper(envs.CartPole(max_steps=3), 2)),
     "tasks": lambda: batch(e.MultiTaskWrapper([envs.CartPole(max_steps=n) for n in (3, 6)])),
     "checked": lambda: e.CheckWrapper(e.AutoResetWrapper(envs.CartPole(max_steps=6))),
-    "unmasked": lambda: batch(e.MapActionWrapper(envs.Maze(size=5), flip, e.Discrete(4))),
+    "unmasked": unmasked,
     "own_timeout": lambda: batch(e.adapt(classes.Body(), is_timeout=False)),
     "own_rule": lambda: batch(e.adapt(classes.Team(), is_timeout=is_late)),
 }

@@ -92,6 +92,13 @@ def test_a_file_of_format_1_still_loads():
     assert resets.final.stats.length.tolist() == [3, 3]
 
 
+@pytest.mark.parametrize("name", ["global_obs", "drawn_params", "unnormalized_reward"])
+def test_nothing_is_filled_in_for_a_new_file(path, name):
+    save(path, info := enfold.Info(ZEROS, 0, False))
+    with pytest.raises(CheckpointError, match=f"has state/{name}, which the file lacks"):
+        load(path, info.update(**{name: ZEROS}))
+
+
 def test_leaves_are_named_by_path_so_containers_may_change(path):
     class Renamed(enfold.FrozenPyTreeNode):
         weights: list
@@ -141,7 +148,7 @@ def test_a_mismatch_names_the_file_and_the_leaf(path, like, message):
         (lambda data: b"", "incomplete"),
         (lambda data: pickle.dumps({"a": 1}), "not a checkpoint"),
         (lambda data: safetensors.numpy.save({"state/a": ZEROS}), "enfold.save did not write"),
-        (lambda data: data.replace(b'format":"1"', b'format":"2"'), "format 2.*Upgrade"),
+        (lambda data: data.replace(b'format":"2"', b'format":"3"'), "format 3.*Upgrade"),
         (lambda data: data[:-1] + b"\x01", "data of state/a is damaged"),
         (lambda data: data.replace(b"F32", b"I32"), "data of state/a is damaged"),
         (lambda data: data.replace(b"12345", b"12346"), "index of arrays is damaged"),

@@ -7,7 +7,7 @@ import enfold
 from enfold import AutoResetWrapper, Continuous, Discrete, Info, VmapWrapper
 from enfold.envs import CartPole, TicTacToe
 from enfold.tools.evaluation import evaluate
-from tests.toys import Counter, Echo
+from tests.toys import Counter, Echo, compilations
 
 KEY = jax.random.key(0)
 
@@ -105,19 +105,77 @@ def test_a_given_state_keeps_its_injected_level():
     assert evaluate(env, None, KEY, 3, state=state).lengths.tolist() == [6, 6, 6]
 
 
-def test_new_parameters_do_not_retrace():
-    traces = []
-
-    def constant(action, key, info):
-        traces.append(1)
-        return action
-
+def test_new_parameters_compile_nothing():
     def score(action):
-        result = evaluate(Lottery(), jax.tree_util.Partial(constant, jnp.int32(action)), KEY, 3)
+        policy = jax.tree_util.Partial(lambda action, key, info: action, np.int32(action)[...])
+        result = evaluate(Lottery(), policy, KEY, 3)
         np.testing.assert_array_equal(result.returns, action * np.asarray(result.lengths))
-        return len(traces)
 
-    assert score(2) == score(7)
+    score(2)
+    with compilations() as compiled:
+        score(7)
+    assert not compiled
+
+
+def idle(key, info):
+    return jnp.zeros(info.done.shape, int)
+
+
+class Centred(enfold.NormalizationWrapper):
+    def init_statistics(self, info):
+        return enfold.Moments.empty(())
+
+    def measure(self, state, info, first):
+        return None if first else info.reward
+
+    def normalize(self, statistics, info):
+        return info.update(reward=info.reward - statistics.mean)
+
+
+Observations = enfold.ObservationNormalizationWrapper
+Rewards = enfold.RewardNormalizationWrapper
+
+
+@pytest.mark.parametrize(
+    ("env", "policy"),
+    [
+        (Observations(CartPole()), idle),
+        (VmapWrapper(AutoResetWrapper(Observations(CartPole())), 2), idle),
+        (enfold.MultiTaskWrapper([CartPole(), Observations(CartPole())]), idle),
+        (enfold.ObserveHistoryWrapper(Rewards(CartPole())), idle),
+        (Rewards(CartPole()), lambda key, info: (info.reward > 1).astype(int)),
+    ],
+)
+def test_a_policy_is_never_shown_empty_statistics(env, policy, tmp_path):
+    with pytest.raises(ValueError, match=r"not frozen.*evaluate\(enfold.freeze\(env, trained"):
+        evaluate(env, policy, KEY, 2)
+    with pytest.raises(ValueError, match=r"record\(enfold.freeze"):
+        enfold.record(env, policy, KEY, tmp_path / "a.gif")
+
+
+@pytest.mark.parametrize(
+    ("wrap", "policy"),
+    [
+        (Rewards, idle),
+        (lambda env: Rewards(VmapWrapper(AutoResetWrapper(env), 2)), idle),
+        (lambda env: enfold.EpisodeStatisticsWrapper(Rewards(Rewards(env))), idle),
+        (lambda env: enfold.ActionRepeatWrapper(Rewards(env), 2), idle),
+        (lambda env: enfold.EpisodeStatisticsWrapper(Centred(env)), None),
+    ],
+)
+def test_a_return_is_the_raw_one(wrap, policy):
+    assert evaluate(wrap(CartPole(max_steps=5)), policy, KEY, 2).returns.tolist() == [5, 5]
+
+
+def test_each_players_return_is_the_raw_one():
+    plain, scaled = (enfold.CurrentPlayerWrapper(x) for x in (TicTacToe(), Rewards(TicTacToe())))
+    np.testing.assert_array_equal(*(evaluate(x, None, KEY, 8).returns for x in (plain, scaled)))
+
+
+@pytest.mark.parametrize("wrap", [lambda env: env, lambda env: VmapWrapper(env, 8)])
+def test_no_episode_is_stepped_after_its_end(wrap):
+    result = evaluate(wrap(enfold.CheckWrapper(Lottery())), None, KEY, 8)
+    assert set(result.lengths.tolist()) == {1, 20}
 
 
 def test_an_endless_environment_is_an_error_and_under_jit_nan():

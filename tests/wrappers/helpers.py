@@ -72,7 +72,10 @@ class Hunt(enfold.Environment):
         }
     )
     action_space = PyTreeSpace(
-        {"wolf": Discrete([2, 3]), "hare": Continuous.from_shape(-1, 1, (3,), np.float32)}
+        {
+            "wolf": Discrete([2, 3], joint_mask=False),
+            "hare": Continuous.from_shape(-1, 1, (3,), np.float32),
+        }
     )
 
     def init(self, key):

@@ -141,9 +141,12 @@ def test_a_mask_over_combinations_becomes_the_mask_of_the_joint_action():
     close(run(e.FlattenActionWrapper(inner), 1)[0].action_mask, legal)
 
 
-def test_map_action_applies_its_function_and_never_keeps_a_stale_mask():
+def test_map_action_applies_its_function_and_drops_a_mask_only_when_told():
     inner = masked(Discrete(4), jnp.array([True, True, False, True]))
-    env = e.MapActionWrapper(inner, lambda action: 2 * action, Discrete(2))
+    for env in (inner, e.VmapWrapper(e.AutoResetWrapper(inner), 2)):
+        with pytest.raises(ValueError, match="mask_fn=lambda mask: None"):
+            e.MapActionWrapper(env, lambda action: 2 * action, Discrete(2))
+    env = e.MapActionWrapper(inner, lambda action: 2 * action, Discrete(2), mask_fn=lambda _: None)
     assert env.action_space == Discrete(2)
     infos = run(env, np.int32([0, 1]))[2]
     close(infos.obs, [0, 2])

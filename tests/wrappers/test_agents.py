@@ -125,7 +125,7 @@ def test_the_axis_follows_the_order_of_agents_and_padded_agents_stack():
 def test_the_current_player_sees_its_own_view_and_the_last_mover_is_paid(position):
     wrappers = [e.AutoResetWrapper, (e.VmapWrapper, 1), e.FlattenObservationWrapper]
     wrappers.insert(position, e.CurrentPlayerWrapper)
-    env = stack(GAME, *wrappers, e.EpisodeStatisticsWrapper)
+    env = stack(GAME, e.EpisodeStatisticsWrapper, *wrappers)
     assert (env.agents, env.turn_based, env.action_space.shape) == ((), False, (1,))
     moves = np.int32([0, 3, 1, 4, 2, 4, 4])  # X wins; then O plays a taken cell
     infos = jax.tree.map(lambda x: x[:, 0], run(env, moves[:, None])[2])
@@ -138,6 +138,73 @@ def test_the_current_player_sees_its_own_view_and_the_last_mover_is_paid(positio
     close(infos.action_mask[1], [0, 1, 1, 0, 1, 1, 1, 1, 1])
     assert infos.action_mask[4].all()
     close(infos.stats.length, [1, 2, 3, 4, 5, 1, 2])
+
+
+class Smooth(e.Wrapper):
+    def on_start(self, state, info):
+        return info.obs, info
+
+    def on_step(self, before, action, info):
+        return info.obs, info.update(obs=before | info.obs)
+
+
+class Held(e.WrappedState):
+    reward: jax.Array
+
+
+class PaysLate(e.Wrapper):
+    def init(self, key):
+        state, info = self.env.init(key)
+        return Held(state, info.reward), info
+
+    def step(self, state, action):
+        inner, info = self.env.step(state.inner_state, action)
+        return Held(inner, info.reward), info.update(reward=state.reward)
+
+
+class FinesIllegalMoves(e.Wrapper):
+    def on_start(self, state, info):
+        return info.action_mask, info
+
+    def on_step(self, mask, action, info):
+        return info.action_mask, info.update(reward=info.reward - 1 + mask[action])
+
+
+MOVER = e.CurrentPlayerWrapper(GAME)
+MOVERS = [MOVER, stack(MOVER, e.AutoResetWrapper, (e.VmapWrapper, 2)), e.MultiTaskWrapper([MOVER])]
+
+
+@pytest.mark.parametrize(
+    "wrapper",
+    [
+        (e.FrameStackWrapper, 2),
+        (e.ObservationDelayWrapper, 2),
+        (e.ActionDelayWrapper, 3),
+        (e.StickyActionWrapper, 0.5),
+        e.ObserveHistoryWrapper,
+        e.EpisodeStatisticsWrapper,
+        e.RewardNormalizationWrapper,
+        Smooth,
+        PaysLate,
+    ],
+)
+def test_no_wrapper_carries_one_players_turn_into_anothers(wrapper):
+    for env in [x for x in MOVERS if not (wrapper is PaysLate and x.batch_shape)]:
+        with pytest.raises(ValueError, match=r"Write CurrentPlayerWrapper\(\w+\(env\)\)"):
+            stack(env, wrapper)
+
+
+def test_wrappers_that_keep_the_players_apart_may_wrap_the_mover():
+    env = stack(
+        MOVER,
+        FinesIllegalMoves,
+        e.CheckWrapper,
+        (e.TruncationWrapper, 3),
+        e.ContinuousObservationWrapper,
+        e.ObservationNormalizationWrapper,
+        (e.ObservationNoiseWrapper, 0.1),
+    )
+    close(run(env, np.int32([0, 1, 2]))[2].truncated, [0, 0, 1])
 
 
 def test_a_player_is_not_shown_the_others_action_as_its_own():

@@ -2,6 +2,7 @@
 
 import collections
 import pickle
+import re
 
 import gymnasium
 import jax
@@ -273,12 +274,18 @@ def test_an_info_entry_keeps_a_value_of_another_type_than_its_first(first, later
 
 @pytest.mark.parametrize(
     ("first", "later"),
-    [(False, 0.5), (np.int8(0), 300), (0, 2**24 + 1), (2**30, 2**40), (0.0, 1e300)],
+    [
+        (np.int32(0), 2.5),
+        (False, 0.5),
+        (np.int8(0), 300),
+        (0, 2**24 + 1),
+        (2**30, 2**40),
+        (0.0, 1e300),
+    ],
 )
-def test_a_cast_that_loses_a_value_is_reported_once(first, later):
-    with pytest.warns(UserWarning, match="one NumPy dtype") as caught:
+def test_no_value_is_changed_to_fit_its_entry(first, later):
+    with pytest.raises(Exception, match=re.escape(f"gave {later} as suite.deep.x,")):
         reported(first, later)
-    assert sum(f"gave {later} as suite.x," in str(x.message) for x in caught) == 1
 
 
 def test_frozen_lakes_last_step_keeps_its_probability():

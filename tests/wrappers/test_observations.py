@@ -129,3 +129,12 @@ def test_a_resized_pixel_is_the_mean_of_its_area():
         assert e.ResizeWrapper(picture(shape), [2, 5]).observation_space.shape["image"] == resized
     with pytest.raises(ValueError, match="height, width"):
         e.ResizeWrapper(picture((2, 2)), 4)
+
+
+@pytest.mark.parametrize("shape", [(10, 10, 7), (8, 12, 12), (3, 3, 2)])
+def test_resizing_does_not_guess_which_axes_are_the_picture(shape):
+    with pytest.raises(ValueError, match="channels_last=True or channels_last=False"):
+        e.ResizeWrapper(e.VmapWrapper(picture(shape), 2), (2, 5))
+    for last, resized in ((True, (2, 5, shape[2])), (False, (shape[0], 2, 5))):
+        env = e.ResizeWrapper(picture(shape), (2, 5), channels_last=last)
+        assert env.observation_space.shape["image"] == resized

@@ -8,7 +8,7 @@ from typing import Any, NamedTuple, cast
 import jax
 import numpy as np
 
-from enfold._base.contents import ByContents
+from enfold._base.contents import ByContents, SetsShapes
 from enfold._base.trees import PyTree, is_traced
 
 _TRACED = (jax.Array, np.ndarray, np.floating, float)
@@ -17,10 +17,6 @@ _INTERRUPTED = re.compile(r"^KeyboardInterrupt\b", re.MULTILINE)
 
 _programs: dict[Hashable, "_Program"] = {}  # the least recently used first
 _before_tracing: dict[ByContents, ByContents] = {}  # the oldest first
-
-
-class SetsShapes:
-    """Marks a pytree whose leaves may set shapes, so that `call_compiled` keeps their values."""
 
 
 def call_compiled(fn: Callable[..., Any], setup: PyTree, *args: PyTree) -> Any:

@@ -74,3 +74,17 @@ def episode_key(base: Key, episodes: jax.Array) -> Key:
 def bits(leaf: Any) -> jax.Array:
     """A key's data, or any other leaf as an array."""
     return jax.random.key_data(leaf) if is_key(leaf) else jnp.asarray(leaf)
+
+
+class PickledKey:
+    """Unpickles as the key that it holds. JAX's own pickle of a key opens only in that JAX."""
+
+    def __init__(self, key: Key) -> None:
+        self.key = key
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _key_from_bits, (bits(self.key), str(jax.random.key_impl(self.key)))
+
+
+def _key_from_bits(data: jax.Array, impl: str) -> Key:
+    return jax.random.wrap_key_data(data, impl=impl)

@@ -1,23 +1,17 @@
-"""Refusing a wrapper with a method that looks like a hook, but that nothing would call."""
+"""Refusing a wrapper with a method that looks like a hook, but that nothing calls."""
 
+import contextlib
+import functools
 import inspect
 import re
-import types
+from collections.abc import Callable, Iterator
+from typing import Any
 
-from enfold._base.contents import names_in
-from enfold._engine.layer import overrides
+from enfold._engine.layer import own_traits
 from enfold.core import WrapperHooks
 from enfold.core.wrapper import defines
 
-HOOKS = (
-    "on_observation",
-    "on_info",
-    "init_state",
-    "on_start",
-    "on_action",
-    "on_step",
-    "on_env_state",
-)
+HOOKS = tuple(name for name in vars(WrapperHooks) if name.startswith(("on_", "init_")))
 _ADVICE = {
     "reward": "on_step(state, action, info), or use MapRewardWrapper",
     "obs": "on_observation(obs)",
@@ -25,72 +19,60 @@ _ADVICE = {
     "reset": "on_start(state, info)",
     "init": "init_state(key, info), or on_start(state, info)",
 }
-# What Gymnasium's and other libraries' wrappers override.
-_FOREIGN = re.compile(
-    r"on_\w+|(transform_|map_|process_)?(observation|action|reward)|init_?states?"
-)
+_MISSPELT = re.compile(r"on_\w+|init_?states?")
+# What Gymnasium's and other libraries' wrappers override. Beside a hook, these are its helpers.
+_FOREIGN = re.compile(r"(transform_|map_|process_)?(observation|action|reward)")
 
 
 def check_definitions(wrapper: WrapperHooks, runs_hooks: bool) -> None:
     """Refuse hooks that would be ignored. Not every built-in wrapper `runs_hooks`."""
-    name, own = type(wrapper).__name__, _own_functions(type(wrapper))
-    mentions = {
-        method: {x for m, code in own if m == method for x in names_in(code)} for method, _ in own
-    }
-    mentioned = {used for method, code in own for used in names_in(code) if used != method}
-
-    def reaches(method: str, hook: str) -> bool:
-        """Whether a call of `method` leads to `hook`, through helpers and default hooks."""
-        seen, waiting = set(), [method]
-        while waiting and hook not in waiting:
-            seen.add(current := waiting.pop())
-            used = set(mentions.get(current, ()))
-            calls_base = current in used and any(x == "super" or "Wrapper" in x for x in used)
-            if calls_base or not _is_replaced(wrapper, current):
-                used |= _DEFAULTS.get(current, set())
-            waiting += used - seen
-        return bool(waiting)
-
-    for method in mentions:
-        if method not in HOOKS and _FOREIGN.fullmatch(method) and method not in mentioned:
-            advice = next((x for word, x in _ADVICE.items() if word in method), "one of those")
+    cls = type(wrapper)
+    acts = defines(wrapper, *HOOKS) or own_traits(wrapper).overrides_methods
+    for name in dir(cls):
+        if name in HOOKS and defines(wrapper, name) and not runs_hooks:
+            raise _skipped(wrapper, name)
+        is_odd = _MISSPELT.fullmatch(name) or (_FOREIGN.fullmatch(name) and not acts)
+        if is_odd and name not in HOOKS and inspect.isfunction(getattr(cls, name)):
+            advice = next((x for word, x in _ADVICE.items() if word in name), "one of those")
             raise TypeError(
-                f"{name}.{method} is never called: the hooks are {', '.join(HOOKS)}. Write "
+                f"{cls.__name__}.{name} is never called: the hooks are {', '.join(HOOKS)}. Write "
                 f"{advice}. If it is a helper, give it another name."
             )
-        if method not in HOOKS:
-            continue
-        paths = [runs_hooks and reaches(entry, method) for entry in ("init", "step")]
-        if not any(paths) or (method == "on_observation" and not all(paths)):
-            raise TypeError(
-                f"{name}.{method} would be skipped, since another method takes the place of the "
-                f"one that calls it. Call self.{method} there, or move it to a Wrapper of its own."
-            )
 
 
-# Whom each method of `Wrapper` calls.
-_DEFAULTS = {
-    "init": {"init_state", "on_env_state", "on_start"},
-    "step": {"on_action", "on_env_state", "on_step"},
-    "on_start": {"on_info"},
-    "on_step": {"on_info"},
-    "on_info": {"on_observation"},
-}
+def counting_calls(hook: Callable[..., Any]) -> Callable[..., Any]:
+    """A hook that `expecting` can watch."""
+
+    @functools.wraps(hook)
+    def run(*args: Any, **named: Any) -> Any:
+        vars(run)["calls"] += 1
+        return hook(*args, **named)
+
+    vars(run).update(calls=0, seen_in=set())
+    return run
 
 
-def _is_replaced(wrapper: WrapperHooks, method: str) -> bool:
-    if method in ("init", "step"):
-        return overrides(wrapper, method)
-    return method in HOOKS and defines(wrapper, method)
+@contextlib.contextmanager
+def expecting(wrapper: WrapperHooks, phase: str, *names: str) -> Iterator[None]:
+    """Refuse a block that skips a hook of the wrapper's own class.
+
+    `on_observation` must have run in each `phase`, and the hooks that it `names` at some time.
+    """
+    own = {name: x for name, x in vars(type(wrapper)).items() if name in HOOKS}
+    own = {name: hook for name, hook in own.items() if hasattr(hook, "calls")}
+    observe = own.get("on_observation")
+    before = observe and observe.calls
+    yield
+    if observe and observe.calls > before:
+        observe.seen_in.add(phase)
+    if observe and phase not in observe.seen_in:
+        raise _skipped(wrapper, "on_observation")
+    if skipped := [name for name in names if name in own and not own[name].calls]:
+        raise _skipped(wrapper, skipped[0])
 
 
-def _own_functions(cls: type) -> list[tuple[str, types.CodeType]]:
-    """The methods that a class has from outside enfold."""
-    members = [
-        x
-        for base in cls.__mro__
-        if not base.__module__.startswith("enfold.")
-        for x in vars(base).items()
-    ]
-    functions = [(name, inspect.unwrap(x)) for name, x in members if callable(x)]
-    return [(name, x.__code__) for name, x in functions if inspect.isfunction(x)]
+def _skipped(wrapper: WrapperHooks, hook: str) -> TypeError:
+    return TypeError(
+        f"{type(wrapper).__name__}.{hook} would be skipped, since another method takes the place "
+        f"of the one that calls it. Call self.{hook} there, or move it to a Wrapper of its own."
+    )

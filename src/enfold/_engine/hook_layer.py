@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Generic, TypeVar
 import jax
 from jax.typing import ArrayLike
 
-from enfold._base import PyTree, same_structure, select
+from enfold._base import Key, PyTree, same_structure, select, zeros_like
 from enfold._base.trees import same_leaves
 from enfold._engine import stepping
 from enfold._engine.hook_keys import HookKeyState, first_keys, takes_keys
@@ -40,6 +40,7 @@ class HookLayer(Generic[WrapperT]):
             controls_episodes=wrapper.controls_episodes,
             overrides_methods=overrides(wrapper, "init", "reset", "step"),
             observes_state=defines(wrapper, "on_env_state"),
+            mixes_turns=self.env.turn_based and not wrapper.turn_based,
         )
 
     def start(self, key: Any, state: State) -> Result:
@@ -48,7 +49,7 @@ class HookLayer(Generic[WrapperT]):
         inner, info = stepping.start(self.env, key, before)
         keys = first_keys(self.wrapper, key, before) if takes_keys(self.wrapper) else None
         own = init_state(self.wrapper, key, info) if isinstance(state, Fresh) else own
-        own, info = Hooks(self.wrapper, inner, keys).start(own, unwrapped_state(inner), info)
+        own, info = self.begin(Hooks(self.wrapper, inner, keys), own, info)
         return self._report(_put_keys(inner, keys), own, statistics, info, first=True)
 
     def advance(self, state: State, action: PyTree) -> Result:
@@ -81,6 +82,22 @@ class HookLayer(Generic[WrapperT]):
         own, keys = select(last.done, (fresh, keys), (own, hooks.keys))
         return self.pack(_put_keys(inner, keys), own, statistics), last, first
 
+    def start_where(self, mask: jax.Array, key: Key, state: State) -> Result:
+        inner, own, statistics = self.unpack(state)
+        before, keys = self._take_keys(inner)
+        blank = zeros_like(jax.eval_shape(lambda: stepping.start(self.env, key, before)[1]))
+        inner, info = stepping.start_where(self.env, mask, key, before, blank)
+        new_keys = keys and first_keys(self.wrapper, key, before)
+        fresh, info = self.begin(Hooks(self.wrapper, inner, new_keys), own, info)
+        statistics = self.count(statistics, fresh, info, mask, first=True)
+        own, keys = select(mask, (fresh, new_keys), (own, keys))
+        state = self.pack(_put_keys(inner, keys), own, statistics)
+        return state, self.normalize(state, info)
+
+    def begin(self, hooks: Hooks, own: PyTree, info: Info) -> Result:
+        """The wrapper's own state and its Info at the start of an episode."""
+        return hooks.start(own, unwrapped_state(hooks.inner), info)
+
     def _cross(self, state: State, action: PyTree) -> tuple[State, Result, Result]:
         """The inner transition. Each Info has the environment's state, if a hook reads that."""
         if not defines(self.wrapper, "on_env_state"):
@@ -110,7 +127,7 @@ class HookLayer(Generic[WrapperT]):
         self, statistics: PyTree, own: PyTree, info: Info, mask: ArrayLike, first: bool
     ) -> PyTree:
         """The wrapper's statistics, if it has any, updated with the instances in `mask`."""
-        return None
+        return None if isinstance(statistics, Fresh) else statistics
 
     def normalize(self, state: State, info: Info) -> Info:
         return info

@@ -9,6 +9,7 @@ import numpy as np
 
 from enfold._base import Key, PyTree, fix_dtypes, instance_keys, mismatch
 from enfold._engine.agents import Whole
+from enfold._engine.definitions import expecting
 from enfold._engine.hook_keys import HookKeyState, with_keys
 from enfold._engine.lifting import over_batch, per_agent, per_instance
 from enfold._engine.parameters import drawn_parameters
@@ -82,11 +83,13 @@ def _on_env_state(one: WrapperHooks, whole: Whole, info: Info) -> tuple[PyTree, 
 
 
 def _on_start(one: WrapperHooks, own: PyTree, info: Info) -> tuple[PyTree, Info]:
-    return _checked(one, "on_start", info, one.on_start(own, info))
+    with expecting(one, "start"):
+        return _checked(one, "on_start", info, one.on_start(own, info))
 
 
 def _on_step(one: WrapperHooks, own: PyTree, action: PyTree, info: Info) -> tuple[PyTree, Info]:
-    return _checked(one, "on_step", info, one.on_step(own, action, info))
+    with expecting(one, "step", "on_info"):
+        return _checked(one, "on_step", info, one.on_step(own, action, info))
 
 
 def _on_action(one: WrapperHooks, own: PyTree, action: PyTree) -> tuple[PyTree, PyTree]:

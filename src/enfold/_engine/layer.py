@@ -7,6 +7,8 @@ import functools
 from collections.abc import Callable
 from typing import Protocol, TypeAlias
 
+import jax
+
 from enfold._base import Key, PyTree
 from enfold.core import Environment, Info, Result, State, Traits, WrapperHooks
 from enfold.spaces import Space
@@ -29,6 +31,9 @@ class Layer(Protocol):
 
     def transition(self, state: State, action: PyTree) -> Crossing:
         """As `stepping.transition`, where instances share state. `normalize` is yet to be done."""
+
+    def start_where(self, mask: jax.Array, key: Key, state: State) -> Result:
+        """As `stepping.start_where`, where instances share state. Only `mask`'s Infos are valid."""
 
     def normalize(self, state: State, info: Info) -> Info:
         """Apply the statistics in `state`, if the wrapper has any."""

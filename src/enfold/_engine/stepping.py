@@ -13,25 +13,29 @@ instance. Everywhere else, a function that is `instancewise` gets the stack of o
 import contextlib
 import functools
 from collections.abc import Callable
+from typing import Literal, TypeAlias
 
 import jax
+import jax.numpy as jnp
 
 from enfold._base import (
     Key,
     PyTree,
-    call_compiled,
     instance_keys,
+    is_key,
     is_traced,
     mismatch,
     select,
     size_of,
     zeros_like,
 )
+from enfold._base.keys import episode_key
 from enfold._compiler.entry import apply_where
 from enfold._compiler.versions import copies
 from enfold._engine.extras import observed_extras
 from enfold._engine.layer import Crossing, layer_of, own_traits
 from enfold._engine.lifting import instancewise, is_separable, over_batch
+from enfold._engine.once import call_once
 from enfold.core import (
     AutoResetState,
     Environment,
@@ -40,12 +44,15 @@ from enfold.core import (
     Result,
     State,
     WrapperHooks,
-    call,
     wrappers_of,
 )
+from enfold.core.compiling import call_compiled
 from enfold.core.info import across_reset, like_stored
 from enfold.core.state import edit_state, find_states
+from enfold.core.wrapper import defines
 from enfold.struct import copy_with
+
+Timing: TypeAlias = Literal["SameStep", "NextStep", "Disabled"]
 
 _SMALL_FINAL = 256  # bytes for each instance
 
@@ -75,7 +82,7 @@ def advance(env: Environment, state: State, action: PyTree) -> Result:
     """Make a transition, and reset nothing."""
     if _has_layer(env):
         return _advance_layer(env, state, action)
-    return call(env, "step", state, action)
+    return call_once(env, "step", state, action)
 
 
 @instancewise
@@ -94,9 +101,77 @@ def transition(env: Environment, state: State, action: PyTree) -> Crossing:
     return state, last, first
 
 
-def restart(env: Environment, state: State, last: Info) -> Result:
+def cross(
+    env: Environment, state: State, action: PyTree, timing: Timing, ended: PyTree = None
+) -> Crossing:
+    """As `transition`, for a caller that says when the next episode starts.
+
+    In "NextStep", an instance that has `ended` restarts in place of the step.
+    """
+    if timing == "SameStep" and env.traits.auto_resets:
+        return transition(env, state, action)
+    if timing == "NextStep":
+        state, info = _advance_or_restart(env, state, action, ended)
+    else:
+        state, info = advance(env, state, action)
+    return state, info, info
+
+
+@instancewise
+def _advance_or_restart(env: Environment, state: State, action: PyTree, ended: jax.Array) -> Result:
+    def start_next(_: State, info: Info) -> Result:
+        # From the state before the step, so that lasting state misses the unused action.
+        fresh, first = restart(env, state, info)
+        outcome = {name: first.get(name) for name in ("reward", "terminated", "truncated")}
+        return fresh, first.update(**zeros_like(outcome))
+
+    return reset_where(env, ended, start_next, *advance(env, state, action))
+
+
+@functools.partial(instancewise, starts=True)
+def start_again(env: Environment, key: Key, seeded: jax.Array, state: State) -> Result:
+    """Reset an auto-resetting stack on request: from `key` where `seeded`, else from its own."""
+    before = find_states(state, AutoResetState)[0]
+    if env.batch_shape:  # Instances that share state cannot begin an automatic episode at will.
+        own = jax.vmap(jax.random.fold_in)(before.key, before.episodes | jnp.uint32(1 << 30))
+    else:
+        own = episode_key(before.key, before.episodes)
+
+    def renewed(new: jax.Array, old: jax.Array) -> jax.Array:
+        return select(seeded, new, old) if is_key(old) and old.shape == key.shape else old
+
+    def counted(node: AutoResetState) -> AutoResetState:
+        episodes = select(seeded, node.episodes, before.episodes + 1)
+        return copy_with(node, key=select(seeded, node.key, before.key), episodes=episodes)
+
+    if any(defines(x, "init_state") for x in wrappers_of(env)) and not env.traits.on_host:
+        # A key that a wrapper keeps between episodes is not learnt, so the seed decides it too.
+        state = jax.tree.map(renewed, start(env, key, Fresh())[0], state)
+    fresh, info = start(env, select(seeded, key, own), state)
+    check_boundary(state, fresh, "state")
+    return fresh if env.batch_shape else edit_state(fresh, AutoResetState, counted), info
+
+
+@functools.partial(instancewise, starts=True)
+def start_where(env: Environment, mask: jax.Array, key: Key, state: State, other: Info) -> Result:
+    """In a stack that does not auto-reset, begin new episodes where `mask` holds.
+
+    Each instance has a key. Elsewhere, the state stays, and the Info is the `other`.
+    """
+    if env.traits.shares_state:
+        with scope(env):
+            state, first = layer_of(env).start_where(mask, key, state)
+        return state, select(mask, like_stored(first, other), other)
+
+    def begun(state: State, other: Info, key: Key) -> tuple[State, Info, Key]:
+        return *restart(env, state, other, key), key
+
+    return apply_where(_scalar(mask), begun, (state, other, key))[:2]
+
+
+def restart(env: Environment, state: State, last: Info, key: Key | None = None) -> Result:
     """Begin the episode after the one that `last` ended."""
-    fresh, first = start(env, None, state)
+    fresh, first = start(env, key, state)
     first = like_stored(first, last)
     check_boundary(state, fresh, "state")
     check_boundary(last, first, "info")
@@ -107,13 +182,17 @@ def reset_where(
     env: Environment, mask: jax.Array, fn: Callable[..., PyTree], *args: PyTree
 ) -> PyTree:
     """`apply_where`, with the strategy and chunk size of the stack's auto-reset."""
-    if mask.shape:
+    resetter = next(wrapper for wrapper in wrappers_of(env) if own_traits(wrapper).auto_resets)
+    return apply_where(_scalar(mask), fn, args, resetter.strategy, resetter.chunk_size)
+
+
+def _scalar(flag: jax.Array) -> jax.Array:
+    if flag.shape:
         raise ValueError(
-            f"The end flags of one instance have shape {mask.shape}. Give one terminated "
+            f"The end flags of one instance have shape {flag.shape}. Give one terminated "
             "and one truncated flag for the episode, and batch with VmapWrapper."
         )
-    resetter = next(wrapper for wrapper in wrappers_of(env) if own_traits(wrapper).auto_resets)
-    return apply_where(mask, fn, args, resetter.strategy, resetter.chunk_size)
+    return flag
 
 
 def check_boundary(stepped: PyTree, started: PyTree, root: str) -> None:
@@ -195,7 +274,9 @@ def _keys_for(env: Environment, key: Key) -> Key:
 def _start(env: Environment, key: Key | None, state: State) -> Result:
     if _has_layer(env):
         return _start_layer(env, key, state)
-    return call(env, "init", key) if isinstance(state, Fresh) else call(env, "reset", key, state)
+    if isinstance(state, Fresh):
+        return call_once(env, "init", key)
+    return call_once(env, "reset", key, state)
 
 
 def _start_layer(env: Environment, key: Key | None, state: State) -> Result:

@@ -15,8 +15,8 @@ EnvT = TypeVar("EnvT")
 
 
 def backend_of(env: Any) -> Backend:
-    """What was set, or else "xla"."""
-    return vars(env.unwrapped).get(NOTE, "xla")
+    """What was set, or else "auto"."""
+    return vars(env.unwrapped).get(NOTE, "auto")
 
 
 def noted(env: EnvT, backend: Backend) -> EnvT:
@@ -24,23 +24,26 @@ def noted(env: EnvT, backend: Backend) -> EnvT:
     if backend_of(env) == backend:
         return env
     base = env.unwrapped  # type: ignore[attr-defined]
-    changed = copy_with(base, **{NOTE: backend})
-    if backend == "xla":
+    changed = copy_with(base, **noted_parts(base, backend), **{NOTE: backend})
+    if backend == "auto":
         del vars(changed)[NOTE]
     return jax.tree.map(lambda x: changed if x is base else x, env, is_leaf=lambda x: x is base)
+
+
+@functools.singledispatch
+def noted_parts(env: Any, backend: Backend) -> dict[str, Any]:
+    """The fields in which an environment holds others, with those on the backend too."""
+    return {}
 
 
 def on_backend(env: Any, fn: Callable[..., PyTree], *args: PyTree, starts: bool = False) -> PyTree:
     """Call `fn(env, *args)` for one instance, so that any `vmap` round it uses its backend.
 
-    `fn` gets the stack without a backend, so only the outermost call counts. A batch is passed on
-    as it is, until the engine reaches its instances. If `fn` only `starts` an episode, XLA runs
-    what "native" cannot compile.
+    `fn` gets the stack on "xla", so only the outermost call counts. A batch is passed on as it is,
+    until the engine reaches its instances. If `fn` only `starts` an episode, XLA runs what "native"
+    cannot compile.
     """
     backend = backend_of(env)
-    if backend == "xla" or env.batch_shape:
+    if backend == "xla" or env.batch_shape or not is_traced((args, env)):
         return fn(env, *args)
-    bound = functools.partial(fn, noted(env, "xla"))
-    if not is_traced((env, args)):
-        return bound(*args)
-    return call_on(backend, bound, *args, required=not starts)
+    return call_on(backend, functools.partial(fn, noted(env, "xla")), *args, required=not starts)

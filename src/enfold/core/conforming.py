@@ -44,5 +44,6 @@ def _conform_array(role: str, name: str, value: Any, template: jax.ShapeDtypeStr
             )
         # Saturate, so that a value out of range cannot wrap into it.
         (a, b), (c, d) = integer_range(array.dtype), integer_range(template.dtype)
-        array = jnp.clip(array, array.dtype.type(max(a, c)), array.dtype.type(min(b, d)))
+        if a < c or b > d:
+            array = jnp.clip(array, array.dtype.type(max(a, c)), array.dtype.type(min(b, d)))
     return fix_dtype(array, template.dtype)

@@ -56,6 +56,7 @@ class Traits(NamedTuple):
     on_host: bool = False  # keeps its state outside JAX
     overrides_methods: bool = False  # has an `init`, `reset` or `step` of its own
     observes_state: bool = False  # has a hook that reads the environment's state
+    mixes_turns: bool = False  # shows the players of a turn-based game as one agent
 
 
 class Environment(FrozenPyTreeNode, Generic[StateT]):
@@ -253,16 +254,16 @@ def with_backend(env: EnvT, backend: Backend) -> EnvT:
 
     Args:
         env: Any environment or stack.
-        backend: "xla" runs a batch as `jax.vmap` does. On a CPU, "native" compiles one instance
-            to machine code with real branches; it needs the extra `native`. "auto" takes
-            "native" where that can run and should be faster, and logs its choice.
+        backend: "auto", the default, takes "native" where that can run and should be faster. On a
+            CPU, "native" compiles one instance to machine code with real branches. "xla" runs a
+            batch as `jax.vmap` does.
 
     Returns:
         A copy with that backend, in place of any that it had.
 
     Example:
-        >>> enfold.with_backend(enfold.envs.CartPole(), "auto")
-        CartPole(backend='auto')
+        >>> enfold.with_backend(enfold.envs.CartPole(), "xla")
+        CartPole(backend='xla')
     """
     check_environment(env, "with_backend")
     check_backend(backend)

@@ -23,7 +23,7 @@ NEXT_FIELDS = (
 )
 
 # Extras that some stacks have gained since the first release, and that stored Infos may lack.
-NEWER_FIELDS = ("global_obs", "drawn_params")
+NEWER_FIELDS = ("global_obs", "drawn_params", "unnormalized_reward", "unnormalized_rewards")
 
 
 class Info(Container):
@@ -131,6 +131,11 @@ def across_reset(last: Info, first: Info, observed: Collection[str] = ()) -> Inf
     """
     seen = {name: x for name, x in first.items() if name in NEXT_FIELDS or name in observed}
     return copy_with(last, **seen)
+
+
+def raw_reward(info: Info, name: str = "reward") -> PyTree:
+    """The reward, or all players' `rewards`, as it was before any normaliser."""
+    return info.get(f"unnormalized_{name}", info.get(name))
 
 
 def check_extra_name(name: Any) -> None:

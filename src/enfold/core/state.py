@@ -2,7 +2,7 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import TypeVar
+from typing import Self, TypeVar
 
 import jax
 
@@ -15,6 +15,15 @@ T = TypeVar("T")
 
 # The metadata of a field that holds a stored copy, which `find_state` does not search.
 STORED_COPY = {"stored_copy": True}
+
+
+class BaseState(FrozenPyTreeNode):
+    """The state of an environment that wraps no other."""
+
+    @property
+    def unwrapped(self) -> Self:
+        """This state itself, as a wrapper's state would give it."""
+        return self
 
 
 class WrappedState(FrozenPyTreeNode):
@@ -44,6 +53,10 @@ class HookState(WrappedState):
     statistics: PyTree = None
 
 
+class NormalizationState(HookState):
+    """The state of a normaliser; `statistics` is a tree of `Moments`."""
+
+
 class AutoResetState(WrappedState):
     """The state of an `AutoResetWrapper` or a pool.
 
@@ -69,7 +82,7 @@ class RandomizeState(WrappedState):
     params: dict[str, jax.Array]
 
 
-class HostState(FrozenPyTreeNode):
+class HostState(BaseState):
     """Stands for the state of an environment on the host: which start, and how many steps since."""
 
     token: jax.Array

@@ -8,14 +8,14 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold.core import Environment, Info
+from enfold.core.state import BaseState
 from enfold.envs._canvas import BLUE, GREY, INK, ORANGE, Canvas
 from enfold.envs._rules import check_parameters, out_of_time
 from enfold.envs._trigonometry import sin_cos
 from enfold.spaces import Continuous, Discrete, namespace
-from enfold.struct import FrozenPyTreeNode
 
 
-class CartPoleState(FrozenPyTreeNode):
+class CartPoleState(BaseState):
     """`physics` is the observation; `time` counts the episode's steps."""
 
     physics: jax.Array

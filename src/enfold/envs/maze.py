@@ -8,15 +8,16 @@ import numpy as np
 
 from enfold._base import check_count
 from enfold.core import Environment, Info
+from enfold.core.state import BaseState
 from enfold.envs._canvas import BLUE, GREEN, INK, PAPER
 from enfold.envs._rules import check_parameters, out_of_time
 from enfold.spaces import Discrete
-from enfold.struct import FrozenPyTreeNode, static_field
+from enfold.struct import static_field
 
 _MAX_SIZE = 255  # generation takes time in proportion to size**4
 
 
-class MazeState(FrozenPyTreeNode):
+class MazeState(BaseState):
     """`walls` is a Boolean grid; `position` and `goal` are tiles, as `row * size + column`."""
 
     walls: jax.Array

@@ -8,13 +8,13 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold.core import Environment, Info
+from enfold.core.state import BaseState
 from enfold.envs._canvas import GREY, INK, ORANGE, Canvas
 from enfold.envs._rules import check_parameters, out_of_time
 from enfold.spaces import Continuous, namespace
-from enfold.struct import FrozenPyTreeNode
 
 
-class PendulumState(FrozenPyTreeNode):
+class PendulumState(BaseState):
     """`angle` is anticlockwise from upright, `spin` is its rate, and `time` counts steps."""
 
     angle: jax.Array

@@ -8,15 +8,16 @@ import numpy as np
 
 from enfold._base import check_count
 from enfold.core import Environment, Info
+from enfold.core.state import BaseState
 from enfold.envs._canvas import GREY, PALETTE, PAPER, Canvas
 from enfold.envs._rules import check_parameters, out_of_time
 from enfold.spaces import Continuous, PyTreeSpace
-from enfold.struct import FrozenPyTreeNode, static_field
+from enfold.struct import static_field
 
 _MAX_AGENTS = 256  # each has its own entry in every dict
 
 
-class RendezvousState(FrozenPyTreeNode):
+class RendezvousState(BaseState):
     """`positions` has one row for each agent; `time` counts the episode's steps."""
 
     positions: jax.Array

@@ -7,16 +7,16 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold.core import Environment, Info
+from enfold.core.state import BaseState
 from enfold.envs._canvas import BLUE, GREY, ORANGE, PAPER, Canvas
 from enfold.envs._rules import check_parameters, out_of_time
 from enfold.spaces import Discrete, PyTreeSpace
-from enfold.struct import FrozenPyTreeNode
 
 # Cell i is bit i, so each octal digit is a row.
 _LINES = np.array([0o007, 0o070, 0o700, 0o111, 0o222, 0o444, 0o421, 0o124], np.int32)
 
 
-class TicTacToeState(FrozenPyTreeNode):
+class TicTacToeState(BaseState):
     """`board` has nine cells: 1 for X, -1 for O and 0 for empty. `time` counts the moves."""
 
     board: jax.Array

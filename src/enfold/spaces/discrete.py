@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, Shape, is_traced, summarize
-from enfold._base.jit import SetsShapes
+from enfold._base.contents import SetsShapes
 from enfold.spaces.base import (
     ArraySpace,
     batch_bounds,
@@ -26,22 +26,22 @@ class Discrete(ArraySpace, SetsShapes):
     """The integers `start, ..., start + n - 1`. An array `n` gives one choice per element.
 
     An action mask for it has either the shape `(*shape, max(n))`, one row for each choice, or,
-    for a vector of choices that constrain each other, the shape `tuple(n)`. A mask that fits
-    both is read as rows, unless the space declares `joint_mask`.
+    for a vector of choices that constrain each other, the shape `tuple(n)`.
 
     Args:
         n: The number of values, or an array of those.
         start: The least value.
         dtype: An integer or Boolean dtype.
         shape: The shape of an element, if `n` and `start` are to be broadcast to it.
-        joint_mask: Declares that masks have the shape `tuple(n)`.
+        joint_mask: Whether masks have the shape `tuple(n)`, or rows. It is needed only where both
+            shapes are the same, as for `n=[2, 5]`.
 
     Example:
         >>> int(enfold.Discrete(3).sample(jax.random.key(0), jnp.array([False, True, False])))
         1
     """
 
-    joint_mask: bool = static_field(default=False)
+    joint_mask: bool | None = static_field(default=False)
 
     def __init__(
         self,
@@ -50,7 +50,7 @@ class Discrete(ArraySpace, SetsShapes):
         dtype: Any = np.int32,
         *,
         shape: Shape | None = None,
-        joint_mask: bool = False,
+        joint_mask: bool | None = None,
     ) -> None:
         if shape is not None:
             n, start = spread(n, shape), spread(start, shape)
@@ -66,6 +66,8 @@ class Discrete(ArraySpace, SetsShapes):
         joint_shape(n, start)
         wide = np.int64 if xp is np else int
         start, n = xp.broadcast_arrays(start.astype(wide), n.astype(wide))
+        if joint_mask is None and not (n.shape == (2,) and (xp is not np or n[0] == 2 <= n[1])):
+            joint_mask = False  # A joint mask then shows by its shape.
         assign(self, low=start, high=start + (n - 1), dtype=dtype, joint_mask=joint_mask)
         self.__post_init__()
 
@@ -152,10 +154,15 @@ class Discrete(ArraySpace, SetsShapes):
         """
         n = None if is_traced(self) else self.n
         has_rows = not self.joint_mask and mask_shape and mask_shape[:-1] == self.shape
-        if has_rows and (n is None or mask_shape[-1] == n.max()):
-            return False
-        if self.shape == (len(mask_shape),) and (n is None or mask_shape == tuple(n)):
-            return True
+        has_rows = has_rows and (n is None or mask_shape[-1] == n.max())
+        has_axes = self.shape == (len(mask_shape),) and (n is None or mask_shape == tuple(n))
+        if has_rows and has_axes and self.joint_mask is None:
+            raise ValueError(
+                f"A mask of shape {mask_shape} for {self} may have a row for each choice, or an "
+                "axis for each. Give the space joint_mask=False for rows, or joint_mask=True."
+            )
+        if has_rows or has_axes:
+            return not has_rows
         raise ValueError(
             f"A mask of shape {mask_shape} does not fit {self}. Give it the shape "
             "(*shape, max(n)), or tuple(n) for a vector of choices."
@@ -164,7 +171,7 @@ class Discrete(ArraySpace, SetsShapes):
     def __repr__(self) -> str:
         shifted = is_traced(self) or np.any(self.low != 0)
         start = [f"start={brief(self.low)}"] if shifted else []
-        start += ["joint_mask=True"] * self.joint_mask
+        start += ["joint_mask=True"] * bool(self.joint_mask)
         return describe(self, brief(self.n), *start, usual_dtype=np.int32)
 
 

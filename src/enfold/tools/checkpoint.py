@@ -1,14 +1,16 @@
 """Saving and loading any pytree, as a safetensors file.
 
-In format 1, each array is a tensor named by its path, such as `state/inner_state/time`. The
+Each array is a tensor named by its path, such as `state/inner_state/time`. The
 metadata has `enfold_format`, and `leaves`: JSON with an entry for each leaf, guarded by `crc32`.
 An entry is `{"value": ...}` for a Python scalar. For an array it has `dtype`, `shape`, `crc32`,
-and `weak` or `key_impl` where they apply.
+and `weak` or `key_impl` where they apply. Formats 1 and 2 differ only in that a file of format 1
+may lack arrays that enfold added to its states later.
 """
 
 import json
 import os
 import zlib
+from collections.abc import Callable, Collection
 from typing import Any, TypeVar
 
 import jax
@@ -18,17 +20,16 @@ from jax.experimental import multihost_utils
 
 from enfold._base import PyTree, is_key, is_traced, needs_package
 from enfold._base.files import replacing
-from enfold.adapters._state import count_sources
-from enfold.core import HookState, Info
-from enfold.core.info import NEWER_FIELDS, EpisodeStatistics
 from enfold.core.state import HostState
-from enfold.struct import copy_with
 
 T = TypeVar("T")
 
-_FORMAT = "1"
+_FORMAT = "2"
 _SCALARS = (bool, int, float, str)
 _NUMPY = (np.ndarray, np.generic)
+
+# For each earlier format, what to fill in for the arrays that a file lacks. `_stored.py` adds them.
+EARLIER_FORMATS: dict[str, Callable[[PyTree, Collection[str]], dict[str, str | None]]] = {}
 
 
 class CheckpointError(ValueError):
@@ -112,18 +113,18 @@ def load(path: str | os.PathLike[str], like: T) -> T:
 
 
 def _read(file: Any, like: PyTree, wanted: dict[str, Any]) -> list[Any]:
-    """The wanted leaves. Those that are newer than the file's release are filled in."""
-    entries = _entries(file.metadata() or {})
-    sources = count_sources(jax.tree.unflatten(jax.tree.structure(like), list(wanted)))
-    counts = {name for name, source in sources.items() if source in entries}
-    newer = (_newer_leaves(like) | counts) - entries.keys()
-    _check_match(entries, {name: x for name, x in wanted.items() if name not in newer})
+    metadata = file.metadata() or {}
+    entries, filled = _entries(metadata), {}
+    if absent := EARLIER_FORMATS.get(metadata["enfold_format"]):
+        names = jax.tree.unflatten(jax.tree.structure(like), list(wanted))
+        filled = absent(names, entries.keys())
+    _check_match(entries, {name: x for name, x in wanted.items() if name not in filled})
 
     def read(name: str) -> Any:
         leaf = wanted[name]
-        if name not in newer:
+        if name not in filled:
             return _decode(file, name, entries[name], leaf)
-        value = np.asarray(read(sources[name])) if name in counts else 0
+        value = np.asarray(read(source)) if (source := filled[name]) else 0
         return _placed(np.full(leaf.shape, value, leaf.dtype), leaf)
 
     return list(map(read, wanted))
@@ -141,26 +142,6 @@ def _by_name(tree: PyTree) -> dict[str, Any]:
             )
         leaves[name] = leaf
     return leaves
-
-
-def _newer_leaves(like: PyTree) -> set[str]:
-    """The leaves that the first release's states and Infos lacked. They load as zeros."""
-
-    def mark(node: Any) -> Any:
-        if not isinstance(node, Info | HookState):
-            return node
-        is_sum = isinstance(node, HookState) and isinstance(node.own, EpisodeStatistics)
-        newer = NEWER_FIELDS if isinstance(node, Info) else ("statistics",) * is_sum
-        fields = {
-            name: jax.tree.map(lambda _: ..., value) if name in newer else marked(value)
-            for name, value in node.__getstate__().items()
-        }
-        return copy_with(node, **fields)
-
-    def marked(tree: PyTree) -> PyTree:
-        return jax.tree.map(mark, tree, is_leaf=lambda node: isinstance(node, Info | HookState))
-
-    return {name for name, leaf in _by_name(marked(like)).items() if leaf is ...}
 
 
 def _checksum(data: Any) -> str:
@@ -204,9 +185,9 @@ def _entries(metadata: dict[str, str]) -> dict[str, dict[str, Any]]:
     version, leaves = metadata.get("enfold_format"), metadata.get("leaves", "")
     if version is None:
         raise CheckpointError("enfold.save did not write it. Read it with safetensors itself.")
-    if version != _FORMAT:
+    if version not in (*EARLIER_FORMATS, _FORMAT):
         raise CheckpointError(
-            f"it has format {version}, and this enfold reads format {_FORMAT}. Upgrade enfold."
+            f"it has format {version}, and this enfold reads up to {_FORMAT}. Upgrade enfold."
         )
     if metadata.get("crc32") != _checksum(leaves.encode()):
         raise CheckpointError("its index of arrays is damaged. Load another copy of the file.")

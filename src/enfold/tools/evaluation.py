@@ -13,7 +13,6 @@ from enfold._base import (
     PyTree,
     Shape,
     as_key,
-    call_compiled,
     check_count,
     check_fits,
     fix_dtypes,
@@ -24,10 +23,16 @@ from enfold._base import (
     zeros_like,
 )
 from enfold._base.arrays import accumulate
-from enfold.core import Environment, Info, State, call, check_environment
-from enfold.core.info import EpisodeStatistics
-from enfold.tools.policies import Policy, take_turn
+from enfold._compiler.entry import vmap
+from enfold._compiler.settings import Backend
+from enfold.core import Environment, Info, State, check_environment
+from enfold.core.backend import backend_of
+from enfold.core.compiling import call_compiled
+from enfold.core.info import EpisodeStatistics, raw_reward
+from enfold.tools.policies import Policy, begin, check_frozen, restarted, take_turn
+from enfold.wrappers.checks import CheckWrapper
 from enfold.wrappers.episodes import time_limit
+from enfold.wrappers.multitask import all_wrappers
 
 _BATCH_SIZE = 128
 _MAX_STEPS = 10_000
@@ -100,11 +105,10 @@ def evaluate(  # type: ignore[misc]
 
     Each is chosen before it starts and played to its end, so short ones are not favoured. Episode
     `i` starts from a key of its own; in a batch of B, instance `i % B` plays it. A return is the
-    sum of `info.reward`; in a stack with an `EpisodeStatisticsWrapper` it is what that reports,
-    so a reward normaliser further out does not scale it.
+    sum of the raw rewards, before any normaliser, or what an `EpisodeStatisticsWrapper` reports.
 
     Args:
-        env: Any environment or stack. `freeze` its normalisers first.
+        env: Any environment or stack. A normaliser of what the policy sees must be frozen.
         policy: `policy(key, info) -> action`, or None for random legal actions.
         key: Seeds the starts and the policy.
         num_episodes: How many episodes to play.
@@ -130,6 +134,7 @@ def evaluate(  # type: ignore[misc]
     check_count("num_episodes", num_episodes)
     if not (keep is None or callable(keep)):
         raise TypeError(f"keep must be a function of an Info, or None; got {summarize(keep)}.")
+    check_frozen(env, policy, carry, "evaluate")
     max_steps = default_bound(env) if max_steps is None else max_steps
     check_count("max_steps", max_steps)
     setup = (env, policy, keep, num_episodes, round_shape(env, num_episodes, batch_size)[0])
@@ -173,11 +178,13 @@ def _run(setup: Any, key: Key, carry: PyTree, state: State, bound: jax.Array) ->
     shape = env.batch_shape or (width,)
     size = math.prod(shape)
     rounds = math.ceil(num_episodes / size)
+    # A policy that has no kernel must not stop a stack that asks for one.
+    backend: Backend = "xla" if backend_of(env) == "xla" else "auto"
     slots = jnp.arange(size, dtype=jnp.uint32).reshape(shape)
 
     def play(episodes: jax.Array, limit: jax.Array) -> tuple[EvaluationWithKept, jax.Array]:
         starts, policy_key = episode_keys(key, episodes)
-        first = call(env, "init", starts) if state is None else call(env, "reset", starts, state)
+        first = begin(env, starts, state)
         copies = 2 * (size // episodes.size)  # before and after a step, for each that vmap hides
         check_fits(
             copies * (size_of(first) + rounds * size_of(_blank(first[1], keep))),
@@ -189,7 +196,7 @@ def _run(setup: Any, key: Key, carry: PyTree, state: State, bound: jax.Array) ->
 
     def play_round(loop: Any, _: None) -> Any:
         offset, stuck = loop
-        run = play if env.batch_shape else jax.vmap(play, (0, None))
+        run = play if env.batch_shape else vmap(play, (0, None), backend)
         result, unfinished = run(offset + slots, jnp.where(stuck, 0, bound))
         return (offset + size, stuck | unfinished.any()), result
 
@@ -211,6 +218,12 @@ def _play(
 
     def step(loop: Any) -> Any:
         time, running, totals, lost, before = loop
+        if env.batch_shape:
+            before = restarted(env, key, time, before)
+        elif any(isinstance(x, CheckWrapper) for x in all_wrappers(env)):
+            before = select(
+                running, before, first
+            )  # Under `vmap`, a loop that is over still steps.
         after = take_turn(env, policy, jax.random.fold_in(key, time), before)[0]
         info = after[1]
         returns, lost = _returns(info, totals.returns, lost)
@@ -233,7 +246,7 @@ def _returns(info: Info, so_far: PyTree = None, lost: PyTree = None) -> tuple[Py
     self_play = info.get("player") is not None and info.get("rewards") is not None
     if isinstance(info.get("stats"), EpisodeStatistics) and not self_play:
         return info.stats.reward, lost
-    rewards = info.rewards if self_play else info.reward
+    rewards = raw_reward(info, "rewards" if self_play else "reward")
     return (rewards, lost) if so_far is None else accumulate(so_far, lost, rewards)
 
 

@@ -15,7 +15,6 @@ from enfold._base import (
     PyTree,
     Shape,
     as_key,
-    call_compiled,
     check_count,
     check_fits,
     fix_dtypes,
@@ -23,8 +22,9 @@ from enfold._base import (
     summarize,
 )
 from enfold._base.files import replacing
-from enfold.core import Environment, State, call, check_environment
-from enfold.tools.policies import Policy, take_turn
+from enfold.core import Environment, State, check_environment
+from enfold.core.compiling import call_compiled, compiled_now
+from enfold.tools.policies import Policy, begin, check_frozen, restarted, take_turn
 
 _FPS = 30
 
@@ -47,7 +47,7 @@ def record(
     auto-resets, whose state is already the next episode's.
 
     Args:
-        env: Any environment or stack that has a renderer.
+        env: Any environment or stack that has a renderer, frozen as for `evaluate`.
         policy: `policy(key, info) -> action`, or None for random legal actions.
         key: Seeds the start and the policy.
         path: A `.gif` or `.mp4` file.
@@ -62,6 +62,7 @@ def record(
     """
     check_environment(env, "record")
     check_count("max_steps", max_steps)
+    check_frozen(env, policy, carry, "record")
     fps = env.metadata.get("render_fps", _FPS) if fps is None else fps
     if not (isinstance(fps, int | float | np.number) and 0.01 <= fps <= 1000):
         raise ValueError(f"fps must be a number from 0.01 to 1000, got {fps!r}.")
@@ -122,12 +123,11 @@ def _instance(env: Environment, index: int | tuple[int, ...]) -> tuple[int, ...]
 def _frames(
     env: Any, policy: Policy, key: Key, carry: PyTree, state: State, steps: int, index: Shape
 ) -> Iterator[np.ndarray]:
-    shape = None
+    key, state, info, carry = call_compiled(_start, env, key, state, carry)
+    step, shape = compiled_now(_step, (env, policy), key, state, info, carry), None
     for time in range(steps + 1):
-        if not time:
-            key, state, info, carry = call_compiled(_start, env, key, state, carry)
-        else:
-            key, state, info, carry = call_compiled(_step, (env, policy), key, state, info, carry)
+        if time:
+            key, state, info, carry = step(key, state, info, carry)
         done = np.asarray(info.done)[index]
         if done and env.traits.auto_resets:
             return
@@ -145,11 +145,12 @@ def _frames(
 
 def _start(env: Environment, key: Key, state: State, carry: PyTree) -> Any:
     start_key, key = jax.random.split(key)
-    first = call(env, "init", start_key) if state is None else call(env, "reset", start_key, state)
-    return fix_dtypes((key, *first, carry))
+    return fix_dtypes((key, *begin(env, start_key, state), carry))
 
 
 def _step(setup: Any, key: Key, state: State, info: Any, carry: PyTree) -> Any:
     env, policy = setup
     policy_key, key = jax.random.split(key)
-    return key, *take_turn(env, policy, policy_key, (state, info, carry))[0]
+    before = state, info, carry
+    before = restarted(env, key, 0, before) if env.batch_shape else before
+    return key, *take_turn(env, policy, policy_key, before)[0]

@@ -5,6 +5,13 @@ from typing import Any
 
 import numpy as np
 
+_KEYPAD = {
+    "kp_enter": "return",
+    "kp_subtract": "minus",
+    "kp_add": "plus",
+    "kp_decimal": "period",
+    "kp_separator": "comma",
+}
 _PICTURE_SIZE = 600  # A smaller picture is enlarged by a whole factor, up to so many pixels.
 _PAPER, _INK = "#fafaf7", "#202428"
 
@@ -83,7 +90,8 @@ class Window:
 
 def _name(event: Any) -> str:
     """The key's name; one on the keypad has that of its twin."""
-    return event.keysym.lower().replace("kp_enter", "return").removeprefix("kp_")
+    name = event.keysym.lower()
+    return _KEYPAD.get(name, name.removeprefix("kp_"))
 
 
 def _fitted(frame: np.ndarray, room: tuple[int, int]) -> np.ndarray:

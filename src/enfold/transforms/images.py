@@ -13,6 +13,7 @@ from enfold.spaces.base import ArraySpace
 from enfold.transforms.trees import SpaceRule
 
 _LUMINANCE = (0.2125, 0.7154, 0.0721)  # ITU-R BT.709
+_MOST_CHANNELS = 4
 
 
 def on_images(rule: Callable[[ArraySpace], Any], space: Space, needs: str) -> SpaceRule:
@@ -64,21 +65,35 @@ def grayscale(leaf: ArraySpace, keep_dim: bool) -> Any:
 def resize(leaf: ArraySpace, size: tuple[int, int], channels_last: bool | None) -> Any:
     """The rule that gives each new pixel the mean of the area that it covers."""
     if channels_last is None:
-        channels_last = len(leaf.shape) > 2 and leaf.shape[-1] <= 4
+        channels_last = len(leaf.shape) > 2 and leaf.shape[-1] <= _MOST_CHANNELS
     first = len(leaf.shape) - 2 - channels_last
     if first < 0:
         return None
 
     def apply(x: jax.Array) -> jax.Array:
         for axis, new in enumerate(size, first):
-            shares = _shares(x.shape[axis], new).astype(x.dtype)
-            x = jnp.moveaxis(jnp.tensordot(x, shares, (axis, 0), precision="highest"), -1, axis)
+            x = _resize_axis(x, axis, new)
         return x
 
     return (*leaf.shape[:first], *size, *leaf.shape[first + 2 :]), apply
 
 
-def _shares(old: int, new: int) -> np.ndarray:
-    """For each old pixel along an axis, its share in each new one."""
-    edges = np.arange(new + 1) * old / new
-    return np.diff(np.clip(edges - np.arange(old)[:, None], 0, 1), axis=1) * new / old
+def is_unclear(shape: Shape) -> bool:
+    """Whether an array may as well be a stack of frames as a picture with channels."""
+    return len(shape) > 2 and (shape[-1] <= _MOST_CHANNELS) == (shape[-3] <= _MOST_CHANNELS)
+
+
+def _resize_axis(x: jax.Array, axis: int, new: int) -> jax.Array:
+    places, shares = _taps(x.shape[axis], new)
+    shares = np.expand_dims(shares.astype(x.dtype), (*range(axis), *range(axis + 2, x.ndim + 1)))
+    covered = x.at[(slice(None),) * axis + (places,)].get(mode="promise_in_bounds")
+    return (covered * shares).sum(axis)
+
+
+def _taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
+    """The old pixels that each new one covers, and their shares in it, with a row for each tap."""
+    low = np.arange(new) * old  # in units of which an old pixel has `new`
+    high = low + old
+    places = low // new + np.arange(np.max(-(-high // new) - low // new))[:, None]
+    covered = np.clip((places + 1) * new, low, high) - np.clip(places * new, low, high)
+    return np.minimum(places, (high - 1) // new).astype(np.int32), covered / old

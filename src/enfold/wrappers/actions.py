@@ -4,10 +4,12 @@ import functools
 from collections.abc import Callable, Mapping
 from typing import Any
 
+import jax
+
 from enfold._base import PyTree
 from enfold._engine.agents import for_agent, only_others_have
 from enfold._engine.lifting import check_spaces
-from enfold.core import Environment, Info
+from enfold.core import Environment, Info, call
 from enfold.spaces import Continuous, Space
 from enfold.struct import assign, static_field
 from enfold.transforms import bounds
@@ -170,14 +172,12 @@ def _(wrapper: FlattenActionWrapper, space: Space) -> SpaceRule:
 class MapActionWrapper(_NewActionsWrapper):
     """Advertise `action_space`, and give the inner environment `fn(action)`.
 
-    An inner action mask does not describe the new actions. It becomes `mask_fn(mask)`, or is left
-    out if there is no `mask_fn`.
-
     Args:
         env: The environment to wrap.
         fn: From one instance's action to the inner one.
         action_space: One instance's new space.
-        mask_fn: From the inner mask to the new one.
+        mask_fn: From the inner action mask to the new one, or to None for no mask. An environment
+            that has a mask needs it.
     """
 
     fn: Callable[[PyTree], PyTree] = static_field()
@@ -198,11 +198,23 @@ class MapActionWrapper(_NewActionsWrapper):
     def __post_init__(self) -> None:
         check_function("fn", self.fn)
         check_space("action_space", self.space)
+        if self.mask_fn is not None:
+            check_function("mask_fn", self.mask_fn)
+        elif _has_mask(self.env):
+            raise ValueError(
+                f"The action mask of {self.env!r} does not describe the new actions. Pass mask_fn, "
+                "from that mask to the new one; or mask_fn=lambda mask: None to have none."
+            )
 
     def on_info(self, info: Info) -> Info:
-        if self.mask_fn is None or info.get("action_mask") is None:
-            return info.without("action_mask")
-        return info.update(action_mask=self.mask_fn(info.action_mask))
+        mask = info.get("action_mask")
+        mask = None if self.mask_fn is None or mask is None else self.mask_fn(mask)
+        return info.without("action_mask") if mask is None else info.update(action_mask=mask)
+
+
+def _has_mask(env: Environment) -> bool:
+    info = jax.eval_shape(lambda: call(env, "init", jax.random.key(0))[1])
+    return bool(jax.tree.leaves(info.get("action_mask")))
 
 
 @_rule.register

@@ -110,8 +110,10 @@ class CurrentPlayerWrapper(_LikeAgentsWrapper):
             for name, values in _like_fields(self, info).items()
             if (i := whose.get(name)) is not None
         }
-        rewards = stack_values(_listed(self, info.reward))
-        return player, info.update(**picked, player=player, rewards=rewards)
+        for name in ("reward", "unnormalized_reward"):
+            if is_per_agent(info.get(name), self.env.agents):
+                picked[f"{name}s"] = stack_values(_listed(self, info.get(name)))
+        return player, info.update(**picked, player=player)
 
 
 def _hull(spaces: list[Space]) -> Space:

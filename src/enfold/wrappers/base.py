@@ -11,17 +11,25 @@ import numpy as np
 from enfold._base import Key, PyTree, instance_keys
 from enfold._engine import extras, stepping
 from enfold._engine.agents import SPACES, for_agent
-from enfold._engine.definitions import check_definitions
+from enfold._engine.definitions import HOOKS, check_definitions, counting_calls, expecting
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of, overrides, own_traits
 from enfold._engine.lifting import instancewise, is_separable, lift_space, take_instance
 from enfold._engine.order import check_order, reset_reads_state
 from enfold._engine.parameters import drawn_parameters, during_episode
+from enfold._engine.turns import check_turns
 from enfold.core import Environment, Fresh, Result, State, Traits, WrapperHooks
 from enfold.core.environment import overridable
 from enfold.core.observed import with_global_obs
 from enfold.core.wrapper import OwnT, defines
 from enfold.spaces import Space
+
+# The hooks that must have run once a wrapper's own version of a method has.
+_EXPECTED = {
+    "init": ("init_state", "on_start"),
+    "reset": (),
+    "step": ("on_action", "on_env_state", "on_info", "on_step"),
+}
 
 
 class Wrapper(WrapperHooks[OwnT]):
@@ -96,7 +104,8 @@ class Wrapper(WrapperHooks[OwnT]):
         return env.render(state, index) if env.batch_shape else env.render(state)
 
     def __post_init__(self) -> None:
-        _check(self)
+        if type(self).__post_init__ is Wrapper.__post_init__:
+            _check(self, lambda _: None)
 
     def __init_subclass__(cls, **options: object) -> None:
         own = dict(cls.__dict__)
@@ -109,11 +118,18 @@ class Wrapper(WrapperHooks[OwnT]):
             cls.per_agent = False
         if "render" in own and "index" not in inspect.signature(own["render"]).parameters:
             cls.render = _lifted_render(own["render"])  # type: ignore[method-assign]
-        if validate := own.get("__post_init__"):
+        for name in HOOKS:
+            if inspect.isfunction(own.get(name)):
+                setattr(cls, name, counting_calls(own[name]))
+        owner = next(base for base in cls.__mro__ if "__post_init__" in vars(base))
+        if owner is cls or not issubclass(owner, Wrapper):
+            validate = vars(owner)["__post_init__"]
 
             def check_and_validate(self: Wrapper) -> None:
-                _check(self)
-                validate(self)
+                if type(self).__post_init__ is check_and_validate:
+                    _check(self, validate)
+                else:  # A subclass has called `super()`.
+                    validate(self)
 
             cls.__post_init__ = check_and_validate  # type: ignore[method-assign]
         super().__init_subclass__(**options)
@@ -123,12 +139,14 @@ class Wrapper(WrapperHooks[OwnT]):
                 setattr(cls, name, _lifted_space(name, own.get(name), is_field))
 
 
-def _check(wrapper: Wrapper) -> None:
+def _check(wrapper: Wrapper, validate: Callable[[Any], None]) -> None:
     check_order(wrapper)
-    check_definitions(
-        wrapper,
-        type(layer_of(wrapper)).advance is HookLayer.advance and not own_traits(wrapper).adds_batch,
-    )
+    layer = layer_of(wrapper)
+    runs_hooks = type(layer).advance is HookLayer.advance and not layer.traits.adds_batch
+    check_definitions(wrapper, runs_hooks)
+    validate(wrapper)
+    if runs_hooks:
+        check_turns(wrapper)
 
 
 def _refuse_added_state(wrapper: Wrapper, method: str, state: State) -> None:
@@ -145,7 +163,7 @@ def _lifted_method(name: str, method: Callable[..., Result]) -> Callable[..., Re
     @functools.partial(instancewise, starts=name != "step")
     def run(one: Wrapper, first: PyTree, *rest: PyTree) -> Result:
         drawn = drawn_parameters(one, first) if name == "step" else []
-        with stepping.scope(one):
+        with stepping.scope(one), expecting(one, name, *_EXPECTED[name]):
             return method(during_episode(one, drawn), first, *rest)
 
     @functools.wraps(method)

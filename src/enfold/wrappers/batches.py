@@ -19,7 +19,7 @@ from enfold._engine.layer import Crossing, layer_of
 from enfold._engine.lifting import instancewise
 from enfold._engine.order import reset_reads_state
 from enfold.core import AutoResetState, Environment, Result, State, Traits
-from enfold.core.backend import backend_of, noted
+from enfold.core.backend import backend_of
 from enfold.core.environment import with_backend
 from enfold.spaces import Space
 from enfold.struct import assign, copy_with, static_field
@@ -85,7 +85,7 @@ class VmapWrapper(BatchWrapper):
         env: The environment to wrap.
         batch_size: The number of instances.
         mesh: The devices to split the batch over, or None for one.
-        backend: "xla", "native" or "auto", in place of the one that `env` has: see `with_backend`.
+        backend: "auto", "native" or "xla", in place of the one that `env` has: see `with_backend`.
 
     Example:
         >>> env = enfold.create("enfold::CartPole-v1")
@@ -150,8 +150,6 @@ def _unpickle_vmap(cls: type[VmapWrapper], fields: dict[str, Any]) -> VmapWrappe
                 "Pickle env.replace(mesh=None) to move it between machines."
             )
         fields["mesh"] = Mesh(np.vectorize(devices.get, otypes=[object])(ids), names)
-    if backend := fields.pop("backend", None):  # An earlier release kept it in the wrapper.
-        fields["env"] = noted(fields["env"], backend)
     wrapper = object.__new__(cls)
     wrapper.__setstate__(fields)
     return wrapper

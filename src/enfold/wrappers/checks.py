@@ -11,6 +11,7 @@ from enfold._compiler.alarm import alarm
 from enfold._engine import stepping
 from enfold._engine.agents import AgentView
 from enfold._engine.hook_layer import HookLayer
+from enfold._engine.hooks import Hooks
 from enfold._engine.layer import Crossing, layer_of
 from enfold._engine.lifting import per_instance
 from enfold.core import Fresh, Info, Result, State
@@ -74,6 +75,9 @@ class _CheckLayer(HookLayer[CheckWrapper]):
             last.done, self._watch(inner, first), self._checked(watch, action, inner, last)
         )
         return self.pack(inner, watch, None), last, first
+
+    def begin(self, hooks: Hooks, own: PyTree, info: Info) -> Result:
+        return self._watch(hooks.inner, info), info
 
     def _watch(self, inner: State, info: Info) -> _Watch:
         faults = jnp.stack(list(self._not_finite(inner, info).values()), axis=-1)

@@ -9,13 +9,14 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold._base import Key, PyTree, call_compiled, check_count, is_traced, select, zeros_like
+from enfold._base import Key, PyTree, check_count, is_traced, select, zeros_like
 from enfold._base.keys import base_key, episode_key
 from enfold._compiler.settings import STRATEGIES, Strategy
 from enfold._engine import stepping
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of
 from enfold.core import AutoResetState, Environment, Fresh, HookState, Info, Result, State, Traits
+from enfold.core.compiling import call_compiled
 from enfold.struct import copy_with, static_field
 from enfold.wrappers.base import Wrapper
 
@@ -123,7 +124,7 @@ class ActionRepeatWrapper(Wrapper):
 
     def __post_init__(self) -> None:
         check_count("repeats", self.repeats)
-        if self.env.turn_based or self.env.unwrapped.turn_based:
+        if self.env.turn_based or self.env.traits.mixes_turns:
             raise ValueError(
                 "ActionRepeatWrapper would play one agent's move in another's turn. "
                 "Leave it out for a turn-based game."

@@ -2,7 +2,6 @@
 
 import secrets
 import threading
-import warnings
 from collections.abc import Callable, Mapping
 from typing import Any, ClassVar, NoReturn, Protocol
 
@@ -11,11 +10,13 @@ import jax.numpy as jnp
 import numpy as np
 from jax.typing import ArrayLike
 
-from enfold._base import PyTree, call_compiled, default_float, instance_keys, select, zeros_like
+from enfold._base import PyTree, default_float, instance_keys, select, zeros_like
+from enfold._base.contents import is_fixed
 from enfold._base.keys import bits
 from enfold._compiler.host import call_host
 from enfold._engine.layer import Crossing, layer_of
 from enfold.core import AutoResetState, Environment, Info, Result, State, Traits
+from enfold.core.compiling import call_compiled
 from enfold.core.info import NEXT_FIELDS
 from enfold.core.state import HostState
 from enfold.spaces import Space
@@ -52,7 +53,6 @@ class Connection:
 
     def __init__(self, engine: Engine) -> None:
         self.engine, self._token, self._lock = engine, None, threading.Lock()
-        self._lossy: set[str] = set()
 
     def start(self, seeds: np.ndarray) -> tuple[np.ndarray, dict[str, PyTree]]:
         """A new token, and the first observations."""
@@ -79,7 +79,7 @@ class Connection:
         return given
 
     def cast(self, path: Any, like: jax.ShapeDtypeStruct, value: ArrayLike) -> np.ndarray:
-        """A copy in JAX's dtype. A loss beyond a float's rounding is reported once for a field."""
+        """A copy in JAX's dtype. A loss beyond a float's rounding is an error."""
         value = np.asarray(value)
         if value.dtype == like.dtype or value.dtype == object:
             return value.astype(like.dtype)
@@ -87,14 +87,12 @@ class Connection:
             cast = value.astype(like.dtype)
         rounds = value.dtype.kind == "f" and jnp.issubdtype(like.dtype, jnp.floating)
         lost = np.isinf(cast) != np.isinf(value) if rounds else cast != value
-        name = lost.any() and jax.tree_util.keystr(path[1:], simple=True, separator=".")
-        if name and name not in self._lossy:
-            self._lossy.add(name)
-            warnings.warn(
-                f"The environment gave {value[lost][0]} as {name}, which is {like.dtype} and now "
-                f"holds {cast[lost][0]}. Give it one NumPy dtype on every step that holds all its "
-                "values, such as np.int32 or np.float32, or turn on jax_enable_x64.",
-                stacklevel=1,
+        if lost.any():
+            name = jax.tree_util.keystr(path[1:], simple=True, separator=".")
+            raise ValueError(
+                f"The environment gave {value[lost][0]} as {name}, which was {like.dtype} when "
+                "enfold first saw it. Give it one NumPy dtype on every step that holds all its "
+                "values, such as np.float32, or turn on jax_enable_x64."
             )
         return cast
 
@@ -102,13 +100,14 @@ class Connection:
         self._token = list(token)  # type: ignore[assignment]
         return np.array(token, np.uint32)
 
-    def __eq__(self, other: object) -> bool:
-        return self is other
-
-    __hash__ = object.__hash__
+    def __copy__(self) -> "Connection":
+        return self
 
     def __reduce__(self) -> NoReturn:
         raise TypeError("An environment on the host cannot be pickled or copied. Create it again.")
+
+
+is_fixed.register(Connection, lambda _: True)  # A program calls the engine as it then is.
 
 
 class HostInstance(Environment):

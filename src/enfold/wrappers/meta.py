@@ -6,13 +6,14 @@ from typing import Any, ClassVar
 import jax
 import jax.numpy as jnp
 
-from enfold._base import Key, PyTree, call_compiled, check_count, select, zeros_like
+from enfold._base import Key, PyTree, check_count, select, zeros_like
 from enfold._compiler.entry import apply_where
 from enfold._engine import stepping
 from enfold._engine.extras import observed_extras
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of
 from enfold.core import Environment, Fresh, Info, Result, State, WrappedState, wrappers_of
+from enfold.core.compiling import call_compiled
 from enfold.core.info import EpisodeStatistics, across_reset
 from enfold.core.state import RandomizeState, find_states
 from enfold.spaces import Discrete, Space

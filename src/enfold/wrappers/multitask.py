@@ -8,7 +8,8 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold._base import Key, PyTree, call_compiled, is_traced, summarize
+from enfold._base import Key, PyTree, is_traced, summarize
+from enfold._compiler.settings import Backend
 from enfold.core import (
     Environment,
     Info,
@@ -20,14 +21,17 @@ from enfold.core import (
     check_environment,
     wrappers_of,
 )
+from enfold.core.backend import noted, noted_parts
+from enfold.core.compiling import call_compiled
+from enfold.core.state import BaseState
 from enfold.spaces import Space
-from enfold.struct import FrozenPyTreeNode, assign, field, static_field
+from enfold.struct import assign, field, static_field
 from enfold.wrappers._task_layout import TaskLayout, discrete_actions
 from enfold.wrappers.arguments import as_arrays, check_range
 from enfold.wrappers.episodes import time_limit
 
 
-class MultiTaskState(FrozenPyTreeNode):
+class MultiTaskState(BaseState):
     """The state of a `MultiTaskWrapper`.
 
     Attributes:
@@ -115,7 +119,10 @@ class MultiTaskWrapper(Environment[MultiTaskState]):
 
     @property
     def traits(self) -> Traits:
-        return Traits(keeps_state=any(env.traits.keeps_state for env in self.envs))
+        return Traits(
+            keeps_state=any(env.traits.keeps_state for env in self.envs),
+            mixes_turns=any(env.traits.mixes_turns for env in self.envs),
+        )
 
     def init(self, key: Key) -> tuple[MultiTaskState, Info]:
         return call_compiled(_init, self, key)
@@ -132,6 +139,11 @@ class MultiTaskWrapper(Environment[MultiTaskState]):
     def close(self) -> None:
         for env in self.envs:
             env.close()
+
+
+@noted_parts.register
+def _(env: MultiTaskWrapper, backend: Backend) -> dict[str, Any]:
+    return {"envs": tuple(noted(task, backend) for task in env.envs)}
 
 
 def all_wrappers(env: Environment) -> Iterator[WrapperHooks]:

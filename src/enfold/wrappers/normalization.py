@@ -9,22 +9,20 @@ import numpy as np
 from jax.typing import ArrayLike
 
 from enfold._base import PyTree, Shape, is_traced, mismatch, select, summarize
+from enfold._base.trees import same_leaves
 from enfold._engine.agents import AgentView, for_agent
 from enfold._engine.extras import declared_spaces
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of
 from enfold._engine.lifting import check_spaces, one_instance, per_instance
 from enfold.core import Fresh, HookState, Info, State, Traits
-from enfold.core.info import check_extra_name
+from enfold.core.info import check_extra_name, raw_reward
 from enfold.core.observed import space_like
+from enfold.core.state import NormalizationState
 from enfold.spaces import Continuous, Space, flatten_space, map_space
 from enfold.struct import assign, field, static_field
 from enfold.transforms.moments import Moments
 from enfold.wrappers.base import Wrapper
-
-
-class NormalizationState(HookState):
-    """The state of a normaliser; `statistics` is a tree of `Moments`."""
 
 
 class ObservationNormalizationState(NormalizationState):
@@ -48,7 +46,8 @@ class NormalizationWrapper(Wrapper):
     """A wrapper with running statistics: shared outside `VmapWrapper`, per instance inside.
 
     After the usual hooks, enfold calls `measure` for each instance, updates the statistics
-    over the batch, then calls `normalize` for each instance.
+    over the batch, then calls `normalize` for each instance. If that changes the reward, the raw
+    one stays as `info.unnormalized_reward`.
 
     Args:
         env: The environment to wrap.
@@ -127,9 +126,13 @@ class _NormalizationLayer(HookLayer[NormalizationWrapper]):
         )
 
     def normalize(self, state: State, info: Info) -> Info:
-        return per_instance(
-            self.wrapper, lambda one, *xs: (one.normalize(*xs),), info, shared=[state.statistics]
-        )[0]
+        def apply(one: NormalizationWrapper, statistics: PyTree, given: Info) -> tuple[Info]:
+            info = one.normalize(statistics, given)
+            if not same_leaves(info.reward, given.reward):
+                info = info.update(unnormalized_reward=raw_reward(given))
+            return (info,)
+
+        return per_instance(self.wrapper, apply, info, shared=[state.statistics])[0]
 
     def _first_statistics(self, info: Info) -> PyTree:
         [each] = per_instance(self.wrapper, lambda one, info: (one.init_statistics(info),), info)
@@ -333,10 +336,7 @@ class RewardNormalizationWrapper(NormalizationWrapper):
         return None if first else jnp.where(jnp.isfinite(info.reward), state, jnp.nan)
 
     def normalize(self, statistics: Moments, info: Info) -> Info:
-        return info.update(
-            reward=_clip(info.reward * statistics.scale, self.clip),
-            unnormalized_reward=info.get("unnormalized_reward", info.reward),
-        )
+        return info.update(reward=_clip(info.reward * statistics.scale, self.clip))
 
 
 def _shapes(wrapper: Any, space: Space) -> list[Shape | None]:

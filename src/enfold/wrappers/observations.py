@@ -11,15 +11,15 @@ import numpy as np
 
 from enfold._base import PyTree, check_count, check_fits, default_float, size_of, zeros_like
 from enfold._engine.agents import AgentView, for_agent, only_others_have
-from enfold._engine.lifting import check_spaces
+from enfold._engine.lifting import check_spaces, one_instance, per_agent
 from enfold.core import Environment, Info, conform
 from enfold.core.agents import stack_spaces
-from enfold.spaces import BatchedSpace, Continuous, Discrete, PyTreeSpace, Space
+from enfold.spaces import BatchedSpace, Continuous, Discrete, PyTreeSpace, Space, flatten_space
 from enfold.struct import assign, static_field
 from enfold.transforms import bounds
 from enfold.transforms.encoding import count_values, one_hot
 from enfold.transforms.flatten import flatten_observation, to_float
-from enfold.transforms.images import grayscale, on_images, resize
+from enfold.transforms.images import grayscale, is_unclear, on_images, resize
 from enfold.transforms.trees import SpaceRule, on_leaves
 from enfold.wrappers.arguments import check_function, check_space, value_and_info
 from enfold.wrappers.base import Wrapper
@@ -144,8 +144,9 @@ class ResizeWrapper(_ObservationRuleWrapper):
     Args:
         env: The environment to wrap.
         shape: The new height and width.
-        channels_last: Whether an axis of channels follows those two. By default, a last axis of up
-            to 4 does. Axes before them, such as a stack of frames, stay.
+        channels_last: Whether an axis of channels follows those two. It is needed where the shape
+            does not tell: (84, 84, 3) and (4, 84, 84) do, but (10, 10, 7) does not. Axes before the
+            height, such as a stack of frames, stay.
     """
 
     shape: tuple[int, int] = static_field()
@@ -160,7 +161,19 @@ class ResizeWrapper(_ObservationRuleWrapper):
             4 * math.prod(self.shape), f"An image of shape {self.shape}", "Use a smaller shape."
         )
         assign(self, shape=tuple(map(int, self.shape)))
+        if self.channels_last is None:
+            per_agent(one_instance(self), _refuse_unclear, spaces=("observation_space",))
         super().__post_init__()
+
+
+def _refuse_unclear(wrapper: ResizeWrapper) -> tuple[()]:
+    for leaf in flatten_space(wrapper.env.observation_space)[0]:
+        if is_unclear(leaf.shape):
+            raise ValueError(
+                f"An observation of shape {leaf.shape} may end in (height, width, channels), or in "
+                "(height, width). Pass channels_last=True or channels_last=False."
+            )
+    return ()
 
 
 @_rule.register

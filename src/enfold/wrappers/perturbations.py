@@ -106,16 +106,6 @@ def _check_delay(wrapper: _DelayWrapper, space: Space) -> None:
     check_fits(
         int(steps) * size_of(space.template), f"A delay of {steps:,} steps", "Use fewer steps."
     )
-    _refuse_mixed_turns(wrapper)
-
-
-def _refuse_mixed_turns(wrapper: Wrapper) -> None:
-    if wrapper.env.unwrapped.turn_based and not wrapper.env.turn_based:
-        name = type(wrapper).__name__
-        raise ValueError(
-            f"{name} would carry one player's turn over to another's. Write "
-            f"CurrentPlayerWrapper({name}(env))."
-        )
 
 
 def _queue(value: PyTree, length: int) -> PyTree:
@@ -231,7 +221,6 @@ class StickyActionWrapper(Wrapper):
 
     def __post_init__(self) -> None:
         check_range("probability", self.probability, 1, "from 0 to 1")
-        _refuse_mixed_turns(self)
         check_spaces(self)
 
     @property

@@ -1,5 +1,6 @@
 """Starting episodes from a given state."""
 
+from collections.abc import Sequence
 from typing import Any, ClassVar
 
 import jax
@@ -15,11 +16,10 @@ from enfold._engine.layer import layer_of
 from enfold.core import Fresh, Info, Result, State, Traits, WrappedState, wrappers_of
 from enfold.core.info import NEXT_FIELDS
 from enfold.core.reseeding import renew_keys
-from enfold.core.state import STORED_COPY, edit_state, find_state
+from enfold.core.state import STORED_COPY, NormalizationState, edit_state, find_state
 from enfold.core.wrapper import acts_on_stack
-from enfold.struct import copy_with, field
+from enfold.struct import copy_with, field, static_field
 from enfold.wrappers.base import Wrapper
-from enfold.wrappers.normalization import NormalizationState
 from enfold.wrappers.randomization import report_drawn
 
 
@@ -43,11 +43,15 @@ class StateInjectionWrapper(Wrapper):
     """Let `set_reset_state` fix the state that episodes start from. Until then they start as usual.
 
     Every episode gives the keys in the injected state new values, so that no two replay the same
-    random numbers. That covers typed keys, and legacy keys in a field named `...key` or `...rng`.
+    random numbers.
 
     Args:
         env: The environment to wrap.
+        legacy_keys: The names of the fields that hold keys from `jax.random.PRNGKey`, as for
+            `reseed`.
     """
+
+    legacy_keys: Sequence[str] | None = static_field(default=None, kw_only=True)
 
     controls_episodes: ClassVar[bool] = True
 
@@ -138,7 +142,7 @@ class _InjectionLayer(HookLayer[StateInjectionWrapper]):
         if fresh:
             return InjectionState(inner, inner, info, jnp.bool_(False), next_key), info
         injected = (
-            renew_keys(reseed_key, state.reset_state),
+            renew_keys(reseed_key, state.reset_state, self.wrapper.legacy_keys),
             info.update(**dict(state.reset_info.items())),
         )
         inner, info = select(state.injected, injected, (inner, info))

@@ -4,14 +4,13 @@ from typing import ClassVar
 
 import jax
 import jax.numpy as jnp
-from jax.typing import ArrayLike
 
 from enfold._base import PyTree, zeros_like
 from enfold._base.arrays import accumulate
 from enfold._engine.hook_layer import HookLayer
 from enfold._engine.layer import layer_of
 from enfold.core import Fresh, Info, State
-from enfold.core.info import EpisodeStatistics
+from enfold.core.info import EpisodeStatistics, raw_reward
 from enfold.wrappers.base import Wrapper
 
 
@@ -23,6 +22,8 @@ class _Sums(EpisodeStatistics):
 
 class EpisodeStatisticsWrapper(Wrapper[EpisodeStatistics]):
     """Report the running episode's `info.stats`, which are its totals on the step that ends it.
+
+    The return is the raw one, on either side of a reward normaliser.
 
     Args:
         env: The environment to wrap.
@@ -39,7 +40,7 @@ class EpisodeStatisticsWrapper(Wrapper[EpisodeStatistics]):
         self, state: EpisodeStatistics, action: PyTree, info: Info
     ) -> tuple[EpisodeStatistics, Info]:
         lost = state.lost if isinstance(state, _Sums) else zeros_like(state.reward)
-        reward, lost = accumulate(state.reward, lost, info.reward)
+        reward, lost = accumulate(state.reward, lost, raw_reward(info))
         stats = EpisodeStatistics(reward, state.length + 1)
         own = _Sums(reward, stats.length, lost) if _is_exact(self) else stats
         return own, info.update(stats=stats)
@@ -53,21 +54,15 @@ def _is_exact(wrapper: EpisodeStatisticsWrapper) -> bool:
 
 @layer_of.register(EpisodeStatisticsWrapper)
 class _StatisticsLayer(HookLayer[EpisodeStatisticsWrapper]):
-    """Keeps `lost` as the state's `statistics`. A state from the first release goes on without."""
+    """Keeps `lost` as the state's `statistics`."""
 
     def unpack(self, state: State) -> tuple[State, PyTree, PyTree]:
         inner, own, lost = super().unpack(state)
         if _is_exact(self.wrapper) and not isinstance(state, Fresh):
-            own = _Sums(own.reward, own.length, zeros_like(own.reward) if lost is None else lost)
+            own = _Sums(own.reward, own.length, lost)
         return inner, own, lost
-
-    def count(
-        self, statistics: PyTree, own: PyTree, info: Info, mask: ArrayLike, first: bool
-    ) -> PyTree:
-        return statistics
 
     def pack(self, inner: State, own: PyTree, statistics: PyTree) -> State:
         if not _is_exact(self.wrapper):
-            return super().pack(inner, own, None)
-        lost = None if statistics is None else own.lost
-        return super().pack(inner, EpisodeStatistics(own.reward, own.length), lost)
+            return super().pack(inner, own, statistics)
+        return super().pack(inner, EpisodeStatistics(own.reward, own.length), own.lost)

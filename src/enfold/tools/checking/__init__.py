@@ -4,6 +4,7 @@ import jax
 
 from enfold._base import Key, as_key, check_count
 from enfold.core import Environment, check_environment
+from enfold.core.backend import noted
 from enfold.tools.checking._errors import ContractError
 from enfold.tools.checking._play import check_play
 from enfold.tools.checking._types import check_fields, check_types
@@ -35,5 +36,5 @@ def check_env(
     check_count("num_steps", num_steps)
     key = jax.random.key(0) if key is None else as_key(key)
     check_fields(env)
-    check_types(env, key)
+    check_types(noted(env, "xla"), key)  # A kernel steps a copy, which would hide a mutation.
     check_play(env, key, num_steps, find_resets)

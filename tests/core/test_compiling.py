@@ -14,15 +14,13 @@ import pytest
 
 import enfold
 from enfold import Continuous, Info
-from enfold._base import digests
-from enfold._base.contents import ByContents
 from enfold.adapters import SuiteAdapter
-from enfold.bridges.gymnasium import to_env, to_vector_env
+from enfold.bridges.gymnasium import to_env
+from tests.toys import compilations
 
 KEY = jax.random.key(0)
 settings = types.ModuleType("settings")
 WEIGHT = 0.0
-key = jax.random.key(1)  # named like an attribute that `Draws` reads
 
 
 class Pays(enfold.Environment):
@@ -64,11 +62,9 @@ class ByClass:
 @dataclasses.dataclass(eq=False)
 class Model:
     weight: jax.Array
-    traces: list = dataclasses.field(metadata={"static": True})
 
     def act(self, key, info):
-        self.traces.append(1)
-        return self.weight
+        return self.weight[0]
 
 
 def from_global(key, info):
@@ -104,12 +100,13 @@ def test_a_policy_that_changes_is_played_as_it_now_is(name):
         assert enfold.rollout(Pays(), policy, KEY, 1).steps.reward == weight
 
 
-def test_a_method_of_a_pytree_takes_new_arrays_with_no_new_trace():
-    model = Model(jnp.float32(0), [])
-    for weight in (0.25, 0.75):
-        model.weight = jnp.float32(weight)
-        assert enfold.evaluate(Pays(), model.act, KEY, 1).returns == weight
-    assert len(model.traces) == 1
+def test_a_method_of_a_pytree_takes_new_arrays_with_no_new_compilation():
+    model, weight = Model(jnp.full(2, 0.25)), jnp.full(2, 0.75)
+    assert enfold.rollout(Pays(), model.act, KEY, 1).steps.reward == 0.25
+    model.weight = weight
+    with compilations() as compiled:
+        assert enfold.rollout(Pays(), model.act, KEY, 1).steps.reward == 0.75
+    assert not compiled
 
 
 def test_equal_closures_keep_their_own_effects():
@@ -180,6 +177,8 @@ READERS = {
     "held module": functools.partial(lambda module: module.weight, settings),
     "proxy": functools.partial(lambda x: x["weight"], types.MappingProxyType(SETTINGS)),
     "attribute dict": lambda: SETTINGS.weight,
+    "name in a string": lambda: globals()["WEIGHT"],
+    "environment variable": lambda: float(os.environ["WEIGHT"]),
 }
 
 
@@ -218,6 +217,7 @@ def check_follows(env, reward, monkeypatch):
     monkeypatch.setitem(sys.modules, "settings", settings)
     for weight in (0.25, 0.75):
         globals()["WEIGHT"] = settings.weight = SETTINGS["weight"] = weight
+        monkeypatch.setenv("WEIGHT", str(weight))
         assert reward(env) == weight
 
 
@@ -250,71 +250,26 @@ def test_an_adapter_of_ones_own_follows_its_globals(monkeypatch):
     check_follows(Own(None), reward_of_a_step, monkeypatch)
 
 
-def test_what_a_trace_changes_in_an_adapted_object_causes_no_new_trace():
-    traces = []
-    env = enfold.adapt(InGymnaxStyle(lambda: traces.append(1) or 0.0))
-    reward_of_a_step(env)
-    before = len(traces)
-    reward_of_a_step(env)
-    assert len(traces) == before > 0
+def test_a_policy_follows_a_file(tmp_path):
+    def policy(key, info):
+        return jnp.float32(float((tmp_path / "weight").read_text()))
+
+    for weight in (0.25, 0.75):
+        (tmp_path / "weight").write_text(str(weight))
+        assert enfold.evaluate(Pays(), policy, KEY, 1).returns == weight
 
 
-def test_clearing_jaxs_caches_shows_a_change_that_is_not_seen(monkeypatch):
-    env = enfold.adapt(InGymnaxStyle(lambda: float(os.environ["WEIGHT"])))
-    for weight in (1, 2):
-        monkeypatch.setenv("WEIGHT", str(weight))
-        jax.clear_caches()
-        assert reward_through_rollout(env) == reward_through_bridge(env) == weight
+def test_enfolds_own_classes_are_traced_once_whatever_the_policy(monkeypatch):
+    steps, step = [], enfold.envs.CartPole.step
+    monkeypatch.setattr(enfold.envs.CartPole, "step", lambda *x: steps.append(1) or step(*x))
+    env = enfold.VmapWrapper(enfold.AutoResetWrapper(enfold.envs.CartPole(max_steps=77)), 3)
 
+    def play():
+        run = enfold.rollout(env, lambda key, info: jax.nn.relu(info.obs[:, 0]) > 0, KEY, 2)
+        env.step(run.state, jnp.zeros(3, int))
+        return len(steps)
 
-class Keyed(enfold.FrozenPyTreeNode):
-    key: jax.Array
-
-
-class Hostile:
-    def __getattribute__(self, name):
-        raise RuntimeError("Do not look.")
-
-
-class Draws(Pays):
-    def init(self, start):
-        assert all(x is not None for x in AWKWARD)
-        return Keyed(start), Info(jnp.float32(0), 0, False)
-
-    def step(self, state, action):
-        return state, Info(action, jax.random.uniform(state.key) + jax.random.uniform(KEY), True)
-
-
-AWKWARD = [Hostile(), 10**5000, (x for x in ()), Settings(), {Hostile(), 1}]
-
-
-def test_looking_into_code_never_makes_it_fail():
-    bridge = to_vector_env(Draws(), 2)
-    bridge.reset(seed=0)
-    assert bridge.step(np.zeros(2, np.float32))[1].all()
-
-
-def test_a_global_that_is_only_named_like_an_attribute_is_not_read(monkeypatch):
-    before = ByContents(Draws())
-    monkeypatch.setitem(globals(), "key", jax.random.key(2))
-    assert ByContents(Draws()) == before
-
-
-@pytest.mark.parametrize(
-    "make", [jnp.ones, lambda n: jax.random.split(KEY, n), lambda n: np.frombuffer(bytes(8 * n))]
-)
-def test_an_array_that_cannot_change_is_read_once_and_not_kept(make, monkeypatch):
-    shapes, read, array = [], digests._read, make(7)
-    monkeypatch.setattr(digests, "_read", lambda x: shapes.append(x.shape) or read(x))
-    assert ByContents(array) == ByContents(array)
-    assert shapes == [(7,)]
-    place = id(array)
-    del array
-    assert place not in digests._known
-
-
-def test_a_read_only_view_of_an_array_that_changes_is_read_again():
-    table = np.zeros(1)
-    before = ByContents(view := np.broadcast_to(table, 3))
-    table[0] = 1
-    assert ByContents(view) != before
+    traced = play()
+    with compilations() as compiled:
+        assert play() == traced > 0
+    assert not compiled
