@@ -14,7 +14,8 @@ from jax.lax import linalg
 from enfold._compiler.native.cpu.kernel import compile_kernel
 from enfold._compiler.versions import enable_x64
 from tests._compiler.native.compare import check, natively, normal
-from tests._compiler.native.frontend.operations import CASES
+from tests._compiler.native.frontend import elements, operations  # noqa: F401  They add cases.
+from tests._compiler.native.frontend.cases import CASES
 
 MANUAL = pathlib.Path(__file__).parents[4] / "docs" / "native-operations.md"
 TABLE = re.search(r"## Refused primitives\n(.*?)\n## ", MANUAL.read_text("utf-8"), re.S)[1]
