@@ -5,6 +5,7 @@ taskset -c 0 python -m benchmarks.gradient
 
 import argparse
 import time
+from typing import Any
 
 import jax
 import numpy as np
@@ -21,7 +22,7 @@ def measure(id: str, pipeline: str, backend: str) -> tuple[np.ndarray, float, fl
     state = jax.jit(enfold.with_backend(env, "native").init)(jax.random.key(0))[0]
     actions = 0.3 * jax.random.normal(jax.random.key(1), (STEPS, *env.action_space.shape))
 
-    def total(actions: jax.Array, state: enfold.State) -> jax.Array:
+    def total(actions: jax.Array, state: Any) -> jax.Array:
         return jax.lax.scan(env.step, state, actions)[1].reward.sum()
 
     began = time.perf_counter()
