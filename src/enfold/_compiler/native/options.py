@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-PASSES = ("fold", "update", "branch", "defer", "lanes")
+PASSES = ("loop", "fold", "structure", "update", "branch", "unroll", "defer", "lanes")
 
 
 class Options(NamedTuple):

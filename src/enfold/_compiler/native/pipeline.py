@@ -20,9 +20,19 @@ from enfold._compiler.native.options import Options
 from enfold._compiler.native.passes.branching import branch
 from enfold._compiler.native.passes.deferring import defer
 from enfold._compiler.native.passes.folding import fold
+from enfold._compiler.native.passes.looping import loop
+from enfold._compiler.native.passes.structure import structure
+from enfold._compiler.native.passes.unrolling import all_ops, unroll
 from enfold._compiler.native.passes.updating import update
 
-_PASSES: dict[str, Callable[[Region], Region]] = {"fold": fold, "update": update, "branch": branch}
+_PASSES: dict[str, Callable[[Region], Region]] = {
+    "loop": loop,
+    "fold": fold,
+    "structure": structure,
+    "update": update,
+    "branch": branch,
+    "unroll": unroll,
+}
 _LARGEST_IN_LANES = 2**14  # elements of an array; more would not fit in the cache, 16 times over
 _STACK = 2**21  # bytes; a quarter of what a thread usually has
 # Lanes must win with only this share of them in use: the estimates are rough, and the instances
@@ -56,12 +66,23 @@ def write_source(
                 "\n\n".join(map(_text, forms)), "utf-8"
             )
 
-    def in_lanes(part: Part, region: Region, share: float) -> Part:
-        if not options.lanes and largest_array(part) > _LARGEST_IN_LANES:
-            return part
-        wide = _widen(part, region, options.lanes or width)
-        times = [time_of(x.function.body, 4 * width) for x in (part, wide)]
-        return wide if options.lanes or times[1] < share * wide.lanes * times[0] else part
+    def in_lanes(
+        name: str, region: Region, repeats: Sequence[int], reused: dict[int, int], share: float
+    ) -> Part:
+        """The part in lanes if that is faster, else for one instance at a time."""
+        ops = list(all_ops(region))
+        lanes, is_unrolled = options.lanes or width, any("limit" in op.params for op in ops)
+        dump("8-emit", narrow := _write_part(name, region, repeats, reused, 0))
+        fits = largest_array(narrow) <= _LARGEST_IN_LANES
+        if options.lanes or (fits and is_unrolled):
+            return _widen(narrow, region, lanes)
+        is_dense = any(op.name.startswith("enfold_") for op in ops)
+        alone = _write_part(name, region, repeats, reused, 4 * width) if is_dense else narrow
+        if not fits:
+            return alone
+        wide = _widen(narrow, region, lanes)
+        times = [time_of(x.function.body, 4 * width) for x in (alone, wide)]
+        return wide if times[1] < share * lanes * times[0] else alone
 
     dump("0-flatten", region)
     check_supported(region)
@@ -73,23 +94,18 @@ def write_source(
     has_lanes = options.lanes != 1 and "lanes" not in options.without
     deferred = defer(region, reused) if has_lanes and "defer" not in options.without else None
     first = deferred.step if deferred else region
-    parts = [_write_part("step", first, repeats, reused)]
-    if has_lanes:
-        dump("5-emit", *parts)
-        parts = [in_lanes(parts[0], first, _STEP_SHARE)]
+    parts = [in_lanes("step", first, repeats, reused, _STEP_SHARE)] if has_lanes else []
     if deferred and parts[0].lanes > 1:
-        dump("4-defer", deferred.step, deferred.reset)
+        dump("7-defer", deferred.step, deferred.reset)
         over = {len(repeats) + result: operand for operand, result in reused.items()}
         places = [over.get(i, i) for i in deferred.places]
         shares = [min(repeats[i], 1) if i < len(repeats) else 1 for i in places]
-        reset = in_lanes(
-            _write_part("reset", deferred.reset, shares, {}), deferred.reset, _RESET_SHARE
-        )
+        reset = in_lanes("reset", deferred.reset, shares, {}, _RESET_SHARE)
         moved = [x._replace(place=places[x.place]) for x in reset.arguments]
         parts.append(reset._replace(arguments=moved))
-    elif deferred:
-        parts = [_write_part("step", region, repeats, reused)]
-    dump("6-lanes" if parts[0].lanes > 1 else "5-emit", *parts)
+    elif deferred or not has_lanes:
+        parts = [_write_part("step", region, repeats, reused, 4 * width)]
+    dump("9-lanes" if parts[0].lanes > 1 else "8-emit", *parts)
     if any(stack_of(part.function.body) > _STACK for part in parts):
         raise refusal("so many small arrays at once that they would overflow a thread's stack")
     return Source(*write_batch(triple, arrays, *parts), [x.lanes for x in parts])
@@ -102,8 +118,10 @@ def _text(form: Region | Part) -> str:
     return module.text()
 
 
-def _write_part(name: str, region: Region, repeats: Sequence[int], reused: dict[int, int]) -> Part:
-    code, arguments, count = Code(), [], len(region.inputs)
+def _write_part(
+    name: str, region: Region, repeats: Sequence[int], reused: dict[int, int], register: int
+) -> Part:
+    code, arguments, count = Code(register=register), [], len(region.inputs)
 
     def row(value: Value, place: int, repeats: int, is_mutable: bool) -> Buffer:
         kind = kind_of(value.dtype)
@@ -125,7 +143,9 @@ def _write_part(name: str, region: Region, repeats: Sequence[int], reused: dict[
     memory.assign(outputs, results)
     parameters = [("ptr noalias", x.row.pointer) for x in arguments]
     parameters.append((f"ptr noalias align {ALIGNMENT}", "%scratch"))
-    return Part(code.function(name, parameters, None, "noinline"), arguments, 1)
+    # For some processors LLVM schedules a second time, which doubles its time on unrolled code.
+    tuning = ' "tune-cpu"="generic"' * bool(code.zeros)
+    return Part(code.function(name, parameters, None, "noinline" + tuning), arguments, 1)
 
 
 def _widen(part: Part, region: Region, lanes: int) -> Part:

@@ -65,8 +65,8 @@ class _Clock:
             if isinstance(statement, Switch):
                 total += 2 + sum(x * odds for x, odds in zip(times, statement.odds, strict=True))
             elif isinstance(statement, Loop):
-                is_vector = statement.times >= 8 and all(map(_vectorises, statement.blocks[0]))
-                total += statement.times * (times[0] + 1) / (self.register / 8 if is_vector else 1)
+                is_vector = statement.mean >= 8 and all(map(_vectorises, statement.blocks[0]))
+                total += statement.mean * (times[0] + 1) / (self.register / 8 if is_vector else 1)
             else:
                 total += _ROUNDS * sum(times)
         return total

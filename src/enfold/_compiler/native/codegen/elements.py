@@ -8,8 +8,9 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._compiler.native.codegen import mathematics
-from enfold._compiler.native.codegen.arrays import Array, tabulate
+from enfold._compiler.native.codegen.arrays import Array, Cells, is_written_out, tabulate
 from enfold._compiler.native.codegen.indexing import broadcast
+from enfold._compiler.native.codegen.known import calculate, convert
 from enfold._compiler.native.codegen.memory import Memory
 from enfold._compiler.native.codegen.scalars import (
     ARITHMETIC,
@@ -19,7 +20,6 @@ from enfold._compiler.native.codegen.scalars import (
     INDEX,
     Kind,
     compute,
-    convert,
     kind_of,
     literal,
 )
@@ -30,6 +30,7 @@ from enfold._compiler.xla.hashing import PARITY, ROTATIONS, ROUNDS
 
 _REDUCTIONS = {"sum": "add", "prod": "mul"} | {x: x for x in ("max", "min", "and", "or", "xor")}
 _HASH_COST = 100
+_CHAINS = 4  # In one long sum, each addition would wait for the one before.
 _LONG_SUM = 2**12  # A longer one is summed in 64 bits, as its error grows with its length.
 
 
@@ -53,9 +54,9 @@ def _arithmetic(memory: Memory, op: Op, *args: Array) -> Array:
 
     def apply(*xs: Scalar) -> Scalar:
         alike = [convert(code, x, arg.kind, kind) for x, arg in zip(xs, args, strict=True)]
-        is_in_loop = kind == FLOAT and op.outputs[0].size > SMALL
+        is_in_loop = kind == FLOAT and op.outputs[0].size > code.limit
         formula = mathematics.inline(code, f"@{name}f", alike[0]) if is_in_loop else None
-        return formula or compute(code, name, kind, *alike)
+        return formula or calculate(code, name, kind, *alike)
 
     return _map(memory, op, args, apply)
 
@@ -119,18 +120,25 @@ def _reduce(memory: Memory, op: Op, x: Array) -> Array:
     wide = FLOAT if kind.family in ("h", "bf") else kind
     wide = DOUBLE if is_sum and count > _LONG_SUM else wide
 
+    at_once = x.is_in_cells and is_written_out(code, x.size, kind, [x])
+
     def element(outer: Index) -> Scalar:
         def read(index: Index) -> Scalar:
             kept, reduced = iter(outer), iter(index)
             return x.at([next(reduced if axis in axes else kept) for axis in range(len(x.shape))])
 
         neutral = literal(_neutral(name, result.dtype), kind)
-        if count <= SMALL:
+        if count <= SMALL or at_once:
             parts = [
                 convert(code, x, kind, wide) for x in [*map(read, np.ndindex(*inner))] or [neutral]
             ]
-            total = functools.reduce(functools.partial(compute, code, name, wide), parts)
-            return convert(code, total, wide, kind)
+            total = functools.partial(
+                functools.reduce, functools.partial(calculate, code, name, wide)
+            )
+            chains = _CHAINS if count > SMALL else 1
+            return convert(
+                code, total([total(parts[i::chains]) for i in range(chains)]), wide, kind
+            )
         variable = Storage(wide.register, 1)
         code.store(variable, 0, convert(code, neutral, kind, wide))
 
@@ -148,8 +156,8 @@ def _reduce(memory: Memory, op: Op, x: Array) -> Array:
             code.for_each(inner, lambda index: include(read(index)))
         return convert(code, code.load(variable), wide, kind)
 
-    if x.size <= SMALL or result.size == 1:
-        return tabulate(code, result.shape, kind, element, [x], count)
+    if max(x.size, result.size) <= SMALL or result.size == 1 or at_once:
+        return Cells(code, result.shape, kind, [element(i) for i in np.ndindex(*result.shape)])
     target = memory.allocate(result.shape, kind)
     code.for_each(result.shape, lambda index: target.put(index, element(index)), count)
     return target
@@ -188,7 +196,7 @@ def _threefry(inlining: str) -> Function:
 
 def _hash(code: Code, op: Op, key: Scalar, counter: Scalar) -> str:
     """In a loop it is inlined, to be vectorised. Elsewhere a call compiles sooner."""
-    inlining = "alwaysinline" if op.outputs[0].size > SMALL else "noinline"
+    inlining = "alwaysinline" if op.outputs[0].size > code.limit else "noinline"
     return code.let(_threefry(inlining), "i64", ("i64", key), ("i32", counter))
 
 

@@ -4,15 +4,8 @@ import collections
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
-from enfold._compiler.native.codegen import elements, indexing
-from enfold._compiler.native.codegen.arrays import (
-    Array,
-    Buffer,
-    Cells,
-    Constant,
-    Undefined,
-    tabulate,
-)
+from enfold._compiler.native.codegen import elements, factors, indexing, products
+from enfold._compiler.native.codegen.arrays import Array, Buffer, Cells, Constant, Undefined
 from enfold._compiler.native.codegen.memory import Memory
 from enfold._compiler.native.codegen.scalars import kind_of
 from enfold._compiler.native.ir.code import refusal
@@ -21,7 +14,7 @@ from enfold._compiler.native.ir.program import Op, Region, Value, unbroadcast
 
 Outer: TypeAlias = Mapping[Value, Array]
 
-_RULES = elements.RULES | indexing.RULES
+_RULES = elements.RULES | indexing.RULES | factors.RULES | {"enfold_matmul": products.multiply}
 _DEEPEST = 24  # A read goes down a formula by recursion, so a deeper one is stored.
 _LARGEST = 2**26  # elements; in 16 lanes, a position must fit in a 32-bit integer
 _RESETS = 0.05  # a guess at the share of steps that end an episode
@@ -50,7 +43,7 @@ def emit(memory: Memory, region: Region, args: Sequence[Array], outer: Outer) ->
     def define(values: Sequence[Value], arrays: Sequence[Array]) -> None:
         for value, array in zip(values, arrays, strict=True):
             if uses[value]:
-                array = memory.copy(array) if array.depth > _DEEPEST else array
+                array = memory.fixed(array) if array.depth > _DEEPEST else array
                 frame[value] = memory.cheap_to_read(array) if uses[value] > 1 else array
                 memory.hold(frame[value])
 
@@ -134,18 +127,22 @@ def _scan(memory: Memory, op: Op, args: list[Array], outer: Outer) -> Sequence[A
     stacks = [memory.allocate(x.shape, kind_of(x.dtype)) for x in op.outputs[carried:]]
     if not length:
         return carry + stacks
+    outer_limit = code.limit
+    if not code.register:  # One instance at a time, loops over elements run in vectors.
+        code.limit = op.params.get("limit", code.limit)
     with memory.holding(fixed), code.loop(length) as count:
-        i = code.add(code.scale(count, -1), length - 1) if op.params["reverse"] else count
+        i = code.subtract(length - 1, count) if op.params["reverse"] else count
         results = emit(memory, op.regions[0], [*carry, *(_row(x, i) for x in rows)], outer)
         for stack, result in zip(stacks, results[carried:], strict=True):
             row = indexing.reshape(memory, result, (1, *result.shape))
             indexing.put_window(stack, [i, *(0 for _ in result.shape)], row)
         memory.assign(carry, results[:carried])
+    code.limit = outer_limit
     return carry + stacks
 
 
 def _row(x: Array, i: Scalar) -> Array:
-    return tabulate(x.code, x.shape[1:], x.kind, lambda index: x.at([i, *index]), [x])
+    return x.view(x.shape[1:], lambda index: [i, *index])
 
 
 _CONTROL = {"cond": _cond, "while": _while, "scan": _scan}

@@ -3,6 +3,7 @@
 A rule takes the memory, the operation and its operands, and gives the result.
 """
 
+import contextlib
 import math
 from collections.abc import Callable, Sequence
 from typing import Any
@@ -10,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from enfold._base import Shape
-from enfold._compiler.native.codegen.arrays import Array, Buffer, Cells, tabulate
+from enfold._compiler.native.codegen.arrays import Array, Buffer, Cells, is_written_out, tabulate
+from enfold._compiler.native.codegen.known import calculate
 from enfold._compiler.native.codegen.memory import Memory
 from enfold._compiler.native.codegen.scalars import INDEX, compute, convert, literal
 from enfold._compiler.native.ir.code import SMALL, Index
@@ -26,23 +28,25 @@ def broadcast(memory: Memory, x: Array, shape: Shape, axes: Sequence[int]) -> Ar
         only = x.at_position(0)
         return tabulate(x.code, shape, x.kind, lambda _: only, is_flat=True)
     pairs = list(zip(axes, x.shape, strict=True))
-    return _view(memory.cheap_to_read(x), shape, lambda i: [i[a] if n > 1 else 0 for a, n in pairs])
+    return memory.cheap_to_read(x).view(shape, lambda i: [i[a] if n > 1 else 0 for a, n in pairs])
 
 
 def reshape(memory: Memory, x: Array, shape: Shape) -> Array:
     """`x` in another shape."""
     if x.shape == shape:
         return x
-    if isinstance(x, Cells):
-        return Cells(x.code, shape, x.kind, x.values)
-    if not x.is_flat and [n for n in x.shape if n > 1] == [n for n in shape if n > 1]:
+    if (not x.is_flat or x.is_in_cells) and [n for n in x.shape if n > 1] == [
+        n for n in shape if n > 1
+    ]:
 
         def source(index: Index) -> Index:
             long = (i for i, n in zip(index, shape, strict=True) if n > 1)
             return [next(long) if n > 1 else 0 for n in x.shape]
 
-        return _view(x, shape, source)
-    flat = x if x.is_flat else memory.copy(x)
+        return x.view(shape, source)
+    flat = x if x.is_flat else memory.fixed(x)
+    if isinstance(flat, Cells):
+        return Cells(x.code, shape, x.kind, flat.values)
     if isinstance(flat, Buffer):
         return Buffer(x.code, shape, x.kind, flat.storage)
     return tabulate(
@@ -54,10 +58,6 @@ def put_window(target: Buffer, starts: Index, window: Array) -> None:
     """Write `window` into a part of `target`."""
     code = target.code
     code.for_each(window.shape, lambda i: target.put(list(map(code.add, starts, i)), window.at(i)))
-
-
-def _view(x: Array, shape: Shape, source: Callable[[Index], Index]) -> Array:
-    return tabulate(x.code, shape, x.kind, lambda index: x.at(source(index)), [x])
 
 
 def _as_index(x: Array, index: Index = ()) -> Scalar:
@@ -79,12 +79,12 @@ def _reshape(memory: Memory, op: Op, x: Array) -> Array:
 
 def _transpose(memory: Memory, op: Op, x: Array) -> Array:
     inverse = np.argsort(op.params["permutation"])
-    return _view(x, op.outputs[0].shape, lambda index: [index[axis] for axis in inverse])
+    return x.view(op.outputs[0].shape, lambda index: [index[axis] for axis in inverse])
 
 
 def _strided(x: Array, shape: Shape, starts: Index, strides: Sequence[int]) -> Array:
     code = x.code
-    return _view(x, shape, lambda i: list(map(code.add, starts, map(code.scale, i, strides))))
+    return x.view(shape, lambda i: list(map(code.add, starts, map(code.scale, i, strides))))
 
 
 def _slice(memory: Memory, op: Op, x: Array) -> Array:
@@ -127,14 +127,14 @@ def _put(memory: Memory, op: Op, x: Array, is_on: Array, element: Array, *index:
 
 def _concatenate(memory: Memory, op: Op, *parts: Array) -> Array:
     axis, shape, kind = op.params["dimension"], op.outputs[0].shape, parts[0].kind
-    if op.outputs[0].size <= SMALL:
+    if is_written_out(memory.code, op.outputs[0].size, kind, parts):
         places = [(part, i) for part in parts for i in range(part.shape[axis])]
 
         def element(index: Any) -> Scalar:
             part, i = places[index[axis]]
             return part.at([*index[:axis], i, *index[axis + 1 :]])
 
-        return tabulate(memory.code, shape, kind, element)
+        return Cells(memory.code, shape, kind, list(map(element, np.ndindex(*shape))))
     code, target, inner = memory.code, memory.allocate(shape, kind), math.prod(shape[axis:])
     rows, parts = target, tuple(part for part in parts if part.size)
     if axis > 1 and all(part.is_flat for part in parts):  # One long loop vectorises better.
@@ -234,7 +234,20 @@ def _scatter(memory: Memory, op: Op, x: Array, indices: Array, updates: Array) -
     dropped = (*numbers.inserted_window_dims, *numbers.operand_batching_dims)
     window = scatter_window(op)
     limits = [x.shape[axis] - window[axis] for axis in axes]
-    target = memory.writable(x, [indices, updates])
+    cells: dict[tuple[Scalar, ...], Scalar] = {}
+    at_once = (
+        code.is_unrolled
+        and not isinstance(x, Buffer)
+        and is_written_out(code, max(x.size, updates.size), x.kind)
+        and all(isinstance(indices.at(i), int) for i in np.ndindex(*indices.shape))
+    )
+    target = None if at_once else memory.writable(x, [indices, updates])
+
+    def for_each(shape: Shape, body: Callable[[Index], None], work: int = 1) -> None:
+        if not at_once:
+            return code.for_each(shape, body, work)
+        for index in np.ndindex(*shape):
+            body(index)
 
     def write_window(place: Index) -> None:
         batch = numbers.scatter_indices_batching_dims
@@ -250,16 +263,21 @@ def _scatter(memory: Memory, op: Op, x: Array, indices: Array, updates: Array) -
             outer, inner = iter(place), (i for a, i in enumerate(within) if a not in dropped)
             is_inner = (axis in numbers.update_window_dims for axis in range(len(updates.shape)))
             value = updates.at([next(inner if flag else outer) for flag in is_inner])
-            index = list(map(code.add, corner, within))
-            value = compute(code, combine, x.kind, target.at(index), value) if combine else value
-            target.put(index, value)
+            index = tuple(map(code.add, corner, within))
+            if combine:
+                old = cells[index] if index in cells else (target or x).at(index)
+                value = calculate(code, combine, x.kind, old, value)
+            (target.put if target else cells.__setitem__)(index, value)
 
         if inside != 0:
-            with code.when(inside):
-                code.for_each(window, write)
+            with contextlib.nullcontext() if inside == 1 else code.when(inside):
+                for_each(window, write)
 
-    code.for_each(indices.shape[:-1], write_window, work=min(math.prod(window), SMALL))
-    return target
+    for_each(indices.shape[:-1], write_window, work=min(math.prod(window), SMALL))
+    if target:
+        return target
+    values = [cells[i] if i in cells else x.at(i) for i in np.ndindex(*x.shape)]
+    return Cells(code, x.shape, x.kind, values)
 
 
 RULES: dict[str, Callable[..., Array]] = {

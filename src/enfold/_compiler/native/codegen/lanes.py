@@ -111,16 +111,10 @@ class _Widener:
 
     def spread(self, arg: Typed) -> Typed:
         """An operand as a vector."""
-        (type, x), vector = arg, self.vector(arg[0])
+        x, vector = arg[1], self.vector(arg[0])
         if x in self.varying:
             return vector, self.loaded.get(x, x)
-        if not str(x).startswith("%"):
-            return vector, f"splat ({type} {x})"
-        one = self.code.let("insertelement", vector, (vector, "poison"), arg, ("i32", 0))
-        zeros = self.vector("i32"), "zeroinitializer"
-        return vector, self.code.let(
-            "shufflevector", vector, (vector, one), (vector, "poison"), zeros
-        )
+        return vector, self.code.splat(arg, self.lanes)
 
     def select(self, mask: str, a: Typed, b: Typed) -> str:
         return self.code.let("select", a[0], (self.vector("i1"), mask), a, b)

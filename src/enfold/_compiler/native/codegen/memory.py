@@ -21,8 +21,10 @@ import contextlib
 import math
 from collections.abc import Iterable, Iterator, Sequence
 
+import numpy as np
+
 from enfold._base import Shape
-from enfold._compiler.native.codegen.arrays import Array, Buffer
+from enfold._compiler.native.codegen.arrays import Array, Buffer, Cells, is_written_out
 from enfold._compiler.native.codegen.scalars import Kind
 from enfold._compiler.native.ir.code import Code
 from enfold._compiler.native.ir.instructions import Storage
@@ -63,6 +65,13 @@ class Memory:
         buffer = self.allocate(array.shape, array.kind)
         buffer.fill(array)
         return buffer
+
+    def fixed(self, array: Array) -> Array:
+        """The array's elements, in a buffer, or in cells if they come from there."""
+        if array.is_in_cells and is_written_out(self.code, array.size, array.kind, [array]):
+            values = [array.at(i) for i in np.ndindex(*array.shape)]
+            return Cells(self.code, array.shape, array.kind, values)
+        return self.copy(array)
 
     def cheap_to_read(self, array: Array) -> Array:
         """The array, or a copy if each read of it would repeat some work."""

@@ -1,6 +1,5 @@
 """Expansions of the factorisations and solves that physics engines use on small matrices."""
 
-import functools
 import math
 from collections.abc import Callable
 from typing import Any
@@ -9,12 +8,15 @@ import jax
 import jax.numpy as jnp
 from jax import Array, lax
 
-from enfold._compiler.native.frontend.functions import as_jax_defines
+from enfold._compiler.native.frontend import algebra
+from enfold._compiler.native.frontend.functions import as_jax_defines, widened
 from enfold._compiler.native.ir.code import refusal
 
 
 def _for_each_matrix(fn: Callable[..., Any]) -> Callable[..., Any]:
     def run(*arrays: Array, **params: Any) -> Any:
+        if jnp.iscomplexobj(arrays[0]):
+            raise refusal(f"the dtype {arrays[0].dtype}")
         batch = arrays[0].shape[:-2]
         if not batch:
             return fn(*arrays, **params)
@@ -26,17 +28,7 @@ def _for_each_matrix(fn: Callable[..., Any]) -> Callable[..., Any]:
 
 
 def _cholesky(a: Array) -> Array:
-    """All NaN if the matrix is not positive definite."""
-    if not a.size:
-        return a
-    places = jnp.arange(len(a))
-
-    def add_column(j: Array, lower: Array) -> Array:
-        column = a[:, j] - lower @ lower[j]
-        return lower.at[:, j].set(jnp.where(places >= j, column / jnp.sqrt(column[j]), 0))
-
-    lower = lax.fori_loop(0, len(a), add_column, jnp.zeros_like(a))
-    return jnp.where(jnp.isnan(lower).any(), jnp.nan, lower)
+    return algebra.cholesky(a.astype(widened(a.dtype))).astype(a.dtype) if a.size else a
 
 
 def _triangular_solve(
@@ -52,35 +44,21 @@ def _triangular_solve(
         return b
     if transpose_a == left_side:
         a, lower = a.T, not lower
-    b, places = b if left_side else b.T, jnp.arange(len(a))
-
-    def solve_row(x: Array, i: Array) -> tuple[Array, None]:
-        row = b[i] - jnp.where(places < i if lower else places > i, a[i], 0) @ x
-        return x.at[i].set(row if unit_diagonal else row / a[i, i]), None
-
-    x = lax.scan(solve_row, jnp.zeros_like(b), places, reverse=not lower)[0]
-    return x if left_side else x.T
-
-
-def _swap(x: Array, i: Array, j: Array) -> Array:
-    return x.at[i].set(x[j]).at[j].set(x[i])
+    solve, dtype = algebra.unit_solve if unit_diagonal else algebra.solve, b.dtype
+    a, b = a.astype(widened(dtype)), (b if left_side else b.T).astype(widened(dtype))
+    x = solve(a, b) if lower else jnp.flip(solve(jnp.flip(a), jnp.flip(b, 0)), 0)
+    return (x if left_side else x.T).astype(dtype)
 
 
 def _lu(a: Array) -> tuple[Array, Array, Array]:
-    """Gaussian elimination with partial pivoting."""
-    rows, columns = (jnp.arange(n, dtype=jnp.int32) for n in a.shape)
+    rows = jnp.arange(len(a), dtype=jnp.int32)
     if not a.size:
         return a, rows[:0], rows
-
-    def eliminate(carry: tuple[Array, Array], k: Array) -> Any:
-        pivot = lax.argmax(jnp.where(rows >= k, jnp.abs(carry[0][:, k]), -1), 0, jnp.int32)
-        a, order = map(functools.partial(_swap, i=k, j=pivot), carry)
-        factors = jnp.where((rows > k) & (a[k, k] != 0), a[:, k] / a[k, k], 0)
-        a -= jnp.outer(factors, jnp.where(columns > k, a[k], 0))
-        return (a.at[:, k].set(jnp.where(rows > k, factors, a[:, k])), order), pivot
-
-    (a, order), pivots = lax.scan(eliminate, (a, rows), rows[: len(columns)])
-    return a, pivots, order
+    dtype = widened(a.dtype)
+    numbered = jnp.concatenate([a.astype(dtype), rows.astype(dtype)[:, None]], 1)
+    done = algebra.lu(jnp.concatenate([numbered, jnp.zeros_like(numbered[:1])]))
+    pivots, order = done[-1, : min(a.shape)], done[:-1, -1]
+    return done[:-1, :-1].astype(a.dtype), pivots.astype(jnp.int32), order.astype(jnp.int32)
 
 
 def _qr(a: Array, pivoting: bool, full_matrices: bool, **_: Any) -> tuple[Array, Array]:

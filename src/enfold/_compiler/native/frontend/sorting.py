@@ -5,6 +5,7 @@ from collections.abc import Callable, Sequence
 from typing import Any
 
 import jax.numpy as jnp
+import numpy as np
 from jax import Array, lax
 
 _FEW = 128  # Up to here, comparing all pairs in vectors beats a merge sort.
@@ -74,10 +75,37 @@ def _sort(*arrays: Array, dimension: int, num_keys: int, **_: Any) -> list[Array
     return _arrange([_sort_key(x) for x in arrays[:num_keys]], arrays, dimension)
 
 
+def _highest(keys: Array, k: int) -> Array:
+    """The places of a vector's `k` highest integers. Each block of it remembers its best."""
+    count, lowest = len(keys), jnp.iinfo(keys.dtype).min
+    size = 2 ** (count.bit_length() // 2)
+    blocks = lax.pad(keys, np.array(lowest, keys.dtype), [(0, -count % size, 0)]).reshape(-1, size)
+    places = lax.iota(jnp.int32, size)
+
+    def take_best(carry: tuple[Array, Array], _: None) -> Any:
+        tops, cut = carry  # In each block, the keys that equal its top are taken up to its cut.
+        top, numbers = tops.max(), lax.iota(jnp.int32, len(tops))
+        number = jnp.where((tops == top) & (cut < size), numbers, len(tops) - 1).min()
+        block = _at(blocks, number)
+        place = jnp.where((block == top) & (places >= _at(cut, number)), places, size).min()
+        is_left = (block < top) | ((block == top) & (places > place))
+        second = jnp.where(is_left, block, lowest).max()
+        start = jnp.where(is_left & (block == second), places, size).min()
+        return (tops.at[number].set(second), cut.at[number].set(start)), number * size + place
+
+    return lax.scan(take_best, (blocks.max(1), jnp.zeros(len(blocks), jnp.int32)), length=k)[1]
+
+
 def _top_k(x: Array, k: int, axis: int = -1, **_: Any) -> list[Array]:
+    count, keys = x.shape[axis], _comparable(x)
+    sorting = count * (count if count <= _FEW else 8 * count.bit_length())
+    if x.size and k and x.dtype != bool and 16 * k * math.isqrt(count) < sorting:
+        rows = jnp.moveaxis(keys, axis, -1)
+        best = lax.map(lambda row: _highest(row, k), rows.reshape(-1, count))
+        places = jnp.moveaxis(best.reshape(*rows.shape[:-1], k), -1, axis)
+        return [jnp.take_along_axis(x, places, axis, mode="promise_in_bounds"), places]
     places = lax.broadcasted_iota(jnp.int32, x.shape, axis % x.ndim)
-    ordered = _arrange([~_comparable(x)], [x, places], axis)
-    return [lax.slice_in_dim(part, 0, k, axis=axis) for part in ordered]
+    return [lax.slice_in_dim(y, 0, k, axis=axis) for y in _arrange([~keys], [x, places], axis)]
 
 
 EXPANSIONS: dict[str, Callable[..., Any]] = {

@@ -12,11 +12,14 @@ import numpy as np
 from jax import Array, lax
 from jax.extend.core import jaxpr_as_fun
 
+from enfold._compiler.native.frontend import algebra
 from enfold._compiler.native.frontend.functions import widened
+from enfold._compiler.native.ir.code import SMALL
 
 _BLOCK = 16
 _WRITTEN_OUT = 25  # Over a window of more places, the code is a loop.
 _LONGEST_SUM = 1024
+_LONGEST_PRODUCT = 2**12  # terms; a longer sum is made in 64 bits
 
 
 def _cumulative(combine: Callable[..., Array], x: Array, axis: int, reverse: bool) -> Array:
@@ -51,6 +54,14 @@ def _dot(a: Array, b: Array, dimension_numbers: Any, preferred_element_type: Any
         free = [axis for axis in range(x.ndim) if axis not in (*summed, *batch)]
         sides.append((x.astype(widened(dtype)).transpose(*batch, *free, *summed), len(free)))
     (a, rows), (b, columns), first = *sides, len(dimension_numbers[1][0])
+    shape = *a.shape[: first + rows], *b.shape[first : first + columns]
+    m, n = math.prod(shape[first : first + rows]), math.prod(shape[first + rows :])
+    k = math.prod(a.shape[first + rows :])
+    is_matrix = a.size and m * n > 1 and 1 < k <= _LONGEST_PRODUCT and m * n * k > SMALL
+    if is_matrix and a.dtype in (jnp.float32, jnp.float64):
+        a, b = a.reshape(-1, m, k), b.reshape(-1, n, k)
+        a, b = (b, a) if n == 1 else (a, b)  # A vector is a row, since tiles run along rows.
+        return algebra.matmul(a, b.swapaxes(1, 2)).reshape(shape).astype(dtype)
     a = jnp.expand_dims(a, range(first + rows, first + rows + columns))
     products = a * jnp.expand_dims(b, range(first, first + rows))
     axes = range(first + rows + columns, products.ndim)

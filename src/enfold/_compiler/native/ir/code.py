@@ -39,13 +39,28 @@ class Code:
 
     An instruction that equals an earlier one is not added again. For a load, that one must be in
     the same block, with no write to any storage between them.
+
+    Attributes:
+        register: The bytes of a vector that one instance may use. In code for lanes, 0.
+        limit: The elements of the largest array to write out. It is above `SMALL` in unrolled code.
+        zeros: The floats that are zero, as long as all that they were made of is finite.
     """
 
-    def __init__(self, prefix: str = "%n") -> None:
+    def __init__(self, prefix: str = "%n", register: int = 0) -> None:
+        self.register, self.limit = register, SMALL
+        self.zeros: set[Scalar] = set()
         self.block: list[Any] = []
         self._names = (f"{prefix}{number}" for number in itertools.count())
         self._known: dict[Hashable, str] = {}
         self._writes = 0
+
+    @property
+    def is_unrolled(self) -> bool:
+        return self.limit > SMALL
+
+    def width(self, size: int) -> int:
+        """How many elements of so many bytes one instance may put in a vector."""
+        return max(self.register // size, 1)
 
     def let(self, op: str | Function, type: str, *args: Typed) -> str:
         """Add an instruction, and give its result."""
@@ -72,6 +87,15 @@ class Code:
     def store(self, storage: Storage, offset: Scalar, x: Scalar, type: str | None = None) -> None:
         """Write an element, or from there on a value of another type."""
         self.do("store", ("ptr", storage), ("i32", offset), (type or storage.type, x))
+
+    def splat(self, x: Typed, count: int) -> str:
+        """A vector whose elements are all `x`."""
+        vector = f"<{count} x {x[0]}>"
+        if not str(x[1]).startswith("%"):
+            return f"splat ({x[0]} {x[1]})"
+        one = self.let("insertelement", vector, (vector, "poison"), x, ("i32", 0))
+        zeros = f"<{count} x i32>", "zeroinitializer"
+        return self.let("shufflevector", vector, (vector, one), (vector, "poison"), zeros)
 
     def function(
         self, name: str, parameters: Sequence[Typed], result: Typed | None, attributes: str
@@ -109,14 +133,26 @@ class Code:
         with self.inner() as block:
             yield
         switch = Switch(("i1", condition), ([], block), (1 - odds, odds))
-        self.block.append(block if condition == 1 else switch)
+        self.block.append(switch if isinstance(condition, str) else block if condition else [])
 
     @contextlib.contextmanager
-    def loop(self, count: int) -> Iterator[str]:
-        """Run the block `count` times, at least once."""
-        with self.inner() as block:
-            yield (counter := next(self._names))
-        self.block.append(Loop(counter, count, (block,)))
+    def loop(self, count: Scalar, mean: float = 1) -> Iterator[Scalar]:
+        """Run the block `count` times, which is about `mean` if it is not known.
+
+        Such a count may depend on the counters of outer loops, and on nothing else.
+        """
+        runs: Scalar
+        if isinstance(count, int):
+            runs, mean = int(count > 0), count
+        else:
+            runs = self.apply("icmp sgt", "i32", count, 0)
+        with self.when(runs):
+            if count == 1:
+                yield 0
+                return
+            with self.inner() as block:
+                yield (counter := next(self._names))
+            self.block.append(Loop(counter, count, (block,), mean))
 
     def for_each(self, shape: Shape, body: Callable[[Index], None], work: int = 1) -> None:
         """Write `body` for each index in order; as loops, if that is much `work` in all."""
@@ -125,13 +161,22 @@ class Code:
                 body(index)
             return
         with contextlib.ExitStack() as loops:
-            body([0 if n == 1 else loops.enter_context(self.loop(n)) for n in shape])
+            body([loops.enter_context(self.loop(n)) for n in shape])
 
     def add(self, a: Scalar, b: Scalar) -> Scalar:
         """The sum of two indices."""
         if isinstance(a, int) and isinstance(b, int):
             return a + b
         return a if b == 0 else b if a == 0 else self.apply("add nsw", "i32", a, b)
+
+    def subtract(self, a: Scalar, b: Scalar) -> Scalar:
+        """The difference of two indices."""
+        return self.add(a, self.scale(b, -1))
+
+    def pieces(self, length: Scalar, size: int) -> Scalar:
+        """How many pieces of a size cover a length."""
+        top = self.add(length, size - 1)
+        return top // size if isinstance(top, int) else self.apply("udiv", "i32", top, size)
 
     def scale(self, a: Scalar, factor: int) -> Scalar:
         """A multiple of an index."""

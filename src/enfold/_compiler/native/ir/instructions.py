@@ -59,11 +59,12 @@ class Instruction(NamedTuple):
 
 
 class Loop(NamedTuple):
-    """Run the block so many times, and at least once."""
+    """Run the block so many times, and at least once. `mean` guesses how many."""
 
     counter: str
-    times: int
+    times: Scalar
     blocks: Sequence[Block]
+    mean: float
 
 
 class While(NamedTuple):
@@ -120,8 +121,7 @@ def tidy(block: list[Any], used: set[Any] | None = None) -> Block:
         elif isinstance(statement, list):
             kept += reversed(tidy(statement, used)) if statement else ()
         else:
-            if not isinstance(statement, Loop):
-                used.add(statement.condition[1])
+            used.add(statement.times if isinstance(statement, Loop) else statement.condition[1])
             blocks = [tidy(inner, used) for inner in reversed(statement.blocks)][::-1]
             if any(blocks):
                 kept.append(statement._replace(blocks=blocks))
