@@ -1,6 +1,5 @@
 """The passes in their order, from a region to LLVM's text, and the choice of lanes."""
 
-import platform
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import NamedTuple
@@ -55,7 +54,7 @@ def write_source(
     width: int,
     options: Options,
     name: str,
-    triple: str = platform.machine(),
+    triple: str,
 ) -> Source:
     """The source for a processor with `width` lanes. `compile_kernel` tells of the rest."""
 

@@ -26,9 +26,10 @@ from enfold._compiler.native.codegen.scalars import (
 from enfold._compiler.native.ir.code import SMALL, Code, Index
 from enfold._compiler.native.ir.instructions import Function, Scalar, Storage
 from enfold._compiler.native.ir.program import Op
-from enfold._compiler.xla.hashing import PARITY, ROTATIONS, ROUNDS
 
 _REDUCTIONS = {"sum": "add", "prod": "mul"} | {x: x for x in ("max", "min", "and", "or", "xor")}
+# Threefry-2x32, from Salmon et al., "Parallel random numbers: as easy as 1, 2, 3".
+_ROTATIONS, _PARITY, _ROUNDS = (13, 15, 26, 6, 17, 29, 16, 24), 0x1BD11BDA, 20
 _HASH_COST = 100
 _CHAINS = 4  # In one long sum, each addition would wait for the one before.
 _LONG_SUM = 2**12  # A longer one is summed in 64 bits, as its error grows with its length.
@@ -179,10 +180,10 @@ def _threefry(inlining: str) -> Function:
     add, xor = (functools.partial(code.apply, op, "i32") for op in ("add", "xor"))
     halves = "%key", code.apply("lshr", "i64", "%key", 32)
     keys = [code.let("trunc", "i32", ("i64", x)) for x in halves]
-    keys.append(xor(xor(*keys), int(PARITY)))
+    keys.append(xor(xor(*keys), _PARITY))
     a, b = keys[0], add("%counter", keys[1])
-    for turn in range(1, ROUNDS + 1):
-        a, bits = add(a, b), ROTATIONS[(turn - 1) % len(ROTATIONS)]
+    for turn in range(1, _ROUNDS + 1):
+        a, bits = add(a, b), _ROTATIONS[(turn - 1) % len(_ROTATIONS)]
         b = xor(code.apply("@llvm.fshl.i32", "i32", b, b, bits), a)
         if turn % 4 == 0:
             n = turn // 4

@@ -1,6 +1,7 @@
-"""Rules for factorisations and solves of one matrix. Each works only on the triangle that it needs."""
+"""Rules for factorisations and solves of one matrix. Each works only on the part that it needs."""
 
 import functools
+import itertools
 from collections.abc import Callable
 
 from enfold._compiler.native.codegen.arrays import Array, Buffer, tabulate
@@ -17,7 +18,7 @@ def _lower_triangle(memory: Memory, a: Array) -> Buffer:
     code, n, lower = memory.code, a.shape[0], memory.allocate(a.shape, a.kind)
     lower.fill(tabulate(code, a.shape, a.kind, lambda _: ZERO, is_flat=True))
     if a.size <= code.limit:
-        for i, j in ((i, j) for i in range(n) for j in range(i + 1)):
+        for j, i in itertools.combinations_with_replacement(range(n), 2):
             if not is_zero(code, x := a.at([i, j])):
                 lower.put([i, j], x)
     else:

@@ -221,7 +221,10 @@ def _gather(memory: Memory, op: Op, x: Array, indices: Array) -> Array:
         if is_inside or op.params["mode"].name != "FILL_OR_DROP":
             return x.at(source)
         fill = op.params["fill_value"]
-        fill = -1 if x.kind.family == "key" else literal(np.asarray(fill, result.dtype), x.kind)
+        if x.kind.family == "key":
+            fill = int(np.array(fill).astype(np.uint32)) * (2**32 + 1)
+        else:
+            fill = literal(np.asarray(fill, result.dtype), x.kind)
         return code.select(code.within(asked, limits), x.kind.register, x.at(source), fill)
 
     return tabulate(code, result.shape, x.kind, element, [x, indices], int(indices.size > rank))

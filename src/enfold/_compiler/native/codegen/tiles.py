@@ -36,7 +36,7 @@ class Tile:
 
     @contextlib.contextmanager
     def across(self, length: int, wanted: Scalar | None = None) -> Iterator[list[Scalar]]:
-        """Loop over a row of this length, or over its first `wanted` elements, and give the columns.
+        """Loop over a row of this length, or its first `wanted` elements, and give the columns.
 
         The last columns overlap those before, so that no code is needed for a remainder.
         """

@@ -38,7 +38,6 @@ def _triangular_solve(
     lower: bool,
     transpose_a: bool,
     unit_diagonal: bool,
-    **_: Any,
 ) -> Array:
     if not b.size:
         return b
@@ -61,7 +60,7 @@ def _lu(a: Array) -> tuple[Array, Array, Array]:
     return done[:-1, :-1].astype(a.dtype), pivots.astype(jnp.int32), order.astype(jnp.int32)
 
 
-def _qr(a: Array, pivoting: bool, full_matrices: bool, **_: Any) -> tuple[Array, Array]:
+def _qr(a: Array, pivoting: bool, full_matrices: bool) -> tuple[Array, Array]:
     """Householder's reflections, with LAPACK's signs."""
     if pivoting:
         raise refusal("the operation qr with pivoting")

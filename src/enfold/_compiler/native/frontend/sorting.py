@@ -71,7 +71,7 @@ def _arrange(keys: Sequence[Array], arrays: Sequence[Array], axis: int) -> list[
     return [jnp.take_along_axis(x, order, axis, mode="promise_in_bounds") for x in arrays]
 
 
-def _sort(*arrays: Array, dimension: int, num_keys: int, **_: Any) -> list[Array]:
+def _sort(*arrays: Array, dimension: int, num_keys: int) -> list[Array]:
     return _arrange([_sort_key(x) for x in arrays[:num_keys]], arrays, dimension)
 
 
@@ -96,7 +96,7 @@ def _highest(keys: Array, k: int) -> Array:
     return lax.scan(take_best, (blocks.max(1), jnp.zeros(len(blocks), jnp.int32)), length=k)[1]
 
 
-def _top_k(x: Array, k: int, axis: int = -1, **_: Any) -> list[Array]:
+def _top_k(x: Array, k: int, axis: int = -1) -> list[Array]:
     count, keys = x.shape[axis], _comparable(x)
     sorting = count * (count if count <= _FEW else 8 * count.bit_length())
     if x.size and k and x.dtype != bool and 16 * k * math.isqrt(count) < sorting:

@@ -6,14 +6,12 @@ It assumes that constants are folded. It keeps every result to rounding: the two
 
 import numpy as np
 
-from enfold._compiler.native.ir.program import RESHAPES, Op, Region, Value, prune, unbroadcast
-from enfold._compiler.native.passes.folding import fold
+from enfold._compiler.native.ir.program import RESHAPES, Op, Region, Value, unbroadcast
 
 
 def structure(region: Region) -> Region:
     """The region with `is_symmetric` on such products, and no mask on a Cholesky factor."""
     makers: dict[Value, Op] = {}
-    same: dict[Value, Value] = {}
 
     def visit(region: Region) -> Region:
         ops = []
@@ -25,13 +23,12 @@ def structure(region: Region) -> Region:
                 if _unscaled(makers, a, 1, 2) == _unscaled(makers, b, 2, 1):
                     op = op._replace(params={"is_symmetric": True})
             elif op.name == "select_n" and _keeps_a_factor(makers, *op.inputs):
-                same[op.outputs[0]] = op.inputs[2]
+                op = Op("reshape", op.inputs[2:], op.outputs, {})
             makers[op.outputs[0]] = op
             ops.append(op)
         return Region(region.inputs, ops, region.outputs)
 
-    region = visit(region)
-    return fold(region, same) if same else prune(region)
+    return visit(region)
 
 
 def _keeps_a_factor(makers: dict[Value, Op], mask: Value, *cases: Value) -> bool:
