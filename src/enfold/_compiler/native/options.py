@@ -19,11 +19,13 @@ class Options(NamedTuple):
         lanes: The instances that run side by side. With None, the compiler chooses.
         without: The names of the passes to leave out.
         dump: A folder for the program after each pass.
+        unrolled: Whether all code for lanes is unrolled, and not only the scans that gain from it.
     """
 
     lanes: int | None = None
     without: frozenset[str] = frozenset()
     dump: str | None = None
+    unrolled: bool = False
 
 
 _chosen: list[Options] = []
@@ -31,10 +33,13 @@ _chosen: list[Options] = []
 
 @contextlib.contextmanager
 def compiling(
-    lanes: int | None = None, without: Iterable[str] = (), dump: str | None = None
+    lanes: int | None = None,
+    without: Iterable[str] = (),
+    dump: str | None = None,
+    unrolled: bool = False,
 ) -> Iterator[None]:
     """Use these options in the block. A program that JAX has compiled before keeps its kernels."""
-    _chosen.append(_checked(lanes, without, dump))
+    _chosen.append(_checked(lanes, without, dump)._replace(unrolled=unrolled))
     try:
         yield
     finally:

@@ -21,7 +21,7 @@ from enfold._compiler.native.passes.deferring import defer
 from enfold._compiler.native.passes.folding import fold
 from enfold._compiler.native.passes.looping import loop
 from enfold._compiler.native.passes.structure import structure
-from enfold._compiler.native.passes.unrolling import all_ops, unroll
+from enfold._compiler.native.passes.unrolling import LIMITS, all_ops, unroll
 from enfold._compiler.native.passes.updating import update
 
 _PASSES: dict[str, Callable[[Region], Region]] = {
@@ -71,12 +71,17 @@ def write_source(
         """The part in lanes if that is faster, else for one instance at a time."""
         ops = list(all_ops(region))
         lanes, is_unrolled = options.lanes or width, any("limit" in op.params for op in ops)
-        dump("8-emit", narrow := _write_part(name, region, repeats, reused, 0))
+        code = Code(limit=LIMITS[0] if options.unrolled else SMALL)
+        dump("8-emit", narrow := _write_part(code, name, region, repeats, reused))
         fits = largest_array(narrow) <= _LARGEST_IN_LANES
         if options.lanes or (fits and is_unrolled):
             return _widen(narrow, region, lanes)
         is_dense = any(op.name.startswith("enfold_") for op in ops)
-        alone = _write_part(name, region, repeats, reused, 4 * width) if is_dense else narrow
+        alone = (
+            _write_part(Code(register=4 * width), name, region, repeats, reused)
+            if is_dense
+            else narrow
+        )
         if not fits:
             return alone
         wide = _widen(narrow, region, lanes)
@@ -103,7 +108,7 @@ def write_source(
         moved = [x._replace(place=places[x.place]) for x in reset.arguments]
         parts.append(reset._replace(arguments=moved))
     elif deferred or not has_lanes:
-        parts = [_write_part("step", region, repeats, reused, 4 * width)]
+        parts = [_write_part(Code(register=4 * width), "step", region, repeats, reused)]
     dump("9-lanes" if parts[0].lanes > 1 else "8-emit", *parts)
     if any(stack_of(part.function.body) > _STACK for part in parts):
         raise refusal("so many small arrays at once that they would overflow a thread's stack")
@@ -118,9 +123,9 @@ def _text(form: Region | Part) -> str:
 
 
 def _write_part(
-    name: str, region: Region, repeats: Sequence[int], reused: dict[int, int], register: int
+    code: Code, name: str, region: Region, repeats: Sequence[int], reused: dict[int, int]
 ) -> Part:
-    code, arguments, count = Code(register=register), [], len(region.inputs)
+    arguments, count = [], len(region.inputs)
 
     def row(value: Value, place: int, repeats: int, is_mutable: bool) -> Buffer:
         kind = kind_of(value.dtype)

@@ -46,8 +46,8 @@ class Code:
         zeros: The floats that are zero, as long as all that they were made of is finite.
     """
 
-    def __init__(self, prefix: str = "%n", register: int = 0) -> None:
-        self.register, self.limit = register, SMALL
+    def __init__(self, prefix: str = "%n", register: int = 0, limit: int = SMALL) -> None:
+        self.register, self.limit = register, limit
         self.zeros: set[Scalar] = set()
         self.block: list[Any] = []
         self._names = (f"{prefix}{number}" for number in itertools.count())

@@ -10,7 +10,7 @@ from collections.abc import Iterator
 
 from enfold._compiler.native.ir.program import Op, Region
 
-_LIMITS = (2**14, 2**12, 2**9, 2**7)
+LIMITS = (2**14, 2**12, 2**9, 2**7)
 _ELEMENTS_AN_OP = 48  # LLVM takes as long for so many elements as XLA takes for one operation.
 _FEWEST_OPS = 256  # A short body has little to gain, and its dense loops are fast.
 
@@ -34,7 +34,7 @@ def limit_for(body: Region) -> int | None:
         return None
     sizes = [op.outputs[0].size for op in ops if not op.regions]
     budget = _ELEMENTS_AN_OP * len(ops)
-    return next((x for x in _LIMITS if sum(n for n in sizes if n <= x) <= budget), None)
+    return next((x for x in LIMITS if sum(n for n in sizes if n <= x) <= budget), None)
 
 
 def all_ops(region: Region) -> Iterator[Op]:
