@@ -1,11 +1,11 @@
-"""The passes together: leaving one out, reading its output, and what is left to XLA."""
+"""The passes together: leaving one out, reading its output, and what is too large."""
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from enfold._compiler.native.choice import choose
+from enfold._compiler.native.choice import choose_for
 from enfold._compiler.native.options import PASSES, compiling, options
 from tests._compiler.native.compare import assert_alike, natively
 from tests._compiler.native.passes.regions import FLAGS, INDICES, MAPS
@@ -37,19 +37,9 @@ def test_an_unknown_pass_is_refused(monkeypatch):
         options()
 
 
-def test_auto_leaves_large_products_of_matrices_to_xla():
-    def choice(side, size):
-        weights = np.ones((side, side), np.float32)
-        return choose(jax.make_jaxpr(lambda x: jnp.tanh(x @ weights))(weights[0]), size)
-
-    assert [choice(8, 256).backend, choice(128, 1).backend] == ["native", "native"]
-    assert choice(128, 256).backend == "xla"
-    assert "matrices" in choice(128, 256).reason
-
-
 def test_what_would_overflow_the_stack_or_an_index_is_refused():
     huge = jax.make_jaxpr(lambda x: x + 1)(jax.ShapeDtypeStruct((2**27,), np.int8))
-    assert "more than 67,108,864 elements" in choose(huge, 1).reason
+    assert "more than 67,108,864 elements" in choose_for("auto", huge, 1).reason
 
     def fn(x):
         steps = [x := x * x for _ in range(600)]
