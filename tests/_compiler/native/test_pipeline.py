@@ -25,7 +25,7 @@ def test_each_pass_can_be_left_out_and_dumped(name, tmp_path, monkeypatch):
     every, others = (
         {x.suffix[3:]: x.read_text() for x in y.iterdir()} for y in sorted(tmp_path.iterdir())
     )
-    assert every.keys() == {"flatten", "emit", *PASSES} - {"defer"}
+    assert every.keys() == {"flatten", *PASSES} - {"defer", "refill"}
     assert "= put(" in every["update"]
     assert "<4 x float>" in every["lanes"]
     assert name not in others

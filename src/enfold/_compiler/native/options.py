@@ -9,7 +9,7 @@ import os
 from collections.abc import Iterable, Iterator
 from typing import NamedTuple
 
-PASSES = ("loop", "fold", "structure", "update", "branch", "unroll", "defer", "lanes")
+PASSES = ("loop", "fold", "structure", "update", "branch", "unroll", "defer", "refill", "lanes")
 
 
 class Options(NamedTuple):

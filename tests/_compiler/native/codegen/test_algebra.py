@@ -77,7 +77,7 @@ def test_constant_zeros_cost_a_product_nothing(tmp_path):
 
     with compiling(4, dump=tmp_path, unrolled=True):
         natively(fn, normal(0, 5, 20), normal(1, 5, 3, 20))
-    assert len(re.findall("fmul", last_stage(tmp_path, "emit"))) == 20 + 3 * (10 * 11 // 2)
+    assert len(re.findall("fmul", last_stage(tmp_path, "lanes"))) == 20 + 3 * (10 * 11 // 2)
 
 
 def test_only_a_product_leaves_out_zero_times_infinity():

@@ -47,41 +47,62 @@ def write_batch(triple: str, arrays: int, step: Part, reset: Part | None = None)
         reset: What runs afterwards, where the step's result at the place `arrays` is true. The
             step's results from that place on are only for the reset, and lie in the scratch space.
     """
-    module = Module()
-    for part in filter(None, (step, reset)):
-        module.add(part.function)
-    writer = _Writer(step, arrays, module.scratch)
+    writer = _Writer(step, arrays, reset)
     text = writer.steps(reset is not None) + (writer.resets(reset) if reset else "")
-    entry = _ENTRY_ON_X86 if triple.startswith("x86_64") else _ENTRY_ON_ARM
-    return module.text() + entry + text, writer.scratch + ALIGNMENT
+    return writer.kernel(triple, text)
 
 
 def _copy(target: str, source: str, size: str | int) -> str:
     return f"call void @llvm.memcpy.p0.p0.i64(ptr {target}, ptr {source}, i64 {size}, i1 0)"
 
 
-def _row(name: str, array: str, number: str, size: int) -> str:
+def row_of(name: str, array: str, number: str, size: int) -> str:
+    """The line that gives a name to the address of an array's row."""
     return f"{name} = getelementptr [{size} x i8], ptr {array}, i64 {number}"
 
 
-class _Writer:
-    def __init__(self, step: Part, arrays: int, scratch: int) -> None:
-        self.step, self.arrays, self.scratch = step, arrays, scratch
-        self.addresses = [self.reserve("%queue", 8 * (ALIGNMENT + 1))]  # a count, and its instances
-        for row, i, _ in step.arguments:
-            if i < arrays:
-                self.addresses.append(f"%place{i} = getelementptr ptr, ptr %arrays, i64 {i}")
-                self.addresses.append(f"%array{i} = load ptr, ptr %place{i}")
-            else:
-                self.addresses.append(self.reserve(f"%array{i}", step.lanes * row.size))
+class Layout:
+    """The parts of a kernel, and the lines that find its arrays and its places in scratch space."""
+
+    def __init__(self, parts: Sequence[Part]) -> None:
+        self.module = Module()
+        for part in parts:
+            self.module.add(part.function)
+        self.scratch = self.module.scratch
+        self.addresses: list[str] = []
+
+    def find(self, name: str, place: int) -> None:
+        """Give a name to the address of an operand or a result."""
+        self.addresses.append(f"{name}.at = getelementptr ptr, ptr %arrays, i64 {place}")
+        self.addresses.append(f"{name} = load ptr, ptr {name}.at")
 
     def reserve(self, name: str, size: int) -> str:
+        """The line that gives a name to so many new bytes."""
         start, self.scratch = self.scratch, self.scratch + size + -size % ALIGNMENT
         return f"{name} = getelementptr i8, ptr %scratch, i64 {start}"
 
     def fill(self, template: str, **parts: int | str | list[str]) -> str:
+        """The template with these parts, and with the `addresses`."""
         texts = {k: "\n".join(x) if isinstance(x, list) else x for k, x in parts.items()}
         return string.Template(template).substitute(texts, addresses="\n".join(self.addresses))
+
+    def kernel(self, triple: str, text: str) -> tuple[str, int]:
+        """The whole text and the bytes of scratch space, given a text that defines `@range`."""
+        flush, restore = _MODE_ON_X86 if triple.startswith("x86_64") else _MODE_ON_ARM
+        entry = self.fill(_ENTRY, alignment=ALIGNMENT, flush=flush, restore=restore)
+        return self.module.text() + entry + text, self.scratch + ALIGNMENT
+
+
+class _Writer(Layout):
+    def __init__(self, step: Part, arrays: int, reset: Part | None) -> None:
+        super().__init__([step, reset] if reset else [step])
+        self.step, self.arrays = step, arrays
+        self.addresses.append(self.reserve("%queue", 8 * (ALIGNMENT + 1)))  # a count, the instances
+        for row, i, _ in step.arguments:
+            if i < arrays:
+                self.find(f"%array{i}", i)
+            else:
+                self.addresses.append(self.reserve(f"%array{i}", step.lanes * row.size))
 
     def steps(self, has_reset: bool) -> str:
         """The last instances may not fill the lanes. They run on a copy, which does."""
@@ -89,7 +110,7 @@ class _Writer:
         for row, i, repeats in step.arguments:
             is_own = repeats and i < self.arrays
             rows.append(f"%number{i} = udiv i64 {'%i' if is_own else 0}, {repeats or 1}")
-            rows.append(_row(f"%row{i}", f"%array{i}", f"%number{i}", row.size))
+            rows.append(row_of(f"%row{i}", f"%array{i}", f"%number{i}", row.size))
             pointers.append(f"%row{i}")
             spares.append(f"%spare{i}" if is_own else f"%row{i}")
             if is_own and step.lanes > 1:
@@ -106,7 +127,6 @@ class _Writer:
             collect=["call void @collect(ptr %arrays, ptr %scratch, i64 %i, i64 %count)"]
             * has_reset,
             finish=["call void @finish(ptr %arrays, ptr %scratch)"] * has_reset,
-            alignment=ALIGNMENT,
         )
 
     def resets(self, reset: Part) -> str:
@@ -120,8 +140,10 @@ class _Writer:
                 ends = f"%slot{k}", f"%row{k}"
                 copies[row.is_mutable].extend(
                     [
-                        _row(ends[0], f"%queued{k}", "%slot", row.size),
-                        _row(ends[1], f"%array{i}", "%i" if i < self.arrays else "%lane", row.size),
+                        row_of(ends[0], f"%queued{k}", "%slot", row.size),
+                        row_of(
+                            ends[1], f"%array{i}", "%i" if i < self.arrays else "%lane", row.size
+                        ),
                         _copy(ends[row.is_mutable], ends[not row.is_mutable], row.size),
                     ]
                 )
@@ -136,37 +158,41 @@ class _Writer:
 
 
 # The bits 15 and 6 of MXCSR flush results and operands. The bit 24 of FPCR does both.
-_ENTRY_ON_X86 = """
-define void @instances(ptr %arrays, ptr %space, i64 %start, i64 %stop) nounwind {
-  %old.at = alloca i32
-  %new.at = alloca i32
-  call void @llvm.x86.sse.stmxcsr(ptr %old.at)
-  %old = load i32, ptr %old.at
-  %new = or i32 %old, u0x8040
-  store i32 %new, ptr %new.at
-  call void @llvm.x86.sse.ldmxcsr(ptr %new.at)
-  call void @range(ptr %arrays, ptr %space, i64 %start, i64 %stop)
-  call void @llvm.x86.sse.ldmxcsr(ptr %old.at)
-  ret void
-}
-"""
+_MODE_ON_X86 = (
+    [
+        "%old.at = alloca i32",
+        "%new.at = alloca i32",
+        "call void @llvm.x86.sse.stmxcsr(ptr %old.at)",
+        "%old = load i32, ptr %old.at",
+        "%new = or i32 %old, u0x8040",
+        "store i32 %new, ptr %new.at",
+        "call void @llvm.x86.sse.ldmxcsr(ptr %new.at)",
+    ],
+    "call void @llvm.x86.sse.ldmxcsr(ptr %old.at)",
+)
+_MODE_ON_ARM = (
+    [
+        "%old = call i64 @llvm.aarch64.get.fpcr()",
+        "%new = or i64 %old, u0x1000000",
+        "call void @llvm.aarch64.set.fpcr(i64 %new)",
+    ],
+    "call void @llvm.aarch64.set.fpcr(i64 %old)",
+)
 
-_ENTRY_ON_ARM = """
+_ENTRY = """
 define void @instances(ptr %arrays, ptr %space, i64 %start, i64 %stop) nounwind {
-  %old = call i64 @llvm.aarch64.get.fpcr()
-  %new = or i64 %old, u0x1000000
-  call void @llvm.aarch64.set.fpcr(i64 %new)
-  call void @range(ptr %arrays, ptr %space, i64 %start, i64 %stop)
-  call void @llvm.aarch64.set.fpcr(i64 %old)
+  $flush
+  %beyond = getelementptr i8, ptr %space, i64 $alignment
+  %scratch = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -$alignment)
+  call void @range(ptr %arrays, ptr %scratch, i64 %start, i64 %stop)
+  $restore
   ret void
 }
 """
 
 _STEPS = """
-define internal void @range(ptr %arrays, ptr %space, i64 %start, i64 %stop) nounwind noinline {
+define internal void @range(ptr %arrays, ptr %scratch, i64 %start, i64 %stop) nounwind noinline {
 entry:
-  %beyond = getelementptr i8, ptr %space, i64 $alignment
-  %scratch = call ptr @llvm.ptrmask.p0.i64(ptr %beyond, i64 -$alignment)
   $addresses
   store i64 0, ptr %queue
   br label %loop

@@ -35,7 +35,10 @@ _FEW = 8  # Up to so many elements, trying each is faster than a gather or a sca
 
 
 def widen(
-    function: Function, lanes: int, rows: Collection[Storage] = (), read: Collection[Storage] = ()
+    function: Function,
+    lanes: int,
+    rows: Collection[Storage] = (),
+    read: Collection[Storage] | None = (),
 ) -> Function:
     """The function for several instances.
 
@@ -44,14 +47,18 @@ def widen(
         lanes: How many instances.
         rows: The arguments that have a row for each instance. With these, the function takes a last
             parameter: how many of the lanes hold an instance.
-        read: Those of them whose first contents matter.
+        read: Those of them whose first contents matter. With None, all rows lie in lanes already.
     """
     return _Widener(function, lanes, rows, read).result()
 
 
 class _Widener:
     def __init__(
-        self, function: Function, lanes: int, rows: Collection[Storage], read: Collection[Storage]
+        self,
+        function: Function,
+        lanes: int,
+        rows: Collection[Storage],
+        read: Collection[Storage] | None,
     ) -> None:
         self.function, self.lanes, self.rows, self.read = function, lanes, rows, read
         self.code, self.extents = Code("%w"), extents(function.body, rows.__contains__)
@@ -139,8 +146,10 @@ class _Widener:
         for i, statement in enumerate(block):
             for storage in self.extents.starts.get((id(block), i), ()):
                 if storage in self.varying:
-                    self.wide[storage] = Storage(self.vector(storage.type), storage.count)
-                if storage in self.read:
+                    pointer = storage.pointer if self.read is None else None
+                    vector = self.vector(storage.type)
+                    self.wide[storage] = Storage(vector, storage.count, pointer=pointer)
+                if self.read and storage in self.read:
                     transpose(code, storage, self.wide[storage], self.lanes, into_lanes=True)
             if isinstance(statement, Instruction):
                 self.instruction(statement)
@@ -157,7 +166,7 @@ class _Widener:
                     )
                 code.block.append(While(goes_on, (head, self.inner(statement.blocks[1], mask))))
             for storage in self.extents.ends.get((id(block), i), ()):
-                if storage in self.rows and storage in self.written:
+                if self.read is not None and storage in self.rows and storage in self.written:
                     transpose(code, storage, self.wide[storage], self.lanes, into_lanes=False)
 
     def switch(self, switch: Switch) -> None:

@@ -32,6 +32,8 @@ _FULLY_TYPED = {"select", "insertelement", "extractelement", "shufflevector"}
 _STACK_FOR_ARRAYS = 2**16
 # LLVM must flush subnormals where it folds constants, as the processor does elsewhere.
 _ATTRIBUTES = 'nounwind "denormal-fp-math"="preserve-sign,preserve-sign"'
+# For some processors LLVM schedules a block a second time, in time that grows with its square.
+_LONG_BLOCK, _NO_SECOND_SCHEDULE = 3_000, '"tune-cpu"="generic"'
 
 
 class Module:
@@ -67,7 +69,7 @@ class _Writer:
         self.pointers: dict[Storage, str] = {}
         self.taken: list[tuple[int, int]] = []  # the parts of the scratch space, in order
         self.spans: dict[Storage, tuple[int, int]] = {}
-        self.stack = 0
+        self.stack = self.longest = 0
         self.indexed = {
             storage
             for each in instructions(function.body)
@@ -80,10 +82,12 @@ class _Writer:
         self.block(function.body)
         head = f"{result[0] if result else 'void'} @{function.name}({_typed(function.parameters)})"
         end = f"ret {_typed([result]) if result else 'void'}"
-        head = f"define internal {head} {_ATTRIBUTES} {function.attributes} {{"
+        tuning = _NO_SECOND_SCHEDULE * (self.longest > _LONG_BLOCK)
+        head = f"define internal {head} {_ATTRIBUTES} {function.attributes} {tuning} {{"
         return "\n".join([head, *self.entry, *self.lines, end, "}"])
 
     def block(self, block: Block) -> None:
+        self.longest = max(self.longest, len(block))
         for i, statement in enumerate(block):
             for storage in self.extents.starts.get((id(block), i), ()):
                 self.pointers[storage] = self.place(storage)

@@ -28,6 +28,20 @@ def transpose(code: Code, rows: Storage, wide: Storage, lanes: int, into_lanes: 
 
 
 @functools.cache
+def lane_copy(type: str, count: int, lanes: int, into_lane: bool) -> Function:
+    """The function that copies one row of `count` elements into a lane, or back."""
+    code = Code()
+    row, wide = Storage(type, count, pointer="%row"), Storage(type, 0, pointer="%wide")
+    with code.loop(count) as i:
+        ends = (row, i), (wide, code.add(code.scale(i, lanes), "%lane"))
+        code.store(*ends[into_lane], code.load(*ends[not into_lane]))
+    parameters = ("ptr noalias", "%row"), ("ptr noalias", "%wide"), ("i32", "%lane")
+    return code.function(
+        f"{'to' if into_lane else 'from'}_lane.{type}.{count}", parameters, None, ""
+    )
+
+
+@functools.cache
 def _tile(type: str, width: int, lanes: int, into_lanes: bool) -> Function:
     """Transpose `width` elements of each row. To interleave the halves log(lanes) times does it."""
     code, vector, part = Code(), f"<{lanes} x {type}>", f"<{width} x {type}>"
