@@ -84,7 +84,7 @@ class Buffer(Array):
         code = self.code
         if isinstance(source, Undefined) and self.size * self.kind.size > ON_STACK:
             return  # On the stack, LLVM would see that nothing was written, and assume anything.
-        if isinstance(source, Buffer) and self.size > SMALL:
+        if isinstance(source, Buffer) and self.size > code.small:
             code.do("copy", ("ptr", self.storage), ("ptr", source.storage))
         elif self.size <= code.limit and source.is_in_cells:
             for index in np.ndindex(*self.shape):
@@ -177,8 +177,8 @@ def is_written_out(code: Code, size: int, kind: Kind, sources: Sequence[Array] =
 
     Unrolled code has little to gain from many integers, unless they are constants, as in a mask.
     """
-    if size <= SMALL or size > code.limit or any(x.cost for x in sources):
-        return size <= SMALL
+    if size <= code.small or size > code.limit or any(x.cost for x in sources):
+        return size <= code.small
     if kind.family == "f" or size <= _INTEGERS:
         return True
     ends = [x.at([k * (n - 1) for n in x.shape]) for x in sources if x.size for k in (0, 1)]
@@ -196,7 +196,7 @@ def tabulate(
 ) -> Array:
     """The array of `element(index)`, which reads `sources`: at once, or where it is read."""
     size = math.prod(shape)
-    if size <= SMALL or (cost and is_written_out(code, size, kind, sources)):
+    if size <= code.small or (cost and is_written_out(code, size, kind, sources)):
         return Cells(code, shape, kind, [element(index) for index in np.ndindex(*shape)])
     formula = Formula(code, shape, kind, element)
     formula.storages = frozenset().union(*(source.storages for source in sources))

@@ -129,7 +129,7 @@ def _reduce(memory: Memory, op: Op, x: Array) -> Array:
             return x.at([next(reduced if axis in axes else kept) for axis in range(len(x.shape))])
 
         neutral = literal(_neutral(name, result.dtype), kind)
-        if count <= SMALL or at_once:
+        if count <= code.small or at_once:
             parts = [
                 convert(code, x, kind, wide) for x in [*map(read, np.ndindex(*inner))] or [neutral]
             ]
@@ -157,7 +157,7 @@ def _reduce(memory: Memory, op: Op, x: Array) -> Array:
             code.for_each(inner, lambda index: include(read(index)))
         return convert(code, code.load(variable), wide, kind)
 
-    if max(x.size, result.size) <= SMALL or result.size == 1 or at_once:
+    if max(x.size, result.size) <= code.small or result.size == 1 or at_once:
         return Cells(code, result.shape, kind, [element(i) for i in np.ndindex(*result.shape)])
     target = memory.allocate(result.shape, kind)
     code.for_each(result.shape, lambda index: target.put(index, element(index)), count)

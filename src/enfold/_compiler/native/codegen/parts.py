@@ -15,7 +15,7 @@ from enfold._compiler.native.ir.code import SMALL, Code
 from enfold._compiler.native.ir.instructions import Storage
 from enfold._compiler.native.ir.program import Region, Value
 from enfold._compiler.native.options import Options
-from enfold._compiler.native.passes.unrolling import LIMITS, all_ops
+from enfold._compiler.native.passes.unrolling import LIMITS, all_ops, usual_limit
 
 _LARGEST_IN_LANES = 2**14  # elements of an array; more would not fit in the cache, 16 times over
 
@@ -40,7 +40,7 @@ class Job(NamedTuple):
 
 def alone(job: Job, width: int) -> Part:
     """The part for one instance, on a processor with `width` lanes."""
-    return _write(job, Code(register=4 * width))
+    return _write(job, Code(register=4 * width, limit=usual_limit(job.region)))
 
 
 def fastest(job: Job, width: int, options: Options, share: float) -> Part:
@@ -61,7 +61,7 @@ def fastest(job: Job, width: int, options: Options, share: float) -> Part:
 
 def for_lanes(job: Job, options: Options) -> Part:
     """The part for one instance, in the form that `in_lanes` takes."""
-    return _write(job, Code(limit=LIMITS[0] if options.unrolled else SMALL))
+    return _write(job, Code(limit=LIMITS[0] if options.unrolled else usual_limit(job.region)))
 
 
 def in_lanes(job: Job, narrow: Part, lanes: int) -> Part:

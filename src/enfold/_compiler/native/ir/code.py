@@ -58,6 +58,11 @@ class Code:
     def is_unrolled(self) -> bool:
         return self.limit > SMALL
 
+    @property
+    def small(self) -> int:
+        """Up to this many elements, every array and every loop is written out."""
+        return min(self.limit, SMALL)
+
     def width(self, size: int) -> int:
         """How many elements of so many bytes one instance may put in a vector."""
         return max(self.register // size, 1)
@@ -156,7 +161,7 @@ class Code:
 
     def for_each(self, shape: Shape, body: Callable[[Index], None], work: int = 1) -> None:
         """Write `body` for each index in order; as loops, if that is much `work` in all."""
-        if math.prod(shape) * max(work, 1) <= SMALL:
+        if math.prod(shape) * max(work, 1) <= self.small:
             for index in np.ndindex(*shape):
                 body(index)
             return

@@ -8,10 +8,12 @@ out. It is as high as it can be with code that grows no faster than the program.
 
 from collections.abc import Iterator
 
+from enfold._compiler.native.ir.code import SMALL
 from enfold._compiler.native.ir.program import Op, Region
 
 LIMITS = (2**14, 2**12, 2**9, 2**7)
 _ELEMENTS_AN_OP = 48  # LLVM takes as long for so many elements as XLA takes for one operation.
+_USUAL_ELEMENTS_AN_OP, _FREE = 12, 5_000  # The free ones take LLVM half a second.
 _FEWEST_OPS = 256  # A short body has little to gain, and its dense loops are fast.
 
 
@@ -35,6 +37,13 @@ def limit_for(body: Region) -> int | None:
     sizes = [op.outputs[0].size for op in ops if not op.regions]
     budget = _ELEMENTS_AN_OP * len(ops)
     return next((x for x in LIMITS if sum(n for n in sizes if n <= x) <= budget), None)
+
+
+def usual_limit(region: Region) -> int:
+    """The limit outside those scans. It is low if a long program has many arrays just below it."""
+    sizes = [op.outputs[0].size for op in all_ops(region)]
+    is_long = sum(n for n in sizes if n <= SMALL) > _USUAL_ELEMENTS_AN_OP * len(sizes) + _FREE
+    return SMALL // 4 if is_long else SMALL
 
 
 def all_ops(region: Region) -> Iterator[Op]:
