@@ -26,6 +26,7 @@ from enfold.bridges.jumanji import to_jumanji
 from enfold.bridges.stoa import to_stoa, to_stoix
 from enfold.envs import Maze, Pendulum, Rendezvous, TicTacToe
 from tests._compiler.native.compare import assert_alike
+from tests.docstrings import check_docstrings
 from tests.toys import Echo, Walk
 from tests.wrappers.helpers import Hunt
 
@@ -187,7 +188,7 @@ def test_what_one_interface_cannot_carry_is_refused():
 
 
 def test_gymnaxs_spaces_masks_parameters_and_five_values():
-    env = to_gymnax(enfold.ObserveHistoryWrapper(Maze(size=5)), legacy=True)
+    env = to_gymnax(enfold.ObserveHistoryWrapper(Maze(size=5)), legacy=True, final_observation=True)
     params = env.default_params
     assert isinstance(env, gymnax.environments.environment.Environment)
     assert isinstance(env.action_space(params), gymnax.environments.spaces.Discrete)
@@ -199,6 +200,47 @@ def test_gymnaxs_spaces_masks_parameters_and_five_values():
     assert (done, info["truncated"], info["final_observation"]["step"]) == (True, True, 1)
     with pytest.raises(ValueError, match="max_steps=300"):
         env.reset(KEY, params.replace(max_steps_in_episode=300))
+
+
+def test_a_traced_limit_above_the_environments_own_is_refused():
+    env = to_gymnax(Pendulum(max_steps=3))
+
+    def is_cut(params):
+        return env.step(KEY, env.reset(KEY, params)[1], jnp.zeros(1), params)[4]
+
+    each = jax.jit(jax.vmap(lambda n: is_cut(env.default_params.replace(max_steps_in_episode=n))))
+    assert each(jnp.array([1, 3])).tolist() == [True, False]
+    with pytest.raises(Exception, match="max_steps=4"):
+        each(jnp.array([1, 4])).block_until_ready()
+    with pytest.raises(Exception, match="max_steps=4"):
+        jax.jit(is_cut)(env.default_params.replace(max_steps_in_episode=4)).block_until_ready()
+    assert "callback" not in jax.jit(is_cut).lower(env.default_params).as_text()
+
+
+def test_the_old_interface_has_no_second_observation_in_its_info():
+    env = enfold.ObservationNormalizationWrapper(Pendulum())
+    env = to_gymnax(enfold.freeze(env, env.init(KEY)[0]), legacy=True)
+    info = jax.eval_shape(lambda: env.step(KEY, env.reset(KEY)[1], jnp.zeros(1))[4])
+    assert {x.shape for x in jax.tree.leaves(info)} == {()}
+
+
+@pytest.mark.parametrize("name", SPARSE | THEIR_RESET)
+def test_it_runs_in_a_scan_in_64_bit_mode(name):
+    with jax.enable_x64(True):
+        reset, step = (SPARSE | THEIR_RESET)[name](Pendulum(max_steps=2))
+        obs, *_, truncated = jax.jit(lambda: jax.lax.scan(step, reset(KEY), jnp.ones((4, 1)))[1])()
+    assert (obs.dtype, truncated.tolist()) == (np.float64, [False, True] * 2)
+
+
+def test_brax_maps_each_bounded_action_and_shows_a_dicts_shapes():
+    space = Continuous(np.array([0, -np.inf, 5, -np.inf]), np.array([1, np.inf, np.inf, -4]))
+    env = to_brax(Echo(space))
+    seen = [env.step(env.reset(KEY), jnp.full(4, x)).obs.tolist() for x in (-1.0, 1.0)]
+    assert seen == [[0, -1, 5, -6], [1, 1, 7, -4]]
+    parts = {"state": Continuous(0.0, 1.0, shape=(2,)), "privileged_state": space}
+    robot = to_brax(Echo(PyTreeSpace(parts)))
+    assert robot.observation_size == {"state": (2,), "privileged_state": (4,)}
+    assert wrap_for_training(robot).reset(KEY[None]).obs["privileged_state"].shape == (1, 4)
 
 
 @pytest.mark.parametrize(
@@ -281,3 +323,8 @@ def test_stoas_spaces_hold_the_values():
     assert timestep.mid()
     assert env.observation_space().contains(timestep.observation)
     assert jax.jit(to_stoa(Maze(size=5)).reset)(KEY)[1].extras["action_mask"].shape == (4,)
+
+
+@pytest.mark.parametrize("name", ["brax", "gymnax", "jaxmarl", "jumanji", "mava", "stoa"])
+def test_the_docstrings_hold(name):
+    check_docstrings(f"enfold.bridges.{name}")

@@ -7,7 +7,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold._base import Key, PyTree, Shape, as_key, call_compiled, is_key
+from enfold._base import Key, PyTree, Shape, as_key, is_key
 from enfold._base.keys import bits
 from enfold._engine import stepping
 from enfold._engine.extras import observed_extras
@@ -15,10 +15,12 @@ from enfold._engine.layer import Crossing, own_traits
 from enfold._engine.order import reset_reads_state
 from enfold.bridges._trees import plain
 from enfold.core import Environment, Fresh, Info, State, check_environment, conform
+from enfold.core.compiling import call_compiled
 from enfold.core.info import across_reset
 from enfold.core.state import KeyBits
 from enfold.spaces import Discrete, Space, flatten_space
-from enfold.struct import FrozenPyTreeNode, declared_fields
+from enfold.struct import FrozenPyTreeNode, declared_fields, migrate
+from enfold.wrappers.actions import MapActionWrapper, RescaleActionWrapper
 from enfold.wrappers.base import Wrapper
 from enfold.wrappers.multitask import all_wrappers
 from enfold.wrappers.normalization import NormalizationWrapper
@@ -60,6 +62,10 @@ class HasStack:
 
     def __deepcopy__(self, memo: object) -> Self:
         return self  # Nothing in it changes.
+
+    def __setstate__(self, values: dict[str, Any]) -> None:
+        vars(self).update(values)
+        migrate(self)
 
 
 def check_stack(
@@ -111,15 +117,30 @@ def next_step(
     env: Environment, state: TrainerState, action: PyTree, *, reset: bool = True
 ) -> tuple[TrainerState, Info, Info]:
     """The state, the step's Info, and the Info to act on next, which may be a new episode's."""
-    run = stepping.transition if reset and env.traits.auto_resets else _advance
     action = _read_action(env.action_space, action)
-    inner, last, first = call_compiled(run, env, state.enfold_state, action)
+    inner, last, first = call_compiled(_cross, (env, reset), state.enfold_state, action)
     return hold(inner, first), last, first
 
 
-def _advance(env: Environment, state: State, action: PyTree) -> Crossing:
-    state, info = stepping.advance(env, state, action)
-    return state, info, info
+def _cross(setup: tuple[Environment, bool], state: State, action: PyTree) -> Crossing:
+    env, resets = setup
+    return stepping.cross(env, state, action, "SameStep" if resets else "Disabled")
+
+
+def with_unit_actions(env: Environment) -> Environment:
+    """A stack with one array of continuous actions, for a trainer whose actions are in [-1, 1].
+
+    Those are mapped onto finite bounds. Beside an infinite one, they are only moved into the space.
+    """
+    space: Any = env.action_space
+    low, high = np.asarray(space.low), np.asarray(space.high)
+    if np.all((low == -1) & (high == 1) | np.isinf(low) & np.isinf(high)):
+        return env
+    if not np.isfinite([low, high]).all():
+        start = np.where(np.isfinite(low), low, np.minimum(high - 2, -1))
+        bounded = space.replace(low=start, high=np.where(np.isfinite(high), high, start + 2))
+        env = MapActionWrapper(env, jnp.asarray, bounded)
+    return RescaleActionWrapper(env, -1.0, 1.0)
 
 
 def _read_action(space: Space, action: PyTree) -> PyTree:

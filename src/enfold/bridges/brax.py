@@ -4,7 +4,6 @@ from typing import Any, Self
 
 import jax
 import jax.numpy as jnp
-import numpy as np
 from brax import envs
 
 from enfold._base import Key, PyTree, as_key, summarize
@@ -17,10 +16,11 @@ from enfold.bridges._pure import (
     first_step,
     loses_state,
     next_step,
+    with_unit_actions,
 )
 from enfold.core import Environment, Info
 from enfold.spaces import Continuous, flatten_space
-from enfold.wrappers.actions import FlattenActionWrapper, RescaleActionWrapper
+from enfold.wrappers.actions import FlattenActionWrapper
 from enfold.wrappers.episodes import ActionRepeatWrapper, TruncationWrapper, beneath_auto_reset
 from enfold.wrappers.observations import ContinuousObservationWrapper, FlattenObservationWrapper
 
@@ -47,12 +47,7 @@ def to_brax(env: Environment) -> envs.Env:
             "one choice among n, write MapActionWrapper(env, jnp.argmax, Continuous(-1, 1, "
             "shape=(n,)))."
         )
-    env = FlattenActionWrapper(env)
-    actions: Any = env.action_space
-    if np.isfinite([actions.low, actions.high]).all() and np.any(
-        [actions.low != -1, actions.high != 1]
-    ):
-        env = RescaleActionWrapper(env, -1.0, 1.0)
+    env = with_unit_actions(FlattenActionWrapper(env))
     seen: Any = env.observation_space
     is_vector = isinstance(seen, Continuous) and len(seen.shape) == 1
     if not (is_vector or isinstance(seen.template, dict)):

@@ -1,9 +1,12 @@
 """enfold environments as gymnax's, for gymnax's own tools, rejax and PureJaxRL."""
 
+import functools
 from typing import Any
 
 import jax
 import jax.numpy as jnp
+import numpy as np
+from flax import struct
 from gymnax.environments import environment, spaces
 
 from enfold._base import Key, PyTree, is_traced
@@ -33,37 +36,47 @@ _SPACES = SpaceKinds(spaces.Discrete, None, spaces.Box, spaces.Dict, spaces.Tupl
 
 
 def to_gymnax(
-    env: Environment, legacy: bool = False, final_observation: bool = True
+    env: Environment, legacy: bool = False, final_observation: bool | None = None
 ) -> environment.Environment:
     """Return a gymnax environment whose `step` resets only the instances that ended.
 
-    Its info has `terminated`, `truncated`, `final_observation` and the stack's extras. The mask for
-    the next action is `state.action_mask`. All randomness comes from the key of `reset`.
+    Its info has `terminated`, `truncated` and the stack's extras. The mask for the next action is
+    `state.action_mask`. All randomness comes from the key of `reset`.
 
     Args:
         env: One instance, with one agent.
         legacy: Give the five values of gymnax before 1.0 from `step`, as rejax and PureJaxRL
             expect.
-        final_observation: Keep it in the info. PureJaxRL stores every info of a run, so it needs
-            less memory without.
+        final_observation: Whether the info has that, and a normaliser's `unnormalized_obs`. As in
+            gymnax, by default it has them unless `legacy` is set: PureJaxRL stores every info.
 
     Returns:
         The gymnax environment. Its parameters are `default_params`.
     """
     check_stack(env, "to_gymnax")
-    return _EnfoldGymnax(env, legacy, final_observation)
+    return _EnfoldGymnax(
+        env, legacy, not legacy if final_observation is None else final_observation
+    )
+
+
+@struct.dataclass
+class _DefaultParams(environment.EnvParams):
+    """Under `jit` the limit stays a number, so it needs no check while the program runs."""
+
+    max_steps_in_episode: int = struct.field(pytree_node=False, default=1)
+
+
+_DefaultParams.replace = lambda self, **changes: environment.EnvParams(**vars(self) | changes)  # type: ignore[attr-defined]
 
 
 class _EnfoldGymnax(HasStack, environment.Environment):
-    _keeps_final = True  # for a pickle that lacks it
-
     def __init__(self, env: Environment, legacy: bool, keeps_final: bool) -> None:
         self.enfold_env, self._legacy, self._limit = env, legacy, time_limit(env) or 2**31 - 1
         self._keeps_final = keeps_final
 
     @property
     def default_params(self) -> environment.EnvParams:
-        return environment.EnvParams(max_steps_in_episode=self._limit)
+        return _DefaultParams(max_steps_in_episode=self._limit)
 
     @property
     def name(self) -> str:
@@ -95,14 +108,14 @@ class _EnfoldGymnax(HasStack, environment.Environment):
     ) -> tuple[Any, ...]:
         state, last, first = next_step(self._stack(params), state, action)
         flags = (last.done,) if self._legacy else (last.terminated, last.truncated)
-        return plain(first.obs), state, last.reward, *flags, self._info(last, first)
+        return plain(first.obs), state, _reward(last), *flags, self._info(last, first)
 
     def step_env(
         self, key: Key, state: TrainerState, action: PyTree, params: Any = None
     ) -> tuple[Any, ...]:
         state, last, _ = next_step(self._stack(params), state, action, reset=False)
         ended = last.done if self._legacy else last.terminated
-        return plain(last.obs), state, last.reward, ended, self._info(last, last)
+        return plain(last.obs), state, _reward(last), ended, self._info(last, last)
 
     def is_truncated(self, state: TrainerState, params: Any) -> jax.Array:
         steps = find_states(state.enfold_state, TruncationState)[0].own
@@ -110,12 +123,23 @@ class _EnfoldGymnax(HasStack, environment.Environment):
 
     def _stack(self, params: Any) -> Environment:
         limit = self._limit if params is None else params.max_steps_in_episode
-        if not is_traced(limit) and limit > self._limit:
-            raise ValueError(
-                f"max_steps_in_episode is {limit}, but it can only shorten the environment's own "
-                f"limit of {self._limit}. Pass max_steps={limit} to enfold.create."
+        if is_traced(limit):
+            like = jax.ShapeDtypeStruct(limit.shape, limit.dtype)
+            check = functools.partial(
+                jax.pure_callback, self._checked, like, vmap_method="expand_dims"
             )
+            limit = jax.lax.cond(limit > self._limit, check, lambda limit: limit, limit)
+        else:
+            self._checked(limit)
         return beneath_auto_reset(self.enfold_env, lambda env: TruncationWrapper(env, limit))
+
+    def _checked(self, limit: Any) -> Any:
+        if (most := np.max(limit)) > self._limit:
+            raise ValueError(
+                f"max_steps_in_episode is {most}, but it can only shorten the environment's own "
+                f"limit of {self._limit}. Pass max_steps={most} to enfold.create."
+            )
+        return limit
 
     def _info(self, last: Info, first: Info) -> dict[str, PyTree]:
         info = extras_of(self.enfold_env, last, first) | {
@@ -123,4 +147,12 @@ class _EnfoldGymnax(HasStack, environment.Environment):
             "truncated": last.truncated,
             "discount": 1 - last.terminated.astype(last.reward.dtype),
         }
-        return info | {"final_observation": plain(last.obs)} if self._keeps_final else info
+        if self._keeps_final:
+            return info | {"final_observation": plain(last.obs)}
+        return {name: x for name, x in info.items() if name != "unnormalized_obs"}
+
+
+def _reward(info: Info) -> jax.Array:
+    """In 64-bit mode it is weakly typed, since gymnax's `LogWrapper` adds it to a float32."""
+    is_wide = info.reward.dtype == np.float64 and not info.reward.shape
+    return jax.lax.full_like(jnp.asarray(0.0), info.reward) if is_wide else info.reward

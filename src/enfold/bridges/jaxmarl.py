@@ -75,9 +75,6 @@ class _State(TrainerState):
 
 
 class _EnfoldMultiAgentEnv(HasStack, jaxmarl.environments.MultiAgentEnv):  # type: ignore[name-defined]
-    _extras: tuple[str, ...] = ()  # These two serve a pickle that lacks them.
-    _name: str | None = None
-
     def __init__(self, env: Environment, extras: tuple[str, ...], name: str | None) -> None:
         self._extras, self._name = extras, name
         self.enfold_env, self._stack = env, beneath_auto_reset(env, lambda inner: inner)

@@ -9,7 +9,14 @@ from jumanji import specs
 from jumanji.types import StepType, TimeStep
 
 from enfold._base import Key, PyTree
-from enfold.bridges._pure import HasStack, TrainerState, check_stack, first_step, next_step
+from enfold.bridges._pure import (
+    HasStack,
+    TrainerState,
+    check_stack,
+    first_step,
+    next_step,
+    with_unit_actions,
+)
 from enfold.core import Environment, Info
 from enfold.spaces import Continuous, Discrete
 from enfold.wrappers.agents import StackAgentsWrapper
@@ -32,7 +39,8 @@ def to_mava(env: Environment, observation_type: Any = None, agent_ids: bool = Tr
 
     Args:
         env: One instance, with a time limit and several agents that are alike. Each observes one
-            array, and makes one choice or gives one vector.
+            array, and makes one choice or gives one vector. Mava's vectors are in [-1, 1], which
+            is mapped onto finite bounds.
         observation_type: For a centralised critic, `mava.types.ObservationGlobalState`. Its
             `global_state` is `info.global_obs` or, where there is none, all observations in a row.
         agent_ids: Put each agent's one-hot number before its observation, which must be a vector.
@@ -58,6 +66,8 @@ def to_mava(env: Environment, observation_type: Any = None, agent_ids: bool = Tr
             f"Mava needs one choice from 0 or one continuous vector for each agent, got {acted}. "
             "Use FlattenActionWrapper, with joint=True for choices."
         )
+    if not is_choice and np.isfinite([acted.low, acted.high]).all():  # type: ignore[attr-defined]
+        env = with_unit_actions(env)
     return _EnfoldMava(env, observation_type or _Observation, agent_ids)
 
 

@@ -131,5 +131,6 @@ def _refuse(env_params: object) -> None:
 
 def _timestep(env: Environment, kind: jax.Array, last: Info, first: Info) -> TimeStep:
     extras = extras_of(env, last, first) | {"next_obs": plain(last.obs)}
-    discount = 1 - last.terminated.astype(last.reward.dtype)
-    return TimeStep(kind, last.reward, discount, plain(first.obs), extras)
+    # Stoa's wrappers add rewards up in float32, also in 64-bit mode.
+    reward, discount = (x.astype(jnp.float32) for x in (last.reward, ~last.terminated))
+    return TimeStep(kind, reward, discount, plain(first.obs), extras)
