@@ -68,17 +68,18 @@ def torchrl_ppo(env: Any, steps: int) -> float:
     return statistics.mean(returns[-100:])
 
 
-def rsl_rl_runner(env: Any) -> OnPolicyRunner:
+def rsl_rl_runner(env: Any, **algorithm: Any) -> OnPolicyRunner:
     """PPO with small networks."""
     torch.manual_seed(0)
     model = {"class_name": "MLPModel", "hidden_dims": [64, 64], "obs_normalization": True}
     settings = {
         "num_steps_per_env": 32,
-        "obs_groups": {"actor": ["policy"], "critic": ["critic"]},
+        "obs_groups": {"actor": ["policy"], "critic": ["critic"], "rnd_state": ["policy"]},
         "actor": {**model, "distribution_cfg": {"class_name": "GaussianDistribution"}},
         "critic": model,
         "algorithm": {"class_name": "PPO", "gamma": 0.95, "use_clipped_value_loss": False},
     }
+    settings["algorithm"] |= algorithm
     with contextlib.redirect_stdout(io.StringIO()):
         return OnPolicyRunner(env, settings)
 

@@ -100,16 +100,16 @@ class Lookup(Counter):
         return state, enfold.Info(obs, 1.0, state["at"] > 12, total=state["sum"])
 
 
-def play_at_random(envs, steps=12):
+def play_at_random(envs, steps=12, agents=1):
     """All that seeded actions and every kind of reset give."""
     envs.action_space.seed(0)
-    results, places = [envs.reset(seed=1)], np.arange(envs.num_envs)
+    results, places = [envs.reset(seed=1)], np.arange(envs.num_envs) // agents
     for step in range(steps):
         results.append(result := envs.step(envs.action_space.sample()))
         if envs.metadata["autoreset_mode"].value == "Disabled":
             results.append(envs.reset(options={"reset_mask": result[2] | result[3]}))
         if step == 5:
-            seeds = [i if i % 3 else None for i in range(envs.num_envs)]
+            seeds = [i if i % 3 else None for i in range(envs.num_envs // agents)]
             results.append(envs.reset(seed=seeds, options={"reset_mask": places % 4 > 0}))
         if step == 8:
             results.append(envs.reset())
@@ -129,3 +129,19 @@ def assert_alike(ours, theirs):
         np.testing.assert_allclose(ours, theirs, rtol=1e-5, atol=1e-6, strict=True)
     else:
         assert ours == theirs
+
+
+class Halving(Counter):
+    """Halves 1.0 until it is 0. With subnormal numbers flushed, that takes 127 steps."""
+
+    def init(self, key):
+        return jnp.float32(1), Info(jnp.float32(1), 0.0, False)
+
+    def step(self, state, action):
+        return state / 2, Info(state / 2, 0.0, state / 2 == 0)
+
+
+def episode_length(env):
+    """Of an episode of zeros in a `gymnasium.Env`."""
+    env.reset(seed=0)
+    return next(length for length in range(1, 1000) if any(env.step(0)[2:4]))

@@ -60,6 +60,8 @@ class OneRests(Rendezvous):
 
 def test_only_a_game_in_which_all_agents_act_claims_to_be_parallelizable():
     assert not to_aec(OneRests()).metadata["is_parallelizable"]
-    game = aec_to_parallel(to_aec(Rendezvous()))
+    always = enfold.MapInfoWrapper(Rendezvous(), lambda info: info.without("active"))
+    assert to_aec(always).metadata["is_parallelizable"]
+    game = aec_to_parallel(to_aec(Rendezvous(), is_parallelizable=True))
     game.reset(seed=0)
     assert len(game.step(dict.fromkeys(game.agents, np.zeros(2, "f4")))[1]) == 3

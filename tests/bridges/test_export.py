@@ -8,14 +8,18 @@ import subprocess
 import sys
 import zipfile
 
+import gymnasium
+import jax.numpy as jnp
 import numpy as np
 import pytest
+from packaging import tags
+from packaging.utils import parse_wheel_filename
 
 import enfold
 from enfold import Discrete, PyTreeSpace
 from enfold.bridges.gymnasium import to_env, to_vector_env
 from enfold.cli import _export, main
-from tests.bridges.games import Lookup, assert_alike, play_at_random
+from tests.bridges.games import Halving, Lookup, assert_alike, episode_length, play_at_random
 from tests.toys import Counter, Echo
 
 TEXT = 'a "b"\nRequires-Dist: other\n"""'
@@ -24,11 +28,12 @@ STACK = enfold.MapObservationWrapper(
     lambda obs: {TEXT: obs},
     PyTreeSpace({TEXT: enfold.Continuous(-np.inf, np.inf)}),
 )
+TEAM = enfold.StackAgentsWrapper(enfold.create("enfold::Rendezvous-v0", max_steps=3))
 SCRIPT = """
 import copy, multiprocessing, pickle, sys
 sys.modules.update(jax=None, enfold=None)
 sys.path.insert(0, sys.argv[1])
-import gymnasium, numpy as np, lookup
+import gymnasium, numpy as np, halving, lookup, team
 from gymnasium.utils.env_checker import check_env
 from lookup._runtime import calls
 {play}
@@ -46,7 +51,13 @@ out = {{"old processor": refusal(lookup.make)}}
 machine.host = host
 modes = ("NextStep", "SameStep", "Disabled")
 out |= {{(x, n): play_at_random(lookup.make_vec(n, x)) for x in modes for n in (1, 19)}}
-check_env(gymnasium.make("lookup:lookup-v0", render_mode=None).unwrapped)
+check_env(gymnasium.make("halving:halving-v0", render_mode=None).unwrapped)
+out["halving"] = episode_length(halving.make()), np.float32(2.0**-126) / 2
+for x in modes:
+    limited = gymnasium.make_vec("lookup:lookup-v0", 3, autoreset_mode=x, max_episode_steps=2)
+    out[x, "limited"] = play_at_random(limited)
+    out[x, "team"] = play_at_random(team.make_vec(5, x), agents=3)
+out["one game"] = refusal(team.make)
 env = lookup.make()
 out["one"] = env.reset(seed=4), env.step(1), env.reset(), env.observation_space, env.action_space
 out["refusals"] = [refusal(lookup.make_vec, x) for x in (0, 10**12)] + [refusal(env.step, 2)]
@@ -73,9 +84,12 @@ def wheel(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def results(wheel):
+    others = {"halving": Halving(), "team": TEAM}
+    wheels = [wheel, *(enfold.export(env, name, wheel.parent) for name, env in others.items())]
     install = [sys.executable, "-m", "pip", "install", "-q", "--no-index", "--no-deps"]
-    subprocess.run([*install, "--target", site := wheel.parent / "site", wheel], check=True)
-    command = [sys.executable, "-c", SCRIPT.format(play=inspect.getsource(play_at_random)), site]
+    subprocess.run([*install, "--target", site := wheel.parent / "site", *wheels], check=True)
+    play = inspect.getsource(play_at_random) + inspect.getsource(episode_length)
+    command = [sys.executable, "-c", SCRIPT.format(play=play), site]
     return pickle.loads(subprocess.run(command, stdout=subprocess.PIPE, check=True).stdout)
 
 
@@ -84,6 +98,20 @@ def test_make_vec_gives_what_the_bridge_gives(results, mode):
     envs = to_vector_env(enfold.with_backend(STACK, "native"), 19, mode)
     assert_alike(results[mode, 19], play_at_random(envs))
     assert results[mode, 1][0][0][TEXT] == results[mode, 19][0][0][TEXT][0]
+
+
+@pytest.mark.parametrize("mode", ["NextStep", "SameStep", "Disabled"])
+def test_agents_are_rows_and_a_time_limit_is_taken_as_in_the_bridge(results, mode, monkeypatch):
+    assert_alike(results[mode, "team"], play_at_random(to_vector_env(TEAM, 5, mode), agents=3))
+    assert "team.make_vec(1)" in results["one game"]
+    monkeypatch.setattr("enfold.bridges.gymnasium._registration.create", lambda _: STACK)
+    envs = gymnasium.make_vec("enfold/Maze-v0", 3, autoreset_mode=mode, max_episode_steps=2)
+    assert_alike(results[mode, "limited"], play_at_random(envs))
+    assert any(x[3].any() for x in results[mode, "limited"] if len(x) == 5)
+
+
+def test_subnormals_are_flushed_as_on_xla_and_the_callers_mode_stays(results):
+    assert results["halving"] == (127, 2.0**-127)
 
 
 def test_make_gives_what_the_bridge_gives(results):
@@ -131,7 +159,28 @@ def test_the_command_writes_code_for_the_chosen_processor(tmp_path, monkeypatch,
         contents = pickle.loads(files.read("cartpole/kernels.pickle"))
     assert "+sse4.2" in contents.features
     assert "+avx" not in contents.features
-    assert contents.programs["NextStep"].code.lanes <= 4
+    assert contents.kernels["NextStep"].code.lanes <= 4
+
+
+class Narrow(Counter):
+    def step(self, state, action):
+        state, info = super().step(state, action)
+        return state, info.update(reward=jnp.float16(state) * jnp.float16(0.3))
+
+
+def test_code_that_a_users_process_could_not_link_is_refused(tmp_path):
+    with pytest.raises(RuntimeError, match=r"x86-64-v2 does not run by itself.*hf"):
+        enfold.export(Narrow(), "narrow", tmp_path, cpu="x86-64-v2")
+    assert not list(tmp_path.iterdir())
+
+
+def test_the_tag_is_one_that_pip_takes_here(wheel):
+    assert parse_wheel_filename(wheel.name)[3] <= set(tags.sys_tags())
+
+
+def test_a_macs_tag_names_its_one_processor(tmp_path, monkeypatch):
+    monkeypatch.setattr(tags, "platform_tags", lambda: tags.mac_platforms((14, 2), "arm64"))
+    assert enfold.export(Halving(), "mac", tmp_path).name.endswith("-macosx_14_0_arm64.whl")
 
 
 Side = enum.IntEnum("Side", "LEFT")

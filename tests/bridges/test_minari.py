@@ -1,4 +1,7 @@
+import errno
+import os
 import tracemalloc
+from pathlib import Path
 
 import jax
 import jax.numpy as jnp
@@ -38,6 +41,36 @@ def test_the_episodes_are_evaluates_and_each_step_follows_from_the_last():
             np.testing.assert_allclose(obs, info.obs, atol=1e-5)
     assert list(minari.list_local_datasets()) == ["lab/poles/random-v0"]
     assert namespace.list_local_namespaces() == ["lab", "lab/poles"]
+
+
+def test_a_trained_policy_needs_frozen_statistics_and_rewards_are_raw(root):
+    def push(key, info):
+        return (info.obs[2] > 0).astype(int)
+
+    with pytest.raises(ValueError, match=r"to_minari\(enfold.freeze\(env"):
+        to_minari(enfold.ObservationNormalizationWrapper(CARTPOLE), push, KEY, 2, "pole-v0")
+    assert not list(root.iterdir())
+    dataset = to_minari(enfold.RewardNormalizationWrapper(CARTPOLE), push, KEY, 2, "pole-v0")
+    assert {x for episode in dataset for x in episode.rewards} == {1}
+
+
+def test_no_episode_is_stepped_after_its_end():
+    assert to_minari(enfold.CheckWrapper(CARTPOLE), None, KEY, 6, "pole-v0").total_episodes == 6
+
+
+def test_a_namespace_may_be_a_link_to_another_disk(root, tmp_path_factory, monkeypatch):
+    disk, rename = tmp_path_factory.mktemp("disk"), os.rename
+
+    def within_a_disk(*paths):
+        if len({Path(x).resolve().is_relative_to(disk) for x in paths}) > 1:
+            raise OSError(errno.EXDEV, "Invalid cross-device link")
+        rename(*paths)
+
+    monkeypatch.setattr(os, "rename", within_a_disk)
+    (root / "far").symlink_to(disk)
+    for name in ("far/count-v0", "far/deeper/count-v0"):
+        assert len(to_minari(Counter(), None, KEY, 2, name)) == 2
+    assert sorted(x.name for x in disk.iterdir() if x.is_dir()) == ["count-v0", "deeper"]
 
 
 @pytest.mark.parametrize("sizes", [(), (2,), (2, 2)])

@@ -63,6 +63,39 @@ def test_its_runner_updates_the_policy():
     assert not any(map(torch.equal, before, runner.alg.actor.parameters()))
 
 
+def test_its_runner_trains_with_random_network_distillation():
+    env = to_rsl_rl(PENDULUM, 3, seed=0)
+    sizes = {"num_outputs": 2, "predictor_hidden_dims": [4], "target_hidden_dims": [4]}
+    runner = rsl_rl_runner(env, rnd_cfg={"weight": 2.0, **sizes})
+    before = [x.detach().clone() for x in runner.alg.rnd.predictor.parameters()]
+    runner.learn(1)
+    assert runner.alg.rnd.initial_weight == pytest.approx(2 * PENDULUM.dt)
+    assert not any(map(torch.equal, before, runner.alg.rnd.predictor.parameters()))
+
+
+def test_only_the_critic_sees_a_privileged_state():
+    parts = {
+        "state": PENDULUM.observation_space,
+        "privileged_state": enfold.Continuous(0.0, 9.0, shape=(5,)),
+    }
+    robot = enfold.MapObservationWrapper(
+        PENDULUM,
+        lambda x: {"state": x, "privileged_state": jnp.full(5, 7.0)},
+        enfold.PyTreeSpace(parts),
+    )
+    seen, *_, extras = to_rsl_rl(robot, 2).step(torch.zeros(2, 1))
+    for groups in (seen, extras["final_obs"]):
+        assert (groups["policy"].shape, groups["critic"].tolist()) == ((2, 3), [[7] * 5] * 2)
+
+
+def test_without_a_seed_pytorchs_own_decides():
+    def start(seed):
+        torch.manual_seed(seed)
+        return to_rsl_rl(PENDULUM, 3).get_observations()["policy"].tolist()
+
+    assert start(0) == start(0) != start(1)
+
+
 def test_what_rsl_rl_cannot_take_is_refused():
     with pytest.raises(ValueError, match="continuous actions"):
         to_rsl_rl(CartPole(), 2)

@@ -10,11 +10,11 @@ from stable_baselines3.common.vec_env import DummyVecEnv, VecMonitor, VecNormali
 
 import enfold
 from enfold import Discrete, PyTreeSpace
-from enfold.bridges import _programs
-from enfold.bridges.gymnasium import to_env
+from enfold.bridges._stateful.xla import XlaBatch
+from enfold.bridges.gymnasium import to_env, to_vector_env
 from enfold.bridges.sb3 import to_vec_env
-from tests.bridges.games import Fuse, Turns, assert_alike
-from tests.test_public_api import check_listing
+from tests.bridges.games import Fuse, Siege, Turns, assert_alike
+from tests.docstrings import check_docstrings
 from tests.toys import Counter, Echo
 
 CARTPOLE = enfold.create("enfold::CartPole-v1")
@@ -126,9 +126,30 @@ def test_it_steps_on_the_environments_backend(monkeypatch):
         envs.seed(0)
         return envs.reset(), envs.step(np.array([1, 0, 1]))
 
-    expected = play(Fuse())
-    monkeypatch.delattr(_programs._XlaBatch, "_run")
+    expected = play(enfold.with_backend(Fuse(), "xla"))
+    monkeypatch.delattr(XlaBatch, "_compile")
     assert_alike(play(enfold.with_backend(Fuse(), "native")), expected)
+
+
+def test_stacked_agents_are_the_vector_bridges_rows():
+    team = enfold.StackAgentsWrapper(enfold.create("enfold::Rendezvous-v0", max_steps=2))
+    ours, theirs = to_vec_env(team, 2), to_vector_env(team, 2, "SameStep")
+    assert ours.seed(4) == [4, 4, 4, 5, 5, 5]
+    np.testing.assert_array_equal(ours.reset(), theirs.reset(seed=4)[0])
+    for actions in np.linspace(-1, 1, 24).reshape(2, 6, 2):
+        (*values, infos), (obs, rewards, _, cut, told) = ours.step(actions), theirs.step(actions)
+        jax.tree.map(np.testing.assert_array_equal, values, [obs, rewards, cut])
+    for info, last in zip(infos, told["final_obs"], strict=True):
+        np.testing.assert_array_equal(info["terminal_observation"], last)
+        assert (info["TimeLimit.truncated"], info["alive"], len(info["global_obs"])) == (1, 1, 6)
+    with pytest.raises(ValueError, match=r"to_vec_env\(enfold.StackAgentsWrapper\(env\)"):
+        to_vec_env(team.env, 2)
+
+
+def test_maskable_ppo_reads_each_agents_mask():
+    envs = to_vec_env(enfold.StackAgentsWrapper(Siege()), 2)
+    model = MaskablePPO("MlpPolicy", envs, n_steps=8, batch_size=48, n_epochs=1)
+    assert model.learn(48).rollout_buffer.rewards.min() > 0
 
 
 def test_parameters_are_attributes():
@@ -146,5 +167,5 @@ def test_parameters_are_attributes():
         envs.set_attr("length", 1, indices=0)
 
 
-def test_the_bridge_is_as_listed():
-    check_listing("public_sb3")
+def test_the_docstrings_hold():
+    check_docstrings("enfold.bridges.sb3")

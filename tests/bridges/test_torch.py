@@ -15,7 +15,7 @@ import enfold
 from enfold import Discrete, PyTreeSpace
 from enfold.bridges.gymnasium import to_env, to_vector_env
 from tests.bridges.games import Fuse, assert_alike, play_at_random
-from tests.test_public_api import check_listing
+from tests.docstrings import check_docstrings
 from tests.toys import Echo
 
 TASKS = {
@@ -85,5 +85,6 @@ def test_an_action_may_hold_any_tensor():
         envs.step({"a": (torch.tensor([3]), push)})
 
 
-def test_the_bridges_are_as_listed():
-    check_listing("public_torch")
+@pytest.mark.parametrize("name", ["rsl_rl", "torchrl"])
+def test_the_docstrings_hold(name):
+    check_docstrings(f"enfold.bridges.{name}")

@@ -1,6 +1,10 @@
+import copy
+
+import jax
 import numpy as np
 import pytest
 import torch
+from torchrl.collectors import Collector
 from torchrl.envs import RewardSum, StepCounter, check_env_specs
 
 import enfold
@@ -25,7 +29,7 @@ def native(env):
 
 def test_steps_are_the_vector_bridges_with_true_last_observations():
     env, envs = to_torchrl(native(Fuse()), 5, extras=["life"]), to_vector_env(Fuse(), 5, "Disabled")
-    check_env_specs(env)
+    check_env_specs(copy.deepcopy(env))
     env.set_seed(3)
     steps, obs = env.rollout(14, break_when_any_done=False), envs.reset(seed=3)[0]
     for step in steps.unbind(1):
@@ -53,6 +57,55 @@ def test_random_moves_are_legal_beneath_other_transforms_too():
     steps = env.rollout(6, break_when_any_done=False)
     assert (steps["next", "reward"] == 1).all()
     assert set(steps["action"][..., 1].unique().tolist()) == {0, 1}
+
+
+@pytest.mark.parametrize("view", [enfold.CurrentPlayerWrapper, enfold.StackAgentsWrapper])
+def test_a_collectors_random_policy_makes_only_legal_moves(view):
+    env = to_torchrl(view(enfold.create("enfold::TicTacToe-v0")), 8)
+    (steps,) = Collector(env, None, frames_per_batch=160, total_frames=160)
+    steps = steps.get("agents", steps)
+    legal = steps["action_mask"].gather(-1, steps["action"][..., None])[..., 0]
+    assert legal[steps["action_mask"].any(-1)].all()
+
+
+@pytest.mark.parametrize("shares_state", [False, True])
+def test_after_a_collectors_set_seed_later_episodes_repeat(shares_state):
+    batch = enfold.VmapWrapper(enfold.AutoResetWrapper(Fuse()), 4)
+    batch = enfold.RewardNormalizationWrapper(batch) if shares_state else batch
+
+    def starts(seed):
+        collector = Collector(to_torchrl(batch), None, frames_per_batch=80, total_frames=80)
+        collector.set_seed(seed)
+        seen = next(iter(collector))["observation"]
+        return [row["place"][row["time"] == 0][1:5].tolist() for row in seen.unbind(0)]
+
+    first = starts(0)
+    assert first == starts(0)
+    assert len({*np.ravel(first), *np.ravel(starts(9))}) == 32
+
+
+def test_a_spec_holds_every_value_of_the_space_and_no_other():
+    space = {
+        "open": Continuous(np.array([0, -np.inf, 2, -3e38]), np.array([1, np.inf, np.inf, 3e38])),
+        "byte": Discrete(256, dtype=np.uint8),
+        "true": Discrete.from_bounds(True, True, bool),
+    }
+    env = to_torchrl(Echo(PyTreeSpace(space)), 2)
+    check_env_specs(env)
+    acted, seen = env.full_action_spec["action"], env.observation_spec["observation"]
+    for spec in (acted["open"], seen["open"], acted["open"].clone()):
+        assert spec.project(torch.tensor([[5.0, 5, -5, 5]] * 2)).tolist() == [[1, 5, 2, 5]] * 2
+        assert spec.is_in(drawn := spec.rand((99,)))
+        assert drawn.abs().max() < 99
+    assert seen["byte"].is_in(torch.tensor([0, 255]))
+    assert not seen["true"].is_in(torch.tensor([True, False]))
+    assert to_torchrl(Turns(), 2).action_spec.rand((99,))[..., 1].max() == 1
+
+
+def test_each_instance_has_its_own_bounds():
+    make = jax.vmap(lambda most: enfold.create("enfold::Pendulum-v1").replace(max_torque=most))
+    env = to_torchrl(enfold.VmapEnvsWrapper(make(np.array([1.0, 3.0])), 2))
+    assert env.action_spec.project(torch.full((2, 1), 9.0)).tolist() == [[1], [3]]
 
 
 def test_every_kind_of_space_has_a_spec_and_choices_count_from_zero():

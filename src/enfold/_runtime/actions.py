@@ -14,11 +14,12 @@ _FEW = 48  # Python compares so many numbers faster than NumPy does.
 class ActionReader:
     """Gives the arrays of an action in order. They may still be the caller's own.
 
-    Of an array whose type is `unread`, only the shape and the kind are checked.
+    Of an array that has the space's dtype and the type `unread`, only the shape is checked.
     """
 
-    def __init__(self, bounds: Tree, batch_shape: tuple[int, ...], unread: Any = ()) -> None:
-        self._readers = map_tree(lambda leaf: _ArrayReader(leaf, batch_shape, unread), bounds)
+    def __init__(self, bounds: Tree, shape: tuple[int, ...], rows: int, unread: Any = ()) -> None:
+        wide = tuple(size * rows for size in shape)
+        self._readers = map_tree(lambda leaf: _ArrayReader(leaf, wide, unread), bounds)
 
     def __call__(self, action: Tree) -> list[Any]:
         return _read(self._readers, action, "action")
@@ -51,7 +52,7 @@ class _ArrayReader:
             self.always_valid = int(bounds.low.max()), int(bounds.high.min())
 
     def read(self, value: Any, name: str) -> Any:
-        is_unread = type(value) is not np.ndarray and isinstance(value, self.unread)
+        is_unread = isinstance(value, self.unread) and value.dtype == self.bounds.low.dtype
         array = value if is_unread else np.asarray(value)
         if array.dtype.kind == "V" and np.can_cast(array.dtype, "f4"):  # as bfloat16 can
             array = array.astype("i4" if np.can_cast(array.dtype, "i4") else "f4")

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
@@ -17,7 +17,7 @@ _LENT = ("final_obs", "final_info")
 
 @dataclasses.dataclass(frozen=True)
 class Row:
-    """One instance's part of an array that a kernel reads or writes.
+    """One row of an array that a compiled call reads or writes.
 
     A result is handed out as `dtype`, and with no axes as a NumPy scalar if `is_scalar`.
     """
@@ -34,118 +34,108 @@ class Row:
 
 
 @dataclasses.dataclass
-class Program:
-    """A kernel that takes its inputs, then the `constants`; it gives the state, then `results`."""
+class Kernel:
+    """Machine code that takes `inputs`, then `constants`; it gives the state, then `results`.
+
+    The inputs are the rows of some of "state", "action", "seeds", "seeded" and "parameters".
+    """
 
     code: Code
+    inputs: dict[str, tuple[Row, ...]]
     constants: list[np.ndarray]
     results: Tree
 
 
-@dataclasses.dataclass
-class Plan:
-    """The arrays and the kernels of a stack, for a batch of any size.
+class KernelBatch:
+    """The `Batch` of the kernels "start", "step" and, if any state outlives episodes, "init".
 
-    Attributes:
-        first: The results of a start.
-        program: By name, and with these inputs: "init" (a seed of two words), "restart" (the
-            state) and "step" (the state, then the action).
+    All kernels have the same array for an input or a result of one name.
     """
 
-    state: list[Row]
-    action: list[Row]
-    first: Tree
-    program: Callable[[str], Program]
-
-
-class KernelBatch:
-    """The `Batch` that runs a plan. All kernels write a result of one name to the same array."""
-
-    def __init__(self, plan: Plan, batch_shape: tuple[int, ...], load: Loader) -> None:
-        self._plan, self._shape, self._load = plan, batch_shape, load
-        self._state, self._action = ([*map(self._new, x)] for x in (plan.state, plan.action))
-        self._seeds = self._new(Row((2,), np.dtype(np.uint32)))
-        self._results: dict[Any, np.ndarray] = {}
-        self._first = self._arrays_for(plan.first)
-        self._bound: dict[str, tuple[Call, Callable[[], Tree]]] = {}
-        self._copy_seen = self._copier(seen_in(plan.first), seen_in(self._first))
-
-    def _new(self, row: Row) -> np.ndarray:
-        return np.zeros(self._shape + row.shape, row.stored)
+    def __init__(
+        self,
+        kernels: dict[str, Kernel],
+        shape: tuple[int, ...],
+        rows: int,
+        parameters: Sequence[Any],
+        load: Loader,
+    ) -> None:
+        self.shape, self.rows, wide = shape, rows, tuple(size * rows for size in shape)
+        self._inputs = {
+            name: [np.zeros((wide if name == "action" else shape) + x.shape, x.stored) for x in own]
+            for name, own in (kernels["start"].inputs | kernels["step"].inputs).items()
+        }
+        self._fill("parameters", parameters)
+        results = {key for x in kernels.values() for key in leaves_by_path(x.results).items()}
+        self._results = {key: np.zeros(wide + key[1].shape, key[1].stored) for key in results}
+        self._calls = {name: self._bind(kernel, load) for name, kernel in kernels.items()}
+        self._first = self._arrays_for(first := kernels["start"].results)
+        self.seen = _copier(seen_in(first), seen_in(self._first))
 
     def _arrays_for(self, results: Tree) -> Tree:
-        keys = leaves_by_path(results).items()
-        self._results |= {key: self._new(key[1]) for key in keys if key not in self._results}
-        return with_leaves(results, [self._results[key] for key in keys])
+        return with_leaves(results, [self._results[x] for x in leaves_by_path(results).items()])
 
-    def _copier(self, rows: Tree, arrays: Tree, is_lent: bool = False) -> Callable[[], Tree]:
-        """What copies a tree of results. All is decided here, since a step takes microseconds."""
-        if isinstance(rows, dict):
-            named = [(key, self._copier(x, arrays[key], is_lent)) for key, x in rows.items()]
-            return lambda: {key: copy() for key, copy in named}
-        if isinstance(rows, tuple):
-            parts = [self._copier(*pair, is_lent) for pair in zip(rows, arrays, strict=True)]
-            return lambda: tuple([copy() for copy in parts])
-        if rows.is_scalar and not arrays.shape:
-            if rows.dtype == rows.stored:
-                return functools.partial(arrays.__getitem__, ())
-            return lambda: arrays.astype(rows.dtype)[()]
-        if rows.dtype != rows.stored:
-            return functools.partial(arrays.astype, rows.dtype)
-        return (lambda: arrays) if is_lent else arrays.copy
+    def _bind(self, kernel: Kernel, load: Loader) -> tuple[Call, Callable[[], Tree]]:
+        arrays = self._arrays_for(kernel.results)
+        table = [x for name in kernel.inputs for x in self._inputs[name]] + kernel.constants
+        table += [*self._inputs["state"], *leaves_by_path(arrays).values()]
+        named = [(key, _copier(x, arrays[key], key in _LENT)) for key, x in kernel.results.items()]
+        call = Call(kernel.code, load, table, math.prod(self.shape))
+        return call, lambda: {key: copy() for key, copy in named}
 
-    def _bind(self, name: str) -> tuple[Call, Callable[[], Tree]]:
-        if name not in self._bound:
-            program = self._plan.program(name)
-            inputs = {"init": [self._seeds], "restart": self._state}
-            arrays = self._arrays_for(program.results)
-            table = [*inputs.get(name, self._state + self._action), *program.constants]
-            table += [*self._state, *leaves_by_path(arrays).values()]
-            named = [
-                (key, self._copier(rows, arrays[key], key in _LENT))
-                for key, rows in program.results.items()
-            ]
-            call = Call(program.code, self._load, table, math.prod(self._shape))
-            self._bound[name] = call, lambda: {key: copy() for key, copy in named}
-        return self._bound[name]
+    def _fill(self, name: str, values: Sequence[Any]) -> None:
+        for array, value in zip(self._inputs[name], values):  # noqa: B905
+            array[...] = value
 
-    def _run(self, name: str) -> Tree:
-        call, copy = self._bound.get(name) or self._bind(name)
+    def init(self, seeds: np.ndarray) -> Tree:
+        self._fill("seeds", [seeds])
+        self._fill("seeded", [True])
+        call, copy = self._calls.get("init") or self._calls["start"]
         call.run()
         return copy()
 
-    def init(self, seeds: np.ndarray) -> Tree:
-        self._seeds[...] = seeds
-        return self._run("init")
-
-    def restart(self) -> Tree:
-        return self._run("restart")
-
-    def reset_some(self, restarts: np.ndarray, seeded: np.ndarray, seeds: np.ndarray) -> Tree:
-        self._seeds[...] = seeds
-        extras = {name: x for name, x in self._first["info"].items() if name != "action_mask"}
-        map_tree(lambda x: x.fill(0), extras)
-        if restarts.any():
-            self._bind("restart")[0].run_where(restarts)
-        init, copy = self._bind("init")
-        init.run_where(seeded)
+    def start(self, seeds: np.ndarray, seeded: np.ndarray, mask: np.ndarray) -> Tree:
+        self._fill("seeds", [seeds])
+        self._fill("seeded", [seeded])
+        call, copy = self._calls["start"]
+        if mask.all():
+            call.run()
+        else:
+            extras = {name: x for name, x in self._first["info"].items() if name != "action_mask"}
+            map_tree(lambda x: x.fill(0), extras)
+            call.run_where(mask)
         return copy()
 
     def step(self, action: list[Any]) -> Tree:
-        for array, value in zip(self._action, action):  # noqa: B905
-            array[...] = value
-        return self._run("step")
+        self._fill("action", action)
+        call, copy = self._calls["step"]
+        call.run()
+        return copy()
 
-    def seen(self) -> Tree:
-        return self._copy_seen()
+    def state(self) -> list[np.ndarray]:
+        return [x.copy() for x in self._inputs["state"]]
 
-    def state(self) -> list[Any]:
-        return [x.copy() for x in self._state]
-
-    def restore(self, state: list[Any], seen: Tree) -> None:
-        for array, value in zip(self._state, state, strict=True):
-            array[...] = np.asarray(value).view(array.dtype)
+    def restore(self, state: list[np.ndarray], seen: Tree) -> None:
+        for array, value in zip(self._inputs["state"], state, strict=True):
+            array[...] = value.view(array.dtype).reshape(array.shape)
         map_tree(lambda array, value: np.copyto(array, value, "unsafe"), seen_in(self._first), seen)
+
+
+def _copier(rows: Tree, arrays: Tree, is_lent: bool = False) -> Callable[[], Tree]:
+    """What copies a tree of results. All is decided here, since a step takes microseconds."""
+    if isinstance(rows, dict):
+        named = [(key, _copier(x, arrays[key], is_lent)) for key, x in rows.items()]
+        return lambda: {key: copy() for key, copy in named}
+    if isinstance(rows, tuple):
+        parts = [_copier(*pair, is_lent) for pair in zip(rows, arrays, strict=True)]
+        return lambda: tuple([copy() for copy in parts])
+    if rows.is_scalar and not arrays.shape:
+        if rows.dtype == rows.stored:
+            return functools.partial(arrays.__getitem__, ())
+        return lambda: arrays.astype(rows.dtype)[()]
+    if rows.dtype != rows.stored:
+        return functools.partial(arrays.astype, rows.dtype)
+    return (lambda: arrays) if is_lent else arrays.copy
 
 
 def seen_in(results: Tree) -> Tree:

@@ -1,16 +1,16 @@
-"""A stepper of one instance as a `gymnasium.Env`."""
+"""A runner of one instance as a `gymnasium.Env`."""
 
 from typing import Any
 
 import gymnasium
 
-from .stepper import Stepper
+from .runner import Runner
 
 
 class SingleEnv(gymnasium.Env):
     """Takes and gives NumPy arrays."""
 
-    def __init__(self, runner: Stepper) -> None:
+    def __init__(self, runner: Runner) -> None:
         self._runner, self.metadata = runner, runner.metadata
         self.observation_space = runner.space("observation")
         self.action_space = runner.space("action")

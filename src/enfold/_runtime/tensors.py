@@ -2,9 +2,15 @@
 
 from typing import Any
 
+import numpy as np
 import torch
 
 from .trees import Tree, map_tree
+
+
+def torch_generator() -> np.random.Generator:
+    """A source of seeds that follows `torch.manual_seed`."""
+    return np.random.default_rng(int(torch.randint(2**62, ())))
 
 
 def to_tensors(arrays: Tree) -> Tree:

@@ -1,4 +1,4 @@
-"""A stepper of a batch as a `gymnasium.vector.VectorEnv`."""
+"""A runner of a batch as a `gymnasium.vector.VectorEnv`."""
 
 import importlib
 import numbers
@@ -9,9 +9,9 @@ import numpy as np
 from gymnasium.error import ResetNeeded
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from .runner import Runner
 from .single import seed_for, warn_unused
 from .spaces import batch_of
-from .stepper import Stepper
 from .trees import Tree, map_tree, rows_of
 
 _NEXT_STEP, _DISABLED = AutoresetMode.NEXT_STEP, AutoresetMode.DISABLED
@@ -28,16 +28,17 @@ def read_mode(mode: AutoresetMode | str) -> AutoresetMode:
 
 
 class BatchEnv(VectorEnv):
-    """Gives what the stepper gives or, if `arrays` is "torch", takes and gives tensors."""
+    """Gives what the runner gives or, if `arrays` is "torch", takes and gives tensors."""
 
     _to_arrays: Callable[[Any], Any] | None = None
     _to_tensors: Callable[[Tree], Tree] | None = None
 
-    def __init__(self, runner: Stepper, mode: AutoresetMode, arrays: str) -> None:
+    def __init__(self, runner: Runner, mode: AutoresetMode, arrays: str) -> None:
         if arrays == "torch":
             tensors = importlib.import_module(".tensors", __package__)
             self._to_arrays, self._to_tensors = tensors.to_arrays, tensors.to_tensors
-        self._runner, self.autoreset_mode, (self.num_envs,) = runner, mode, runner.batch_shape
+        self._runner, self.autoreset_mode = runner, mode
+        self.num_envs = runner.batch.shape[0] * runner.batch.rows
         self.metadata = {**runner.metadata, "autoreset_mode": mode, "jax": arrays == "jax"}
         self.metadata |= {"torch": True} if arrays == "torch" else {}
         self.single_observation_space = runner.space("observation")
@@ -57,7 +58,8 @@ class BatchEnv(VectorEnv):
         mask = self._read_mask(options.pop("reset_mask", self._all))
         warn_unused(options)
         seed = seed_for(self, seed) if mask.all() else seed
-        result = self._runner.reset(self._read_seeds(seed), self.np_random, mask)
+        instances = mask[:: self._runner.batch.rows]
+        result = self._runner.reset(self._read_seeds(seed), self.np_random, instances)
         if isinstance(given, numbers.Integral):
             super().reset(seed=int(given))
         self._generator = self.np_random
@@ -66,13 +68,16 @@ class BatchEnv(VectorEnv):
         return result["obs"], _with_masks(result["info"], mask)
 
     def step(self, actions: Any) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
-        mode, finals = self.autoreset_mode, None
-        if mode is _DISABLED and np.count_nonzero(self._waiting):
+        if self.autoreset_mode is _DISABLED and np.count_nonzero(self._waiting):
             raise ResetNeeded(
                 f"The episodes of instances {np.flatnonzero(self._waiting)} have ended. Call "
                 "reset(options={'reset_mask': terminations | truncations}) first."
             )
-        result = self._runner.step(self._to_arrays(actions) if self._to_arrays else actions)
+        actions = self._to_arrays(actions) if self._to_arrays else actions
+        return self._runner.step(actions, self._report)
+
+    def _report(self, result: Tree) -> tuple[Any, Any, Any, Any, dict[str, Any]]:
+        mode, finals = self.autoreset_mode, None
         if mode is not _NEXT_STEP:
             ended = np.asarray(result["terminated"]) | np.asarray(result["truncated"])
             if mode is _DISABLED:
@@ -82,7 +87,7 @@ class BatchEnv(VectorEnv):
                 finals = self._finals(*lent, ended) if np.count_nonzero(ended) else None
         if self._to_tensors:
             result = self._to_tensors(result)
-        infos = _with_masks(result["info"], self._all)
+        infos = _with_masks(result["info"], self._all) if result["info"] else {}
         if finals:
             infos |= finals
         return result["obs"], result["reward"], result["terminated"], result["truncated"], infos
@@ -102,14 +107,15 @@ class BatchEnv(VectorEnv):
         return rows, info
 
     def _read_seeds(self, seed: Any) -> Sequence[int | None]:
+        (count,) = self._runner.batch.shape
         if seed is None:
-            return [None] * self.num_envs
+            return [None] * count
         if isinstance(seed, numbers.Integral):
-            return range(int(seed), int(seed) + self.num_envs)
-        if not isinstance(seed, Sequence | np.ndarray) or len(seed) != self.num_envs:
+            return range(int(seed), int(seed) + count)
+        if not isinstance(seed, Sequence | np.ndarray) or len(seed) != count:
             raise ValueError(
-                f"seed must be None, an integer, or a list of {self.num_envs} of those; "
-                f"got {seed!r}."
+                f"seed must be None, an integer, or a list of {count} of those, one for each "
+                f"instance of the environment; got {seed!r}."
             )
         return list(seed)
 
@@ -119,6 +125,11 @@ class BatchEnv(VectorEnv):
             raise ValueError(
                 f"reset_mask must be Booleans of shape ({self.num_envs},), got {mask.dtype} of "
                 f"shape {mask.shape}."
+            )
+        if (games := mask.reshape(-1, self._runner.batch.rows)).any(1).sum() > games.all(1).sum():
+            raise ValueError(
+                "The agents of a game reset together, so their rows of reset_mask must agree. "
+                "Write reset(options={'reset_mask': terminations | truncations})."
             )
         return mask
 

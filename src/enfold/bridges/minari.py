@@ -15,7 +15,6 @@ from enfold._base import (
     Key,
     PyTree,
     as_key,
-    call_compiled,
     check_count,
     check_fits,
     fix_dtypes,
@@ -23,10 +22,12 @@ from enfold._base import (
     size_of,
 )
 from enfold.bridges._trees import plain
-from enfold.core import Environment, Info, State, call, check_environment, conform
+from enfold.core import Environment, Info, State, check_environment, conform
+from enfold.core.compiling import compiled_now
+from enfold.core.info import raw_reward
 from enfold.spaces import BatchedSpace, Space
 from enfold.tools.evaluation import default_bound, episode_keys, round_shape
-from enfold.tools.policies import Policy, take_turn
+from enfold.tools.policies import Policy, begin, check_frozen, restarted, take_turn
 
 with needs_package("The Minari bridge", extra="minari"):
     import minari
@@ -37,7 +38,7 @@ with needs_package("The Minari bridge", extra="minari"):
     from minari.storage import get_dataset_path
 
     from enfold._runtime.spaces import join, leaf_space
-    from enfold.bridges._spaces import bounds_of, one_instance
+    from enfold.bridges._stateful.spaces import bounds_of, instance_space
 
 __all__ = ["to_minari"]
 
@@ -64,7 +65,8 @@ def to_minari(
     Memory holds one episode for each instance. If anything fails, no dataset is left behind.
 
     Args:
-        env: An environment or stack with one agent. `freeze` its normalisers first.
+        env: An environment or stack with one agent. Rewards are stored as they were before any
+            normaliser, and a normaliser of what the policy sees must be frozen.
         policy: `policy(key, info) -> action`, or None for random legal actions.
         key: Seeds the starts and the policy.
         num_episodes: How many episodes to write.
@@ -90,15 +92,22 @@ def to_minari(
             f"A Minari dataset has one agent, but {env!r} has {len(env.agents)}. For self-play in "
             "a turn-based game, use CurrentPlayerWrapper."
         )
+    check_frozen(env, policy, carry, "to_minari")
     shape = round_shape(env, num_episodes, batch_size)
     observed, acted = _spaces(env.observation_space, "observation"), _spaces(env.action_space)
     group, target = _place(dataset_id)
-    _check_room(num_episodes, size_of(env.observation_space.unbatched.template))
+    # The draft is renamed at the end, so it must lie on the disk that the namespace is on.
+    disk = next(folder for folder in target.absolute().parents if folder.exists())
+    _check_room(disk, num_episodes, size_of(env.observation_space.unbatched.template))
     metadata = {"dataset_id": dataset_id, "minari_version": minari.__version__}
     metadata["description"] = f"Episodes of {env}." if description is None else description
-    key, size = as_key(key), math.prod(shape)
+    key, numbers = as_key(key), np.arange(math.prod(shape), dtype=np.uint32).reshape(shape)
+    start = compiled_now(_start, env, key, numbers, state, carry)
+    begun = start(key, numbers, state, carry)
+    steps = int(np.clip(_PIECE_BYTES // max(size_of(begun[2]), 1), 1, _PIECE_STEPS))
+    advance = compiled_now(_advance, (env, policy, steps), *begun[:2], np.int32(0))
 
-    with tempfile.TemporaryDirectory(prefix=".enfold-draft-", dir=get_dataset_path()) as folder:
+    with tempfile.TemporaryDirectory(prefix=".enfold-draft-", dir=disk) as folder:
         draft = Path(folder, "dataset").absolute()  # Minari cannot measure a relative path.
         draft.mkdir()
         # By default Minari stores images as JPEG, which changes their pixels.
@@ -106,10 +115,9 @@ def to_minari(
             draft / "data", join(observed), join(acted), jpeg_encoding=False
         )
         storage.update_metadata(metadata)
-        for first in range(0, num_episodes, size):
-            numbers = np.arange(first, first + size, dtype=np.uint32).reshape(shape)
-            begun = call_compiled(_start, env, key, numbers, state, carry)
-            episodes = _play(env, policy, begun, min(size, num_episodes - first), max_steps)
+        for first in range(0, num_episodes, numbers.size):
+            begun = start(key, numbers + first, state, carry) if first else begun
+            episodes = _play(advance, begun, min(numbers.size, num_episodes - first), max_steps)
             storage.update_episodes(_buffer(episode, observed, acted) for episode in episodes)
         _place(dataset_id)  # Another process may have taken it meanwhile.
         if group is not None and group not in namespace.list_local_namespaces():
@@ -134,12 +142,12 @@ def _place(dataset_id: str) -> tuple[str | None, Path]:
     return group, target
 
 
-def _check_room(num_episodes: int, obs_bytes: int) -> None:
+def _check_room(disk: Path, num_episodes: int, obs_bytes: int) -> None:
     least = num_episodes * (2 * obs_bytes + 2**13)  # An episode's HDF5 tables alone take more.
-    if least > (free := shutil.disk_usage(get_dataset_path()).free):
+    if least > (free := shutil.disk_usage(disk).free):
         raise OSError(
             f"{num_episodes:,} episodes need at least {least / 2**30:,.1f} GiB, but "
-            f"{get_dataset_path()} has {free / 2**30:,.1f} GiB free. Write fewer, or set "
+            f"{disk} has {free / 2**30:,.1f} GiB free. Write fewer, or set "
             "MINARI_DATASETS_PATH to another disk."
         )
 
@@ -147,7 +155,7 @@ def _check_room(num_episodes: int, obs_bytes: int) -> None:
 def _spaces(space: Space, role: str = "action") -> PyTree:
     """A Gymnasium space for each array of one instance."""
     while isinstance(space, BatchedSpace):
-        space = one_instance(space)
+        space = instance_space(space)
     leaves = jax.tree.map(lambda leaf: leaf_space(leaf, role), bounds_of(space, role))
     for path, _ in jax.tree.leaves_with_path(leaves):
         for name in (part.key for part in path if isinstance(part, jax.tree_util.DictKey)):
@@ -179,7 +187,7 @@ def _by_instance(tree: PyTree, axes: int) -> PyTree:
 def _start(env: Environment, key: Key, numbers: jax.Array, state: State, carry: PyTree) -> Any:
     def start(numbers: jax.Array) -> Any:
         starts, policy_key = episode_keys(key, numbers)
-        first = call(env, "init", starts) if state is None else call(env, "reset", starts, state)
+        first = begin(env, starts, state)
         if getattr(first[1].reward, "shape", None) != env.batch_shape:
             raise ValueError(
                 f"Minari needs one number as the reward, which {env!r} does not give. Combine the "
@@ -199,10 +207,11 @@ def _advance(setup: Any, policy_key: Key, loop: Any, began: jax.Array) -> Any:
 
     def step(loop: Any, time: jax.Array) -> Any:
         def turn(key: Key, before: Any) -> Any:
+            before = restarted(env, key, time, before)
             after, action, _ = take_turn(env, policy, jax.random.fold_in(key, time), before)
             info = after[1]
-            made = {name: info.get(name) for name in ("reward", "terminated", "truncated")}
-            made["action"] = plain(conform(action, env.action_space))
+            made = {name: info.get(name) for name in ("terminated", "truncated")}
+            made |= {"action": plain(conform(action, env.action_space)), "reward": raw_reward(info)}
             return after, (_seen(env, info), made)
 
         after, kept = _each(env, turn)(policy_key, loop)
@@ -211,10 +220,9 @@ def _advance(setup: Any, policy_key: Key, loop: Any, began: jax.Array) -> Any:
     return jax.lax.scan(step, loop, began + jnp.arange(steps, dtype=jnp.int32))
 
 
-def _play(env: Environment, policy: Policy, begun: Any, count: int, bound: int) -> Iterator[Any]:
+def _play(advance: Any, begun: Any, count: int, bound: int) -> Iterator[Any]:
     """Step until the first `count` instances have ended once, and give their episodes in order."""
     policy_key, loop, first = begun
-    steps = int(np.clip(_PIECE_BYTES // max(size_of(first), 1), 1, _PIECE_STEPS))
     pieces: list[list[PyTree]] = [[] for _ in range(count)]
     running, time, held = list(range(count)), 0, 0
     while running:
@@ -223,15 +231,15 @@ def _play(env: Environment, policy: Policy, begun: Any, count: int, bound: int) 
                 f"An episode had not ended after {bound:,} steps. If episodes are that long, pass "
                 "to_minari a larger max_steps; if they never end, add a TruncationWrapper."
             )
-        loop, kept = call_compiled(_advance, (env, policy, steps), policy_key, loop, np.int32(time))
+        loop, kept = advance(policy_key, loop, np.int32(time))
         kept = jax.device_get(kept)
         done = (kept[1]["terminated"] | kept[1]["truncated"])[: bound - time]
         for i in running:
-            length = done[:, i].argmax() + 1 if done[:, i].any() else steps
+            length = done[:, i].argmax() + 1 if done[:, i].any() else len(done)
             pieces[i].append(_rows(kept, (slice(length), i)))
             held += size_of(pieces[i][-1])
         check_fits(held, f"Holding {count:,} episodes", "Use a smaller batch.")
-        running, time = [i for i in running if not done[:, i].any()], time + steps
+        running, time = [i for i in running if not done[:, i].any()], time + len(done)
     first = jax.device_get(first)
     for i, parts in enumerate(pieces):
         seen, made = zip(*parts, strict=True)

@@ -13,7 +13,7 @@ from stable_baselines3.common.vec_env.base_vec_env import VecEnvIndices
 
 from enfold._runtime.spaces import join, leaf_space
 from enfold._runtime.trees import map_tree, rows_of
-from enfold.bridges._runner import HasRunner, count_instances, single_agent_runner
+from enfold.bridges._stateful.runner import HasRunner, StackRunner, count_instances
 from enfold.core import Environment
 from enfold.spaces import Discrete
 
@@ -27,10 +27,11 @@ def to_vec_env(
 
     Each info has `TimeLimit.truncated` and, where an episode ended, `terminal_observation`. As SB3
     needs, every choice counts from 0, and an array of choices is a vector. If the environment has
-    a mask, `env_method("action_masks")` gives those for the next actions.
+    a mask, `env_method("action_masks")` gives those for the next actions. Under
+    `StackAgentsWrapper`, each agent is a row, game by game, and its info says if it is `alive`.
 
     Args:
-        env: One instance, or a batch with one axis; with one agent.
+        env: One instance, or a batch with one axis; with one agent, or stacked agents.
         num_envs: The number of instances. A batch may leave it out.
         render_mode: "rgb_array" or None.
 
@@ -47,7 +48,7 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
     _observed_start: Any = None
 
     def __init__(self, env: Environment, num_envs: int, render_mode: str | None) -> None:
-        self._runner = single_agent_runner(env, "to_vec_env", render_mode, num_envs, "SameStep")
+        self._runner = StackRunner(env, render_mode, num_envs, "SameStep", bridge="to_vec_env")
         self.render_mode = render_mode
         bounds = self._runner.bounds["observation"]
         leaves = map_tree(lambda leaf: leaf_space(leaf, "observation"), bounds)
@@ -60,14 +61,21 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
             start = np.zeros(actions.shape or (), np.int64) + getattr(actions, "start", 0)
             if start.any() or start.ndim > 1:
                 self._action_start, actions = start, _from_zero(actions)
-        super().__init__(num_envs, join(leaves), actions)
+        super().__init__(num_envs * self._runner.batch.rows, join(leaves), actions)
         self.metadata = {**self._runner.metadata, **self.metadata}
-        self._result: dict[str, Any] | None = None
+        self._result: Any = None
+
+    def seed(self, seed: int | None = None) -> Sequence[int | None]:
+        first: Any = super().seed(seed)[0]
+        self._seeds = [first + row // self._runner.batch.rows for row in range(self.num_envs)]
+        return self._seeds
 
     def reset(self) -> Any:
         if any(self._options):
             warnings.warn("An enfold environment takes no reset options.", stacklevel=2)
-        result = self._runner.reset(self._seeds, np.random.default_rng())
+        result = self._runner.reset(
+            self._seeds[:: self._runner.batch.rows], np.random.default_rng()
+        )
         self._reset_seeds()
         self._reset_options()
         self.reset_infos = rows_of(result["info"], np.arange(self.num_envs))
@@ -78,7 +86,7 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
             if np.shape(actions) != (shape := (self.num_envs, *self.action_space.shape)):  # type: ignore[misc]
                 raise ValueError(f"actions has shape {np.shape(actions)}. Give it {shape}.")
             actions = np.reshape(actions, (self.num_envs, *start.shape)) + start
-        self._result = self._runner.step(actions)
+        self._result = self._runner.step(actions, self._report)
 
     def _observed(self, obs: Any) -> Any:
         if self._observed_start is None:
@@ -87,7 +95,7 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
 
     def _action_masks(self) -> np.ndarray:
         """For each instance, its choices' masks in one vector, as sb3-contrib takes them."""
-        space: Any = self._runner.programs.action_space
+        space: Any = self._runner.program.action_space
         masks = self._runner.seen()["info"]["action_mask"]
         if not isinstance(space, Discrete) or (
             space.shape and space.mask_is_joint(masks.shape[1:])
@@ -103,6 +111,9 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
         result, self._result = self._result, None
         if result is None:
             raise RuntimeError("No step is under way. Call step_async(actions) first.")
+        return result
+
+    def _report(self, result: dict[str, Any]) -> Any:
         dones = result["terminated"] | result["truncated"]
         infos = rows_of(result["final_info"], np.arange(self.num_envs))
         for info, cut in zip(infos, (dones & ~result["terminated"]).tolist(), strict=True):
@@ -117,7 +128,7 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
 
     @property
     def _has_masks(self) -> bool:
-        return self._runner.programs.info_shapes.get("action_mask") is not None
+        return self._runner.program.info.get("action_mask") is not None
 
     def get_images(self) -> Sequence[np.ndarray | None]:
         frames = self._frames(self.num_envs)
@@ -149,7 +160,7 @@ class _EnfoldVecEnv(HasRunner, VecEnv):
     ) -> list[Any]:
         """Call `render`, or a method of the enfold environment, for each instance."""
         if method_name == "render":
-            return self._runner.render(list(self._get_indices(indices)))
+            return self._runner.render(self._get_indices(indices))
         return [method(*args, **kwargs) for method in self.get_attr(method_name, indices)]
 
     def env_is_wrapped(self, wrapper_class: type, indices: VecEnvIndices = None) -> list[bool]:

@@ -28,7 +28,8 @@ def export(
     `to_vector_env(env, n)` gives. It needs NumPy, Gymnasium and llvmlite.
 
     Args:
-        env: One instance with one agent, with any wrappers, that `backend="native"` compiles.
+        env: One instance with any wrappers, that `backend="native"` compiles. Several agents need
+            `StackAgentsWrapper`.
         name: The name to import the package by, such as "craftax_classic".
         out: The folder for the wheel.
         cpu: "x86-64-v2", "x86-64-v3" (AVX2) or "x86-64-v4" (AVX-512). By default, the highest

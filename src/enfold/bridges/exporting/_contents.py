@@ -1,6 +1,5 @@
 """Compiling a stack into what an exported package holds."""
 
-import dataclasses
 import io
 import pickle
 from typing import Any, get_args
@@ -10,14 +9,15 @@ import numpy as np
 
 from enfold._base.digests import array_digest
 from enfold._compiler.native.cpu.machine import Target, host
-from enfold._runtime.kernels import Plan, Program
-from enfold._runtime.package import Contents
-from enfold.bridges._flat import FlatCalls
-from enfold.bridges._instance import Mode
-from enfold.bridges._plans import plan_for
-from enfold.bridges._runner import Runner, single_agent_runner
+from enfold._engine.once import tracing_once
+from enfold._engine.stepping import Timing
+from enfold._runtime.kernels import Kernel
+from enfold._runtime.package import NO_LIMIT, Contents
+from enfold.bridges._stateful.agents import check_agents
+from enfold.bridges._stateful.kernels import compile_kernels
+from enfold.bridges._stateful.limit import with_limit
+from enfold.bridges._stateful.runner import program_of
 from enfold.core import Environment
-from enfold.core.backend import noted
 
 # What each level of x86-64 adds to the one before it, in LLVM's words.
 _LEVELS = {
@@ -34,27 +34,21 @@ def compile_contents(env: Environment, cpu: str | None) -> tuple[bytes, str]:
             f"export takes one instance that is written in JAX, which {env!r} is not. Leave out "
             "any batch wrapper: the package's make_vec takes the number of instances."
         )
-    target = _target(cpu)
-    with jax.default_device("cpu"):
-        runner = single_agent_runner(noted(env, "xla"), "export", None)
-        plans = {mode: _plan(runner, mode, target) for mode in get_args(Mode)}
-        plan = plans["NextStep"]
-        programs = {name: plan.program(name) for name in ("init", "restart")}
-        programs |= {mode: own.program("step") for mode, own in plans.items()}
+    check_agents(env, "export")
+    target, limit = _target(cpu), np.array(NO_LIMIT, np.int32)
+    with jax.default_device("cpu"), tracing_once():
+        program = program_of(with_limit(env, limit), None, "Disabled", "export")
+        varying = [i for i, x in enumerate(jax.tree.leaves(program.one)) if x is limit]
+        steps = {mode: mode for mode in get_args(Timing)}
+        try:
+            kernels = compile_kernels(program, steps, varying, "native", target)
+        except NotImplementedError as error:  # Its own remedy is another backend.
+            cause = str(error).partition(" Use backend")[0]
+            raise NotImplementedError(f"{cause} Leave it out, or use to_vector_env.") from None
     features = [x for x in target.features.split(",") if x.startswith("+")]
-    rows = plan.state, plan.action
-    contents = Contents(target.cpu, features, runner.bounds, *rows, _shared(programs))
+    contents = Contents(target.cpu, features, program.bounds, program.agents, _shared(kernels))
     _Pickler(file := io.BytesIO(), 4).dump(contents)
     return file.getvalue(), target.cpu
-
-
-def _plan(runner: Runner, mode: Mode, target: Target) -> Plan:
-    calls = FlatCalls(runner.bounds["observation"], mode, has_flags=True)
-    try:
-        return plan_for(runner.programs.env, calls, runner.bounds["action"], "native", target)
-    except NotImplementedError as error:  # Its own remedy is another backend.
-        cause = str(error).partition(" Use backend")[0]
-        raise NotImplementedError(f"{cause} Leave it out, or use to_vector_env.") from None
 
 
 def _target(cpu: str | None) -> Target:
@@ -71,15 +65,12 @@ def _target(cpu: str | None) -> Target:
     return targets[cpu or highest]
 
 
-def _shared(programs: dict[str, Program]) -> dict[str, Program]:
-    """The programs with one object for equal constants, so that each is stored once."""
+def _shared(kernels: dict[str, Kernel]) -> dict[str, Kernel]:
+    """The kernels with one object for equal constants, so that each is stored once."""
     known: dict[bytes, np.ndarray] = {}
-    return {
-        name: dataclasses.replace(
-            program, constants=[known.setdefault(array_digest(x), x) for x in program.constants]
-        )
-        for name, program in programs.items()
-    }
+    for kernel in kernels.values():
+        kernel.constants = [known.setdefault(array_digest(x), x) for x in kernel.constants]
+    return kernels
 
 
 class _Pickler(pickle.Pickler):
@@ -87,10 +78,7 @@ class _Pickler(pickle.Pickler):
 
     def reducer_override(self, value: Any) -> Any:
         module = getattr(value, "__module__", None) or type(value).__module__
-        if not module.startswith("enfold._runtime") and module.split(".")[0] not in (
-            "numpy",
-            "builtins",
-        ):
+        if not f"{module}.".startswith(("enfold._runtime.", "numpy.", "builtins.")):
             raise TypeError(
                 f"An exported package cannot hold {value!r}. Use strings or integers as the keys "
                 "of observations and actions."

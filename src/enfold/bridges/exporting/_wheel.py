@@ -5,13 +5,15 @@ import hashlib
 import importlib.metadata
 import importlib.resources
 import re
-import sysconfig
+import subprocess
+import sys
 import zipfile
 from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
 import jax
+from packaging import tags
 
 from enfold._base.files import replacing
 from enfold._runtime.package import FILE
@@ -27,13 +29,15 @@ __all__ = ["make", "make_vec"]
 _package = Package(__name__)
 make, make_vec = _package.make, _package.make_vec
 '''
+_TRIAL = "import sys; sys.path.insert(0, sys.argv[1]); __import__(sys.argv[2])._package.try_out()"
 
 
 def write_wheel(
     out: Path, name: str, version: str, env: Environment, compile: Callable[[], tuple[bytes, str]]
 ) -> Path:
     """Write the wheel whole or not at all. A bad folder is refused before `compile` runs."""
-    tag = "py3-none-" + re.sub(r"\W", "_", sysconfig.get_platform())
+    # The code needs no particular C library, so it does not claim this machine's.
+    tag = "py3-none-" + next(x for x in tags.platform_tags() if not re.match("(many|musl)linux", x))
     path, info = out.expanduser() / f"{name}-{version}-{tag}.whl", f"{name}-{version}.dist-info"
     sources = _sources(env)
     if name in sources or name in map(_normal, sources.values()):
@@ -55,7 +59,20 @@ def write_wheel(
                 entry = zipfile.ZipInfo(file)  # It has no date, so equal stacks give equal wheels.
                 entry.external_attr = 0o100644 << 16
                 wheel.writestr(entry, data, zipfile.ZIP_DEFLATED)
+        _try_out(draft, name, cpu)
     return path
+
+
+def _try_out(wheel: Path, name: str, cpu: str) -> None:
+    """Load and step the package in a process that, like its user's, has not loaded JAX."""
+    command = [sys.executable, "-P", "-c", _TRIAL, wheel, name]
+    if (trial := subprocess.run(command, capture_output=True, text=True)).returncode:
+        lines = re.findall(r"^(?!Traceback)\S.*", trial.stderr, re.MULTILINE)
+        cause = "; ".join(lines) or f"exit status {trial.returncode}"
+        raise RuntimeError(
+            f"The machine code for {cpu} does not run by itself, so no wheel was written: {cause}. "
+            "Export for a higher cpu, or leave out the dtype that it lacks, such as float16."
+        )
 
 
 def _code() -> dict[str, bytes]:

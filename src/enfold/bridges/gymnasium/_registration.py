@@ -6,10 +6,10 @@ from typing import Any
 import gymnasium
 from gymnasium.vector import AutoresetMode, VectorEnv
 
+from enfold.bridges._stateful.limit import with_limit
 from enfold.bridges.gymnasium._env import to_env
 from enfold.bridges.gymnasium._vector import to_vector_env
 from enfold.registry import create, list_envs
-from enfold.wrappers.episodes import TruncationWrapper
 
 
 def register(name: str) -> list[str]:
@@ -70,5 +70,5 @@ def make_vector_env(
     """The entry point for `gymnasium.make_vec`."""
     env = create(env_id, **kwargs)
     if max_episode_steps not in (None, -1):  # on top of the environment's own, as in `make`
-        env = TruncationWrapper(env, max_episode_steps)  # type: ignore[arg-type]
+        env = with_limit(env, max_episode_steps)
     return to_vector_env(env, num_envs, autoreset_mode, arrays, render_mode=render_mode)

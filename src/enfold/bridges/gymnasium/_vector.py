@@ -8,7 +8,7 @@ from gymnasium.vector import AutoresetMode, VectorEnv
 
 from enfold._base import PyTree, needs_package
 from enfold._runtime.vector import BatchEnv, read_mode
-from enfold.bridges._runner import HasRunner, count_instances, single_agent_runner
+from enfold.bridges._stateful.runner import HasRunner, StackRunner, count_instances
 from enfold.core import Environment
 
 
@@ -22,10 +22,11 @@ def to_vector_env(
 ) -> VectorEnv:
     """Return a `VectorEnv` that makes one compiled call a step, and resets only what ended.
 
-    Instance `i` plays the episodes that `to_env(env)` plays from the seed `seed + i`.
+    Instance `i` plays the episodes that `to_env(env)` plays from the seed `seed + i`. Under
+    `StackAgentsWrapper`, each agent is a row, game by game, and `infos["alive"]` marks the living.
 
     Args:
-        env: One instance, or a batch with one axis; with one agent.
+        env: One instance, or a batch with one axis; with one agent, or stacked agents.
         num_envs: The number of instances. A batch may leave it out.
         autoreset_mode: Any `AutoresetMode`, or its value.
         arrays: Whether results are NumPy arrays, stay on JAX's device, or are PyTorch's tensors.
@@ -55,8 +56,10 @@ class EnfoldVectorEnv(HasRunner, BatchEnv, VectorEnv):  # skrl looks at the dire
         render_mode: str | None,
     ) -> None:
         self._for_host = arrays != "jax"
-        options = render_mode, num_envs, mode.value, self._for_host
-        super().__init__(single_agent_runner(env, "to_vector_env", *options), mode, arrays)
+        runner = StackRunner(
+            env, render_mode, num_envs, mode.value, self._for_host, "to_vector_env"
+        )
+        super().__init__(runner, mode, arrays)
         self.render_mode = render_mode
 
     def _keep_finals(self, rows: list[PyTree], info: PyTree) -> tuple[list[PyTree], PyTree]:

@@ -2,20 +2,16 @@
 
 from typing import Any
 
-import jax
 from gymnasium.error import ResetNeeded
 from pettingzoo import AECEnv
 
-from enfold._base import Key, PyTree
-from enfold._compiler.reading import halves_are_equal
-from enfold._engine import stepping
-from enfold.bridges._programs import Programs
 from enfold.bridges.pettingzoo._game import Game
-from enfold.core import Environment, Fresh, State
-from enfold.core.backend import noted
+from enfold.core import Environment
 
 
-def to_aec(env: Environment, *, render_mode: str | None = None) -> AECEnv:
+def to_aec(
+    env: Environment, *, render_mode: str | None = None, is_parallelizable: bool | None = None
+) -> AECEnv:
     """Return an `AECEnv` that takes and gives NumPy arrays.
 
     It asks each active agent in turn, and steps `env` when it has all their actions. So a
@@ -24,23 +20,23 @@ def to_aec(env: Environment, *, render_mode: str | None = None) -> AECEnv:
     Args:
         env: One instance, with several agents.
         render_mode: "rgb_array" or None.
+        is_parallelizable: Whether every living agent acts on every step, as PettingZoo's
+            `aec_to_parallel` needs. By default, True only if the Info has no `active`.
 
     Returns:
         The `AECEnv`.
     """
-    return EnfoldAECEnv(env, render_mode, "to_aec")
+    game = EnfoldAECEnv(env, render_mode, "to_aec")
+    if is_parallelizable is None:
+        is_parallelizable = not env.turn_based and game._runner.program.info.get("active") is None
+    game.metadata["is_parallelizable"] = is_parallelizable
+    return game
 
 
 class EnfoldAECEnv(Game, AECEnv):
     """What `to_aec` returns."""
 
     agent_selection: str
-
-    def __init__(self, env: Environment, render_mode: str | None, bridge: str) -> None:
-        super().__init__(env, render_mode, bridge)
-        # PettingZoo's conversion expects every agent that is in the game to act in every round.
-        if self.metadata["is_parallelizable"]:
-            self.metadata["is_parallelizable"] = _all_alive_are_active(self._runner.programs)
 
     def reset(self, seed: int | None = None, options: dict[str, Any] | None = None) -> None:
         self.infos = self._begin(seed)
@@ -84,16 +80,3 @@ class EnfoldAECEnv(Game, AECEnv):
         self._chosen: dict[str, Any] = {}
         if self._round:
             self.agent_selection = self._round[0]
-
-
-def _all_alive_are_active(programs: Programs) -> bool:
-    def flags(key: Key, state: State, action: PyTree) -> PyTree:
-        infos = stepping.start(env, key, Fresh())[1], stepping.advance(env, state, action)[1]
-        return [[info.get(name) for info in infos] for name in ("alive", "active")]
-
-    env, key = noted(programs.env, "xla"), jax.eval_shape(jax.random.key, 0)
-    if programs.info_shapes.get("active") is None:
-        return True
-    return halves_are_equal(
-        jax.jit(flags).trace(key, programs.state_shapes, env.action_space.template)
-    )

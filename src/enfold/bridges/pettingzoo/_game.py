@@ -12,8 +12,8 @@ from gymnasium.error import ResetNeeded
 from enfold._base import PyTree
 from enfold._runtime.spaces import join
 from enfold._runtime.trees import map_tree
-from enfold.bridges._runner import HasOneInstance, Runner
-from enfold.bridges._spaces import convert_space, numpy_dtype
+from enfold.bridges._stateful.runner import HasOneInstance, StackRunner
+from enfold.bridges._stateful.spaces import convert_space, numpy_dtype
 from enfold.bridges._trees import plain
 from enfold.core import Environment, check_environment
 from enfold.core.agents import is_per_agent
@@ -40,8 +40,11 @@ class Game(HasOneInstance):
                 "Use enfold.bridges.gymnasium.to_env."
             )
         if env.traits.stacks_agents:
-            raise ValueError(f"{bridge} needs values by agent. Leave out StackAgentsWrapper.")
-        self._runner = Runner(env, render_mode)
+            raise ValueError(
+                f"{bridge} needs values by agent. Leave out StackAgentsWrapper, or write "
+                "to_vector_env(env, num_envs), which shows each agent as a row."
+            )
+        self._runner = StackRunner(env, render_mode)
         self.render_mode, self.possible_agents = render_mode, list(env.agents)
         self.metadata = {
             "name": env.id or type(env.unwrapped).__name__,
@@ -49,27 +52,28 @@ class Game(HasOneInstance):
             **self._runner.metadata,
         }
         self.agents: list[str] = []
-        self._describe(self._runner.programs)
+        self._describe(self._runner.program)
         self._playing: list[str] = []
         self._seen: dict[str, Any] | None = None
 
-    def _describe(self, programs: Any) -> None:
-        agents, shapes = self.possible_agents, programs.info_shapes
-        actions = {agent: programs.action_space[agent] for agent in agents}
+    def _describe(self, program: Any) -> None:
+        agents, shapes = self.possible_agents, program.info
+        actions = {agent: program.action_space[agent] for agent in agents}
         self.action_spaces = {agent: convert_space(actions[agent], "action") for agent in agents}
         self._idle = {agent: _idle_action(actions[agent]) for agent in agents}
         self.observation_spaces: dict[str, spaces.Space] = {}
         self._masked = set()
         for agent, action_space in self.action_spaces.items():
-            space = convert_space(programs.observation_space[agent], "observation")
+            space = convert_space(program.observation_space[agent], "observation")
             has_mask = (shapes.get("action_mask") or {}).get(agent) is not None
             if has_mask and isinstance(action_space, spaces.Discrete):
                 self._masked.add(agent)
                 mask = spaces.Box(0, 1, (int(action_space.n),), np.int8)
                 space = spaces.Dict({"observation": space, "action_mask": mask})
             self.observation_spaces[agent] = space
-        if (world := shapes.get("global_obs")) is not None:
-            self.state_space = join(plain(jax.tree.map(_unbounded, world), tuples=False))
+        if shapes.get("global_obs") is not None:
+            leaves, structure = flatten_space(program.one.extra_observation_spaces["global_obs"])
+            self.state_space = join(plain(structure.unflatten(map(_box, leaves)), tuples=False))
 
     def observation_space(self, agent: str) -> spaces.Space:
         return self.observation_spaces[agent]
@@ -145,10 +149,6 @@ def _idle_action(space: Any) -> PyTree:
     return plain(structure.unflatten(nearest))
 
 
-def _unbounded(value: jax.ShapeDtypeStruct) -> spaces.Box:
-    """The Box of all arrays of a shape and dtype."""
-    dtype = numpy_dtype(value.dtype)
-    bounds: tuple[Any, Any] = (0, 1) if dtype.kind == "b" else (-np.inf, np.inf)
-    if dtype.kind in "iu":
-        bounds = np.iinfo(dtype).min, np.iinfo(dtype).max
-    return spaces.Box(*bounds, value.shape, dtype.type)
+def _box(space: Any) -> spaces.Box:
+    low, high = (np.array(x, numpy_dtype(space.dtype)) for x in (space.low, space.high))
+    return spaces.Box(low, high, space.shape, low.dtype.type)

@@ -11,15 +11,18 @@ from enfold.bridges._trees import plain
 from enfold.spaces import BatchedSpace, Continuous, Discrete, Space, flatten_space, map_space
 
 
-def one_instance(space: Space) -> Space:
+def instance_space(space: Space) -> Space:
     """The space of one instance; where instances differ, the least that holds them all."""
     if not isinstance(space, BatchedSpace):
         return space
-    if not space.per_instance:
-        return space.space
+    return hull(space.space) if space.per_instance else space.space
+
+
+def hull(space: Space) -> Space:
+    """The least space that holds each entry on the first axis."""
     return map_space(
         lambda leaf: leaf.replace(low=np.min(leaf.low, axis=0), high=np.max(leaf.high, axis=0)),
-        space.space,
+        space,
     )
 
 

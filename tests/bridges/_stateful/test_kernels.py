@@ -12,12 +12,24 @@ from gymnasium.utils.env_checker import data_equivalence
 
 import enfold
 from enfold import Continuous, Discrete, PyTreeSpace
+from enfold._compiler.native.cpu import machine
 from enfold._runtime import calls
-from enfold.bridges import _programs
+from enfold.bridges._stateful import kernels
+from enfold.bridges._stateful.xla import XlaBatch
 from enfold.bridges.gymnasium import to_env, to_vector_env
 from enfold.bridges.pettingzoo import to_aec, to_parallel
 from enfold.envs import CartPole
-from tests.bridges.games import Fuse, Lookup, Pair, Siege, Turns, assert_alike, play_at_random
+from tests.bridges.games import (
+    Fuse,
+    Halving,
+    Lookup,
+    Pair,
+    Siege,
+    Turns,
+    assert_alike,
+    episode_length,
+    play_at_random,
+)
 from tests.toys import Counter, Echo
 
 
@@ -28,7 +40,7 @@ def native(env):
 @pytest.fixture
 def no_xla(monkeypatch):
     """From its call on, a bridge that runs one of XLA's programs fails."""
-    return lambda: monkeypatch.delattr(_programs._XlaBatch, "_run")
+    return lambda: monkeypatch.delattr(XlaBatch, "_compile")
 
 
 def one(env):
@@ -87,7 +99,7 @@ CASES = {
 @pytest.mark.parametrize("name", CASES)
 def test_no_call_goes_through_xla(name, no_xla):
     play, env = CASES[name]
-    expected = play(env)
+    expected = play(enfold.with_backend(env, "xla"))
     no_xla()
     assert_alike(play(native(env)), expected)
 
@@ -121,7 +133,7 @@ def test_state_passes_between_kernels_and_xla():
     assert envs.enfold_state["sum"].dtype == jnp.bfloat16
     with enfold.fast_path(False):
         plain = pickle.loads(pickle.dumps(envs))
-        assert plain._runner.programs.plan is None
+        assert isinstance(plain._runner.batch, XlaBatch)
         assert_alike(plain.step(actions), envs.step(actions))
     nothing = {"reset_mask": np.zeros(19, bool)}
     again = copy.deepcopy(plain)
@@ -154,6 +166,33 @@ def test_what_no_kernel_can_do_stays_on_xla():
         env.step(0)
 
 
+class Next(Counter):
+    def step(self, state, action):
+        state, info = super().step(state, action)
+        return state, info.update(reward=jnp.nextafter(jnp.bfloat16(state), jnp.bfloat16(9)))
+
+
+def fail(*args, **kwargs):
+    raise OSError("planted")
+
+
+@pytest.mark.filterwarnings("ignore:.*planted")
+@pytest.mark.parametrize("broken", [None, (machine, "_machine"), (kernels, "load")])
+def test_under_auto_no_failure_of_the_compiler_reaches_the_user(broken, monkeypatch):
+    if broken:
+        monkeypatch.setattr(*broken, fail)
+    env = Counter(start=0.618) if broken else Next()  # no known kernel
+    play = vector("NextStep")
+    assert_alike(play(enfold.with_backend(env, "auto")), play(enfold.with_backend(env, "xla")))
+
+
+def test_subnormals_are_flushed_as_on_xla_and_the_callers_mode_stays(no_xla):
+    assert episode_length(to_env(enfold.with_backend(Halving(), "xla"))) == 127
+    no_xla()
+    assert episode_length(to_env(native(Halving()))) == 127
+    assert np.float32(2.0**-126) / 2 > 0
+
+
 def test_shared_state_keeps_its_kernels_inside_xla(kernel_calls):
     batch = enfold.VmapWrapper(enfold.AutoResetWrapper(native(Counter(length=7))), 2)
     envs = to_vector_env(enfold.ObservationNormalizationWrapper(batch), autoreset_mode="SameStep")
@@ -174,6 +213,13 @@ def on_threads(monkeypatch):
     monkeypatch.setattr(calls, "cores", lambda: 3)
     monkeypatch.setattr(calls.Call, "_work", noted)
     return names
+
+
+def test_every_thread_flushes_subnormals(monkeypatch):
+    names, envs = on_threads(monkeypatch), to_vector_env(native(Halving()), 20_001)
+    envs.reset(seed=0)
+    assert [envs.step(np.zeros(20_001, int))[2] for _ in range(127)][-1].all()
+    assert names == {"MainThread", "enfold"}
 
 
 def test_threads_change_no_result(monkeypatch):

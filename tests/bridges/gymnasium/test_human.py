@@ -25,6 +25,7 @@ input()
 """
 
 
+@pytest.mark.window
 def test_a_window_shows_each_reset_and_step_until_close():
     maze = enfold.create("enfold::Maze-v0")
     state, info = jax.jit(maze.init)(jax.random.key(3))

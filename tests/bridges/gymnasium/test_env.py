@@ -113,14 +113,14 @@ def test_large_seeds_differ():
     assert len({float(env.reset(seed=seed)[0]["place"]) for seed in seeds}) == 4
 
 
-def test_lasting_state_survives_a_reset_without_a_seed_only():
+def test_lasting_state_survives_every_reset():
     env = to_env(Fuse())
     first = env.reset(seed=1)
     env.step(0)
     starts = [env.reset() for _ in range(2)]
     assert [info["life"] for _, info in starts] == [{"left": n, "right": 1} for n in (1, 2)]
     assert len({float(obs["place"]) for obs, _ in (first, *starts)}) == 3
-    assert data_equivalence(env.reset(seed=1), first, exact=True)
+    assert env.reset(seed=1) == (first[0], {"life": {"left": 3, "right": 1}})
 
 
 def test_environments_without_a_seed_differ():
@@ -152,21 +152,6 @@ def test_a_copy_goes_on_alike_and_alone(clone):
     env.reset(seed=3)
     other = clone(env)
     assert data_equivalence((env.step(0), env.reset()), (other.step(0), other.reset()), exact=True)
-
-
-def test_bridges_over_equal_environments_trace_once():
-    traces = []
-
-    class Traced(Counter):
-        def step(self, state, action):
-            traces.append(action)
-            return super().step(state, action)
-
-    for action in (0, np.int64(1), np.array(1, np.uint8), True):
-        env = to_env(Traced())
-        env.reset()
-        env.step(action)
-    assert len(traces) == 1
 
 
 def test_x64_gives_float64():
@@ -202,7 +187,7 @@ def test_what_cannot_be_bridged_is_refused_with_the_remedy():
         to_env("enfold::CartPole-v1")
     with pytest.raises(ValueError, match="pettingzoo"):
         to_env(enfold.create("enfold::Rendezvous-v0"))
-    with pytest.raises(ValueError, match="use to_vector_env"):
+    with pytest.raises(ValueError, match="write to_vector_env"):
         to_env(enfold.VmapWrapper(Counter(), 2))
     with pytest.raises(ValueError, match="no renderer"):
         to_env(Counter(), render_mode="rgb_array")

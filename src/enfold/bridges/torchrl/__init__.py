@@ -6,14 +6,15 @@ from typing import Any, TypeAlias
 import numpy as np
 import torch
 from tensordict import TensorDict, TensorDictBase
-from torchrl.data import Bounded, Categorical, Composite, MultiCategorical, TensorSpec, Unbounded
+from torchrl.data import Categorical, Composite, TensorSpec, Unbounded
 from torchrl.envs import ActionMask, Compose, EnvBase, TransformedEnv
 
 from enfold._base import PyTree, Shape
-from enfold._runtime.spaces import Bounds
-from enfold._runtime.tensors import to_arrays
+from enfold._runtime.tensors import to_arrays, torch_generator
 from enfold._runtime.trees import leaves_by_path, with_leaves
-from enfold.bridges._runner import HasRunner, Runner, count_instances, single_agent_runner
+from enfold.bridges._stateful.runner import HasRunner, StackRunner, count_instances
+from enfold.bridges._stateful.spaces import bounds_of
+from enfold.bridges.torchrl._specs import choice_spec, value_spec
 from enfold.core import Environment
 from enfold.spaces import flatten_space
 
@@ -64,32 +65,30 @@ class _EnfoldEnv(HasRunner, EnvBase):
 
     def __init__(self, env: Environment, num_envs: int, extras: Sequence[str]) -> None:
         super().__init__(device="cpu", batch_size=[num_envs])
-        options: Any = None, num_envs, "SameStep"
-        self._runner = runner = (
-            Runner(env, *options)
-            if env.agents
-            else single_agent_runner(env, "to_torchrl", *options)
-        )
+        bridge = None if env.agents else "to_torchrl"
+        self._runner = runner = StackRunner(env, None, num_envs, "SameStep", bridge=bridge)
         self._is_by_agent = bool(env.agents) and not env.traits.stacks_agents
         self.group_map = {agent: [agent] for agent in env.agents}
         if env.traits.stacks_agents:
             self.group_map = {"agents": list(env.agents)}
         self._seed: int | None = None
         self._is_new = np.zeros(num_envs, bool)  # who has a start that is not yet handed out
-        self._latest = runner.reset([None] * num_envs, np.random.default_rng())
+        # This start only shows the shapes, so it leaves nothing in the state that the user's finds.
+        self._latest = runner.reset([0] * num_envs, np.random.default_rng())
+        runner.has_started = False
         info = self._latest["info"]
         if isinstance(extras, str) or not set(extras) <= info.keys():
             raise ValueError(f"extras must be a list of names from {list(info)}, got {extras!r}.")
-        shown = {*_OF_AN_AGENT, "player", *env.extra_observation_spaces, *extras}
+        spaces = dict(runner.program.env.extra_observation_spaces)
+        shown = {*_OF_AN_AGENT, "player", *spaces, *extras}
         self._extras = [name for name in info if name in shown]
-        self._observed = _by_path({"observation": runner.bounds["observation"]})
         self._actions = _by_path({"action": runner.bounds["action"]})
         self._choices = self._choices_that_exist(_by_path({"": info.get("action_mask", {})}))
-        self._set_specs()
+        self._set_specs(spaces | {"observation": runner.program.env.observation_space})
 
     def _choices_that_exist(self, masks: dict[_Path, np.ndarray]) -> dict[_Path, np.ndarray]:
         """For each mask, its places that stand for a choice."""
-        spaces: Any = flatten_space(self._runner.programs.action_space)[0]
+        spaces: Any = flatten_space(self._runner.program.action_space)[0]
         by_path = dict(zip(self._actions, spaces, strict=True))
         choices = {}
         for (_, *path), mask in masks.items():
@@ -102,25 +101,29 @@ class _EnfoldEnv(HasRunner, EnvBase):
             choices["action_mask", *path] = np.arange(mask.shape[-1]) < np.expand_dims(space.n, -1)
         return choices
 
-    def _set_specs(self) -> None:
-        observed: dict[_Path, TensorSpec] = {}
+    def _set_specs(self, spaces: dict[str, Any]) -> None:
+        """The `spaces` are the batch's, whose bounds may differ between its instances."""
+        program, specs = self._runner.program, {}
+        spaces = spaces | {"action": program.env.action_space}
+        bounds = _by_path({name: bounds_of(x.space, name) for name, x in spaces.items()})
         for path, x in self._arrays(self._latest["obs"], self._latest["info"]).items():
             tensor = self._tensor(path, x)
-            observed[path] = _observed_spec(self._observed.get(path), tensor.shape, tensor.dtype)
-        self.full_observation_spec = self._composite(observed)
-        self.full_action_spec = self._composite(
-            {
-                path: _action_spec(
-                    x, self._shape(path, x.low.shape), ("action_mask", *path[1:]) in self._choices
+            specs[path] = value_spec(bounds.get(path), tensor.shape, tensor.dtype)
+        self.full_observation_spec, specs = self._composite(specs), {}
+        for path, one in self._actions.items():
+            shape = self._shape(path, one.low.shape)
+            if one.is_discrete:
+                counts = bounds[path].high.astype(np.int64) - one.low + 1
+                specs[path] = choice_spec(
+                    counts, shape, ("action_mask", *path[1:]) in self._choices
                 )
-                for path, x in self._actions.items()
-            }
-        )
-        shapes = _by_path({"reward": self._runner.programs.info_shapes.reward})
+            else:
+                specs[path] = value_spec(bounds[path], shape, _dtype(one.low.dtype))
+        self.full_action_spec = self._composite(specs)
         self.full_reward_spec = self._composite(
             {
-                path: Unbounded(self._shape(path, (*x.shape[1:], 1)), dtype=_dtype(x.dtype))
-                for path, x in shapes.items()
+                path: Unbounded(self._shape(path, (*x.shape, 1)), dtype=_dtype(x.dtype))
+                for path, x in _by_path({"reward": program.info.reward}).items()
             }
         )
         flag = Categorical(2, (*self.batch_size, 1), dtype=torch.bool)
@@ -164,16 +167,19 @@ class _EnfoldEnv(HasRunner, EnvBase):
 
     def _set_seed(self, seed: int | None) -> None:
         self._seed = seed
+        if seed is not None and self._runner.has_started:
+            self._runner.seed_later_episodes(range(seed, seed + len(self._is_new)))
 
     def _reset(self, tensordict: TensorDictBase | None = None, **kwargs: Any) -> TensorDict:
         size = len(self._is_new)
         asked = None if tensordict is None else tensordict.get("_reset", None)
         mask = np.ones(size, bool) if asked is None else to_arrays(asked).reshape(size)
         seeds: Sequence[int | None] = [None] * size
-        if is_seeded := self._seed is not None and mask.all():
+        is_automatic = asked is not None and self._is_new.all()  # All episodes ended at once.
+        if is_seeded := self._seed is not None and mask.all() and not is_automatic:
             seeds, self._seed = range(self._seed, self._seed + size), None  # type: ignore[arg-type,operator]
         if is_seeded or (mask & ~self._is_new).any():
-            self._latest = self._runner.reset(seeds, np.random.default_rng(), mask)
+            self._latest = self._runner.reset(seeds, torch_generator(), mask)
             self._is_new[:] = False
         self._is_new &= ~mask
         flags = {(name,): np.zeros((size, 1), bool) for name in _FLAGS}
@@ -191,8 +197,10 @@ class _EnfoldEnv(HasRunner, EnvBase):
                 raise ValueError(f"{self._key(path)!r} has shape {x.shape}. Give it {shape}.")
             x = x.reshape(len(x), *bounds.low.shape)
             parts.append(x + bounds.low.astype(np.int64) if bounds.is_discrete else x)
-        self._latest = last = self._runner.step(with_leaves(self._runner.bounds["action"], parts))
-        self._is_new = last["terminated"] | last["truncated"]
+        return self._runner.step(with_leaves(self._runner.bounds["action"], parts), self._report)
+
+    def _report(self, last: dict[str, Any]) -> TensorDict:
+        self._latest, self._is_new = last, last["terminated"] | last["truncated"]
         scalars = {name: last[name] for name in ("reward", "terminated", "truncated")}
         columns = _by_path(scalars | {"done": self._is_new})
         arrays = self._arrays(last["final_obs"], last["final_info"])
@@ -209,23 +217,3 @@ def _by_path(tree: PyTree) -> dict[_Path, Any]:
 
 def _dtype(dtype: np.dtype) -> torch.dtype:
     return torch.from_numpy(np.zeros(0, dtype)).dtype
-
-
-def _observed_spec(bounds: Bounds | None, shape: Shape, dtype: torch.dtype) -> TensorSpec:
-    if dtype == torch.bool:
-        return Categorical(2, shape, dtype=dtype)
-    if bounds is None or not np.all(np.isfinite(bounds.low) & np.isfinite(bounds.high)):
-        return Unbounded(shape, dtype=dtype)
-    if bounds.is_discrete and not bounds.low.shape and bounds.low == 0:
-        return Categorical(int(bounds.counts), shape, dtype=dtype)
-    low, high = (torch.tensor(x).to(dtype).expand(shape) for x in (bounds.low, bounds.high))
-    return Bounded(low, high, shape, dtype=dtype)
-
-
-def _action_spec(bounds: Bounds, shape: Shape, has_mask: bool) -> TensorSpec:
-    if not bounds.is_discrete:
-        return _observed_spec(bounds, shape, _dtype(bounds.low.dtype))
-    counts = bounds.counts
-    if has_mask or counts.min() == counts.max():
-        return Categorical(int(counts.max()), shape)
-    return MultiCategorical(torch.tensor(counts), shape)

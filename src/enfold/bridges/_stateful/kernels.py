@@ -1,0 +1,88 @@
+"""A program as the kernels that the runtime calls directly."""
+
+import functools
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import jax
+import numpy as np
+
+from enfold._base import PyTree
+from enfold._base.keys import bits
+from enfold._compiler.native.cpu import direct
+from enfold._compiler.native.cpu.machine import Target, load
+from enfold._compiler.settings import Backend
+from enfold._engine.stepping import Timing
+from enfold._runtime.calls import Code
+from enfold._runtime.kernels import Kernel, KernelBatch, Row
+from enfold.bridges._stateful.program import Program
+
+
+def kernel_batch(program: Program, mode: Timing, backend: Backend) -> KernelBatch:
+    """The batch of a stack that shares no state."""
+    # A parameter that differs between instances has lost an axis in the stack of one.
+    pairs = enumerate(zip(*map(jax.tree.leaves, (program.env, program.one)), strict=True))
+    own = {i: np.asarray(bits(x)) for i, (x, first) in pairs if np.ndim(x) > np.ndim(first)}
+    kernels = compile_kernels(program, {"step": mode}, list(own), backend)
+    values = [x.view(_plain(x.dtype)) for x in own.values()]
+    return KernelBatch(kernels, program.env.batch_shape, program.agents or 1, values, load)
+
+
+def compile_kernels(
+    program: Program,
+    steps: dict[str, Timing],
+    varying: Sequence[int],
+    backend: Backend,
+    target: Target | None = None,
+) -> dict[str, Kernel]:
+    """The starts, and a step under each name. The stack's `varying` leaves are their parameters.
+
+    Raises:
+        NotImplementedError: With the reason, if the backend takes no kernel for one of the calls.
+    """
+    leaves, structure = jax.tree.flatten(program.one)
+    shapes = {
+        "state": program.flat,
+        "action": program.action,
+        "seeds": [jax.ShapeDtypeStruct((2,), np.uint32)],
+        "seeded": [jax.ShapeDtypeStruct((), bool)],
+        "parameters": [jax.eval_shape(bits, leaves[i]) for i in varying],
+    }
+    action = [
+        jax.ShapeDtypeStruct((program.agents or 1, *x.shape), x.dtype) for x in program.action
+    ]
+    args = {"state": program.flat, "action": action, "seeds": shapes["seeds"][0]}
+    args["seeded"] = shapes["seeded"][0]
+    calls: dict[str, Any] = {"start": (program.start, "state", "seeds", "seeded")}
+    calls |= {k: (functools.partial(program.step, x), "state", "action") for k, x in steps.items()}
+    if program.env.traits.keeps_state:  # Otherwise a start reads nothing that `init` would make.
+        calls["init"] = program.init, "seeds"
+    results = {}
+
+    def trace(name: str, fn: Callable[..., Any], *inputs: str) -> tuple[direct.Traced, int]:
+        def flat(args: PyTree, parameters: list[jax.Array]) -> list[jax.Array]:
+            merged = dict(enumerate(leaves)) | dict(zip(varying, parameters, strict=True))
+            state, given = fn(jax.tree.unflatten(structure, merged.values()), *args)
+            results[name] = program.rows(program.one, given)
+            return [*state, *jax.tree.leaves(given)]
+
+        traced = direct.trace(flat, [args[x] for x in inputs], [leaves[i] for i in varying])
+        traced.check(backend, max(program.env.batch_shape, default=1))
+        return traced, len(program.flat) if "state" in inputs else 0
+
+    jobs = {name: trace(name, *call) for name, call in calls.items()}
+    rows = {name: tuple(Row(x.shape, _plain(x.dtype)) for x in xs) for name, xs in shapes.items()}
+    return {
+        name: Kernel(
+            Code(made.code, made.scratch, made.lanes),
+            {x: rows[x] for x in (*calls[name][1:], "parameters")},
+            [x.view(_plain(x.dtype)) for x in jobs[name][0].shared],
+            results[name],
+        )
+        for name, made in zip(jobs, direct.compile_together([*jobs.values()], target), strict=True)
+    }
+
+
+def _plain(dtype: np.dtype) -> np.dtype:
+    """What holds the bits of a dtype that NumPy lacks, such as bfloat16."""
+    return dtype if dtype.isbuiltin == 1 else np.dtype(f"u{dtype.itemsize}")
