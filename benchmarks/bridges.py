@@ -8,6 +8,7 @@ take turns in short rounds, so that a change in load falls on all alike.
 
 import argparse
 import itertools
+import math
 import statistics
 import time
 from collections.abc import Iterator
@@ -27,13 +28,14 @@ TASKS = {
     "CartPole": ("enfold::CartPole-v1", "CartPole-v1", "CartPole-v1"),
     "DoorKey": ("xminigrid::MiniGrid-DoorKey-8x8", "MiniGrid-DoorKey-8x8-v0", None),
 }
-COLUMNS = ("native", "xla", "Gymnasium's NumPy", "envpool")
+COLUMNS = ("enfold", "enfold on XLA", "Gymnasium's NumPy", "envpool")
 
 
 def build(task: str, size: int) -> dict[str, Any]:
     """The rivals, each reset."""
     ours, pooled, plain = TASKS[task]
-    rivals = {x: to_vector_env(enfold.create(ours, backend=x), size) for x in COLUMNS[:2]}
+    backends = zip(COLUMNS, ("auto", "xla"), strict=False)
+    rivals = {name: to_vector_env(enfold.create(ours, backend=x), size) for name, x in backends}
     if plain:
         rivals[COLUMNS[2]] = gymnasium.make_vec(plain, size, "vector_entry_point")
     for envs in rivals.values():
@@ -56,13 +58,15 @@ def run(envs: Any, actions: Iterator[np.ndarray], steps: int) -> float:
     return (time.perf_counter() - start) / steps
 
 
-def compare(rivals: dict[str, Any], table: np.ndarray, rounds: int, seconds: float) -> dict:
-    """Each rival's median time for a call, in microseconds."""
+def compare(
+    rivals: dict[str, Any], table: np.ndarray, rounds: int, seconds: float, multiple: int = 3
+) -> dict:
+    """Each rival's median time for a call, in microseconds. A round has a `multiple` of steps."""
     actions = {name: itertools.cycle(table) for name in rivals}
     lengths = {}
     for name, envs in rivals.items():
         run(envs, actions[name], 30)
-        lengths[name] = max(3, round(seconds / run(envs, actions[name], 10)))
+        lengths[name] = multiple * math.ceil(seconds / run(envs, actions[name], 10) / multiple)
     times: dict[str, list[float]] = {name: [] for name in rivals}
     for _ in range(rounds):
         for name, envs in rivals.items():
@@ -100,11 +104,11 @@ def main() -> None:
     print(f"| Task | Instances | {' | '.join(COLUMNS)} |\n" + "|---" * 6 + "|")
     for task, size in itertools.product(args.tasks, args.envs):
         rivals = build(task, size)
-        table = draw_actions(rivals["native"])
+        table = draw_actions(rivals["enfold"])
         calls = compare(rivals, table, args.rounds, args.seconds)
         print(f"| {task} | {size:,} | {' | '.join(cell(calls, x) for x in COLUMNS)} |", flush=True)
     if args.memory_steps >= 5:
-        print("\n" + watch_memory(rivals["native"], table, args.memory_steps))
+        print("\n" + watch_memory(rivals["enfold"], table, args.memory_steps))
 
 
 if __name__ == "__main__":
