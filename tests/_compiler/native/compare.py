@@ -58,16 +58,18 @@ def natively(fn, *args):
 def check(fn, *args, tolerance=1e-5, quickly=False, every_width=False):
     """One instance at a time, and in lanes, a kernel gives what XLA gives.
 
-    To save time, each function and type of arguments gets only one number of lanes.
+    To save time, each function and type of arguments gets only one number of lanes. With
+    `every_width`, it gets all, and the unrolled form as well.
     """
     expected = optimised(jax.vmap(fn), quickly)(*args)
     types = [f"{x.dtype}{x.shape}" for x in jax.tree.leaves(args)]
     turn = zlib.crc32(f"{getattr(fn, '__qualname__', '')}{types}".encode())
-    for lanes in LANES if every_width else [1, LANES[1 + turn % len(LANES[1:])]]:
-        with compiling(lanes):
-            assert_alike(
-                {f"{lanes} lanes": natively(fn, *args)}, {f"{lanes} lanes": expected}, tolerance
-            )
+    forms = [{"lanes": 1}, {"lanes": LANES[1 + turn % len(LANES[1:])]}]
+    if every_width:
+        forms = [*({"lanes": lanes} for lanes in LANES), forms[1] | {"unrolled": True}]
+    for form in forms:
+        with compiling(**form):
+            assert_alike({str(form): natively(fn, *args)}, {str(form): expected}, tolerance)
 
 
 def draw(seed, dtype, *shape):

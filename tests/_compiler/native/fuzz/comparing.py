@@ -22,7 +22,7 @@ from tests._compiler.native.compare import (
 from tests._compiler.native.fuzz.helpers import noise, values
 
 
-def compare(program, own, shared, groups, size, unread, lanes, without, x64, direct, derivative):
+def compare(program, own, shared, groups, size, unread, options, x64, direct, derivative):
     """Raise an error if the two differ.
 
     Args:
@@ -32,8 +32,7 @@ def compare(program, own, shared, groups, size, unread, lanes, without, x64, dir
         groups: The number of groups.
         size: The instances in a group.
         unread: The places of the results that nobody reads.
-        lanes: As for `compiling`.
-        without: As for `compiling`.
+        options: The arguments of `compiling`.
         x64: Whether 64-bit types are on.
         direct: Whether Python calls the kernel, as in a bridge, with no XLA round it.
         derivative: "jvp" or "vjp" to compare that derivative of the program, or None.
@@ -58,7 +57,7 @@ def compare(program, own, shared, groups, size, unread, lanes, without, x64, dir
             ([_at(x, g, i) for x in own], [_at(x, g) for x in shared])
             for g, i in np.ndindex(groups, size)
         ]
-        with compiling(lanes, without):
+        with compiling(**options):
             if direct:
                 got = read(_call_directly(program, own, shared, pairs[0]))
             else:

@@ -49,8 +49,11 @@ def script(seed):
         "groups": rng.choice([1, 1, 1, 3]),
         "size": rng.choice([1, 3, 7, 8, 13, 16, 17, 37]),
         "unread": rng.sample(range(len(own) + 1), rng.choice([0, 0, 1])),
-        "lanes": rng.choice([None, 1, 4, 8, 16, *([1] if form == "plain" else [4, 8, 16])]),
-        "without": [name for name in PASSES if rng.random() < 0.15],
+        "options": {
+            "lanes": rng.choice([None, 1, 4, 8, 16, *([1] if form == "plain" else [4, 8, 16])]),
+            "without": [name for name in PASSES if rng.random() < 0.15],
+            "unrolled": rng.random() < 0.4,
+        },
         "x64": x64,
         "direct": rng.random() < 0.5,
         "derivative": derivative,

@@ -42,7 +42,7 @@ def chain_of_reshapes(count, x):
 
 def chain_of_selects(count, x):
     for n in range(count):
-        x = lax.select(x[0] > n, lax.dynamic_update_slice(x, x[1:2], [np.uint32(n % 9)]), x)
+        x = lax.select(x[0] > n, lax.dynamic_update_slice(x, x[1:2], [n % 9]), x)
     return x
 
 

@@ -37,7 +37,8 @@ def as_jax_defines(name: str) -> Callable[..., Any]:
     def expand(*args: Array, **params: Any) -> Any:
         primitive = getattr(lax, f"{name}_p", None) or getattr(lax.linalg, f"{name}_p")
         try:
-            function = inspect.getclosurevars(mlir._lowerings[primitive].rule).nonlocals["fun"]
+            entry = mlir._lowerings[primitive]
+            function = inspect.getclosurevars(getattr(entry, "rule", entry)).nonlocals["fun"]
         except (AttributeError, KeyError, TypeError):
             raise refusal(f"the operation {name}") from None
         return function(*args, **params)
