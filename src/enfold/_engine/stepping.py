@@ -29,6 +29,7 @@ from enfold._base import (
     size_of,
     zeros_like,
 )
+from enfold._base.contents import is_fixed
 from enfold._base.keys import episode_key
 from enfold._compiler.entry import apply_where
 from enfold._compiler.versions import copies
@@ -69,6 +70,8 @@ def step(wrapper: WrapperHooks, state: State, action: PyTree) -> Result:
     if wrapper.traits.auto_resets:
         return call_compiled(_step_and_reset, wrapper, state, action)
     run = advance if wrapper.batch_shape else _advance_layer  # An override may have called this.
+    if wrapper.batch_shape and is_fixed(wrapper):
+        run = functools.partial(call_compiled, run)
     return _ready_for_donation(*run(wrapper, state, action))
 
 

@@ -1,5 +1,6 @@
 """Grey levels and resizing, as rules from an image's space to a new space and a function."""
 
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -85,9 +86,11 @@ def is_unclear(shape: Shape) -> bool:
 
 def _resize_axis(x: jax.Array, axis: int, new: int) -> jax.Array:
     places, shares = _taps(x.shape[axis], new)
-    shares = np.expand_dims(shares.astype(x.dtype), (*range(axis), *range(axis + 2, x.ndim + 1)))
-    covered = x.at[(slice(None),) * axis + (places,)].get(mode="promise_in_bounds")
-    return (covered * shares).sum(axis)
+    shares = np.expand_dims(
+        shares.astype(x.dtype), (*range(1, axis + 1), *range(axis + 2, x.ndim + 1))
+    )
+    taps = (x.at[(slice(None),) * axis + (i,)].get(mode="promise_in_bounds") for i in places)
+    return functools.reduce(jnp.add, map(jnp.multiply, taps, shares))
 
 
 def _taps(old: int, new: int) -> tuple[np.ndarray, np.ndarray]:
