@@ -66,7 +66,7 @@ def relabel(share, episode, key):
 def train(key, share):
     """DQN. Gives the share of new episodes that end at their goal."""
     task = enfold.TruncationWrapper(BitFlip(), BITS)
-    env = enfold.VmapWrapper(enfold.AutoResetWrapper(task), BATCH, backend="auto")
+    env = enfold.VmapWrapper(enfold.AutoResetWrapper(task), BATCH)
     # Episodes last BITS steps, so each sampled sequence is a whole one.
     buffer = flashbax.make_trajectory_buffer(
         BATCH, SAMPLES, BITS, period=BITS, min_length_time_axis=BITS, max_length_time_axis=64 * BITS

@@ -21,7 +21,7 @@ class IndependentPPO(PPO):
 
 
 def main():
-    task = enfold.create("jaxmarl::MPE_simple_spread_v3", backend="auto")
+    task = enfold.create("jaxmarl::MPE_simple_spread_v3")
     task = enfold.StackAgentsWrapper(flatten(task))
     ppo = IndependentPPO(task, Config(steps=100_000, gamma=0.9))
     [run], _ = train(ppo)

@@ -52,7 +52,7 @@ def train(key, replay):
     uniform = jnp.full(len(LENGTHS), 1 / len(LENGTHS))
     env = enfold.RandomizeWrapper(Lock(), jax.tree_util.Partial(draw_level, uniform))
     env = enfold.AutoResetWrapper(enfold.EpisodeStatisticsWrapper(env))
-    env = enfold.VmapWrapper(env, BATCH, backend="auto")
+    env = enfold.VmapWrapper(env, BATCH)
 
     def update(carry, key):
         start, values, scores = carry

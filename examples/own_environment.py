@@ -64,7 +64,7 @@ class Forage(enfold.Environment):
 
 
 def main():
-    env = enfold.TruncationWrapper(enfold.with_backend(Forage(), "auto"), max_steps=50)
+    env = enfold.TruncationWrapper(Forage(), max_steps=50)
     enfold.check_env(env)
 
     ppo = PPO(flatten(env), Config(steps=60_000, gamma=0.9))

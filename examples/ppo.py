@@ -301,6 +301,10 @@ class PPO:
         env = enfold.freeze(enfold.ObservationNormalizationWrapper(self.task), run.state)
         return env, jax.tree_util.Partial(self.act_greedily if greedy else self.act, run.params)
 
+    def last_returns(self, info):
+        """The return of each instance's last finished episode."""
+        return info.final.stats.reward
+
     def init(self, seed):
         env_key, network_key, key = jax.random.split(jax.random.key(seed), 3)
         state, info = self.env.init(env_key)
@@ -429,8 +433,8 @@ def train(ppo, checkpoint=None):
     with tqdm(total=steps[-1], initial=steps[done], unit="step", unit_scale=True) as bar:
         for i in range(done, len(curve)):
             runs = advance_seeds(ppo, runs, marks[i + 1] - marks[i])
-            last = jax.device_get(runs.info.final)  # each instance's last finished episode
-            pairs = zip(last.stats.reward, last.done, strict=True)
+            last = jax.device_get(runs.info)
+            pairs = zip(ppo.last_returns(last), last.final.done, strict=True)
             curve[i] = steps[i + 1], *(r[had].mean() if had.any() else np.nan for r, had in pairs)
             if checkpoint:
                 enfold.save(checkpoint, (storable(ppo, runs), curve, i + 1, settings))

@@ -22,9 +22,7 @@ def train(algorithm, env, steps, **settings):
 
 
 def ppo():
-    env = enfold.create(
-        "jumanji::Maze-v0", {"generator": RandomGenerator(3, 3)}, max_steps=8, backend="auto"
-    )
+    env = enfold.create("jumanji::Maze-v0", {"generator": RandomGenerator(3, 3)}, max_steps=8)
     env = enfold.ContinuousObservationWrapper(enfold.FlattenObservationWrapper(env))
     return train(
         rejax.PPO,
@@ -39,9 +37,7 @@ def ppo():
 
 
 def sac():
-    env = enfold.create(
-        "brax::inverted_pendulum", {"backend": "spring"}, max_steps=100, backend="auto"
-    )
+    env = enfold.create("brax::inverted_pendulum", {"backend": "spring"}, max_steps=100)
     return train(
         rejax.SAC,
         env,

@@ -52,7 +52,7 @@ def policy(params, memory, key, info):
 def main():
     env = enfold.RandomizeWrapper(enfold.TruncationWrapper(Bandit(), PULLS), draw_arm)
     env = enfold.ObserveHistoryWrapper(enfold.MetaEpisodeWrapper(env, EPISODES))
-    env = enfold.VmapWrapper(env, BATCH, backend="auto")
+    env = enfold.VmapWrapper(env, BATCH)
     blank, optimizer = jnp.zeros((BATCH, WIDTH)), optax.adam(1e-2)
 
     def loss(params, key):

@@ -41,7 +41,7 @@ def search(env, state, info, key, *, simulations, discount, reseed=True):
 def play_tic_tac_toe(key, games=64):
     """The search moves first, against random moves. Gives its result in each game."""
     env = enfold.CurrentPlayerWrapper(enfold.create("enfold::TicTacToe-v0"))
-    env = enfold.VmapWrapper(env, games, backend="auto")
+    env = enfold.VmapWrapper(env, games)
 
     def move(carry, key):
         state, info, over, result = carry

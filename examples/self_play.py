@@ -10,6 +10,15 @@ import enfold
 class SelfPlayPPO(PPO):
     """Values are the mover's, and in a zero-sum game of two the opponent's value is its loss."""
 
+    @property
+    def env(self):
+        """Returns are counted inside the task, for each player, and rewards are not scaled."""
+        env = enfold.VmapWrapper(enfold.AutoResetWrapper(self.task), self.config.num_envs)
+        return enfold.ObservationNormalizationWrapper(env)
+
+    def last_returns(self, info):
+        return info.final.stats.reward["player_0"]
+
     def keep(self, info, action, result):
         step = super().keep(info, action, result)
         next_player = jnp.where(result.done, result.final.player, result.player)
@@ -17,7 +26,8 @@ class SelfPlayPPO(PPO):
 
 
 def main():
-    task = flatten(enfold.CurrentPlayerWrapper(enfold.create("pgx::connect_four", backend="auto")))
+    game = enfold.EpisodeStatisticsWrapper(enfold.create("pgx::connect_four"))
+    task = flatten(enfold.CurrentPlayerWrapper(game))
     ppo = SelfPlayPPO(task, Config(steps=150_000, entropy=0.03))
     [run], _ = train(ppo)
 

@@ -1,5 +1,8 @@
+import evolution
 import hindsight
+import identification
 import level_replay
+import pytest
 import rl2_bandit
 import search
 
@@ -27,3 +30,13 @@ def test_hindsight_reaches_goals_that_plain_replay_does_not():
     plain, relabelled = hindsight.main()
     assert plain < 0.2
     assert relabelled > 0.8
+
+
+def test_an_evolution_strategy_learns_to_swing_up():
+    first, last = evolution.main()
+    assert first < -200
+    assert last > -100
+
+
+def test_gradients_recover_a_mass_and_a_friction():
+    assert identification.main() == pytest.approx(identification.TRUE, rel=0.01)
