@@ -52,7 +52,7 @@ class MultiTaskWrapper(Environment[MultiTaskState]):
     and a mix of kinds of action becomes a dict of "continuous" and "discrete". An agent that the
     task lacks is not `alive`.
 
-    In a batch, every task is stepped for every instance, and one result is kept.
+    A kernel steps only the running task. On XLA, a batch steps every task and keeps one result.
 
     Args:
         envs: The tasks: each one instance, with no auto-reset.
