@@ -1,14 +1,10 @@
 """Questions about a traced function. Where JAX will not say, each gives its cautious answer."""
 
 import functools
-from collections.abc import Callable, Hashable
+from collections.abc import Callable
 from typing import Any
 
 import jax
-import numpy as np
-
-from enfold._base import is_key
-from enfold._base.contents import ByContents
 
 
 def cautiously(answer: Any) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
@@ -51,34 +47,3 @@ def depends_on_later_arguments(traced: jax.stages.Traced) -> bool:
 def _own(flags: list[bool], traced: jax.stages.Traced) -> list[bool]:
     """Those for the arguments. The tracers that a function closes over come before them."""
     return flags[len(flags) - len(jax.tree.leaves(traced.args_info)) :]
-
-
-@cautiously(False)
-def halves_are_equal(traced: jax.stages.Traced) -> bool:
-    """Whether the first half of the results is computed just as the second half is."""
-    jaxpr = traced.jaxpr.jaxpr
-    numbers: dict[Hashable, int] = {}
-    known = {var: _constant(x) for var, x in zip(jaxpr.constvars, traced.jaxpr.consts, strict=True)}
-
-    def number(var: Any) -> Hashable:
-        return _constant(var.val) if hasattr(var, "val") else known.get(var, id(var))
-
-    for eqn in jaxpr.eqns:
-        if (
-            eqn.primitive.name == "convert_element_type"
-            and eqn.invars[0].aval.dtype == eqn.outvars[0].aval.dtype
-        ):
-            known[eqn.outvars[0]] = number(eqn.invars[0])
-            continue
-        params = tuple(
-            id(x) if hasattr(x, "eqns") else repr(x) for x in jax.tree.leaves(eqn.params)
-        )
-        for i, var in enumerate(eqn.outvars):
-            recipe = eqn.primitive, params, tuple(map(number, eqn.invars)), i
-            known[var] = numbers.setdefault(recipe, len(numbers))
-    results = list(map(number, jaxpr.outvars))
-    return results[: len(results) // 2] == results[len(results) // 2 :]
-
-
-def _constant(value: Any) -> Hashable:
-    return ByContents(np.asarray(value) if np.ndim(value) == 0 and not is_key(value) else value)

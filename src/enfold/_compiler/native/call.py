@@ -54,7 +54,7 @@ def call_instance(
         return fn(*args)
     if results is None:
         rule_out(EFFECTS)
-        results = jaxpr_as_fun(traced)(*leaves)
+        results = _as_arrays(traced.jaxpr, jaxpr_as_fun(traced)(*leaves))
     return jax.tree.unflatten(jax.tree.structure(shapes), results)
 
 
@@ -77,14 +77,18 @@ def _bind(backend: Backend, required: bool, traced: ClosedJaxpr, leaves: list[An
     batch = Batch(backend, required, (), ((),) * len(values), tuple(places.values()))
     results = _bind_needed(list(values.values()), ClosedJaxpr(one, list(fixed.values())), batch)
     values |= zip(places, results, strict=True)
+    return _as_arrays(jaxpr, [None if isinstance(x, Literal) else values[x] for x in jaxpr.outvars])
 
-    def read(out: Any) -> jax.Array:
-        aval = out.aval
+
+def _as_arrays(jaxpr: Any, results: Sequence[Any]) -> list[jax.Array]:
+    """A jaxpr's results, with its literals and constants as JAX's arrays too."""
+
+    def read(out: Any, result: Any) -> jax.Array:
         if isinstance(out, Literal):
-            return jnp.asarray(out.val, None if aval.weak_type else aval.dtype)
-        return jnp.asarray(values[out])
+            return jnp.asarray(out.val, None if out.aval.weak_type else out.aval.dtype)
+        return jnp.asarray(result)
 
-    return list(map(read, jaxpr.outvars))
+    return list(map(read, jaxpr.outvars, results))
 
 
 def _bind_needed(operands: Sequence[Any], jaxpr: ClosedJaxpr, batch: Batch) -> Sequence[Any]:

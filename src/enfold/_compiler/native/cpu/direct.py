@@ -39,10 +39,6 @@ class Traced(NamedTuple):
         if each.refusal or (backend != "native" and taken != "native"):
             raise NotImplementedError(reason)
 
-    def compile(self, carried: int, target: Target | None) -> Kernel:
-        """The kernel, which writes its first `carried` results over its first arguments."""
-        return compile_together([(self, carried)], target)[0]
-
 
 def compile_together(
     jobs: Sequence[tuple[Traced, int]], target: Target | None = None
