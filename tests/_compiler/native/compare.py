@@ -14,6 +14,13 @@ OPTIMISER = {"xla_backend_optimization_level": 3}
 EMITTERS = {"xla_cpu_use_fusion_emitters": True} if jax.__version_info__ < (0, 11) else {}
 
 
+def broadcast(x, shape, axes):
+    """`lax.broadcast_in_dim`, with axes in any order. An older JAX takes only sorted ones."""
+    if jax.__version_info__ < (0, 10):
+        x, axes = jnp.transpose(x, np.argsort(axes)), sorted(axes)
+    return jax.lax.broadcast_in_dim(x, shape, axes)
+
+
 def without_keys(x):
     return jax.random.key_data(x) if jnp.issubdtype(x.dtype, jax.dtypes.prng_key) else x
 

@@ -7,7 +7,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
-from tests._compiler.native.compare import draw, normal, places
+from tests._compiler.native.compare import broadcast, draw, normal, places
 from tests._compiler.native.frontend.cases import SHAPES, by_name, case, cases
 
 
@@ -73,7 +73,7 @@ def layout(shape):
         turned, ramp = x.T + 1, np.arange(x.size).reshape(shape)
         return (
             [turned.reshape(-1), x[None, :, None], x[::-1, ::2], lax.reshape(x, (x.size,), (1, 0))],
-            [lax.broadcast_in_dim(z, (*shape[::-1], n), (1, 0)) for z in (x, ramp) for n in (1, 2)],
+            [broadcast(z, (*shape[::-1], n), (1, 0)) for z in (x, ramp) for n in (1, 2)],
             [jnp.concatenate([x, y[:1], x[:0]]), jnp.stack([x, y], 1), jnp.unstack(x, axis=1)],
             [jnp.split(x, [1, 1], 1), jnp.tile(x, (2, 3)), x[:, :1] * y[:1], jnp.roll(x, 2, 1)],
             [lax.pad(x, y[0, 0], c) for c in ([(1, 2, 0), (-1, 3, 2)], [(-1, -1, 1), (0, 0, 0)])],

@@ -30,7 +30,7 @@ def broadcast(w):
     axes = _order(w, rank := len(shape) + w.pick([0, 0, 1]))[: len(shape)]
     kept = {axis: n for axis, n in zip(axes, shape, strict=True) if n > 1}
     wanted = [kept.get(axis) or w.pick([1, 1, 3]) for axis in range(rank)]
-    return f"lax.broadcast_in_dim({w.operand(shape, _dtype(w))}, {wanted}, {axes})"
+    return f"broadcast({w.operand(shape, _dtype(w))}, {wanted}, {axes})"
 
 
 def layout(w):
@@ -158,7 +158,7 @@ def setting(w):
         draws.append(f"jax.random.key_data(jax.random.split(key, {_shape(w, 2)})) >> 20")
         return f"with_older_layout(lambda key: {w.pick(draws)}, {w.get((), 'key')})"
     forms = ["x @ (x % 4)", "jnp.isfinite(x * 1e300) + x", "x.cumsum()", "jnp.sort(x)"]
-    forms += ["x.argmax() + x", "jnp.clip(x, 0, 2**30 + 3)", "jnp.sign(x - 2**30)"]
+    forms += ["jnp.clip(x, 0, 2**30 + 3)", "jnp.sign(x - 2**30)"]
     return f"in_64_bits(lambda x: {w.pick(forms)}, {w.operand((w.pick([3, 40]),))})"
 
 

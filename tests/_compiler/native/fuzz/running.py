@@ -27,6 +27,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax import lax
 
+from tests._compiler.native.compare import broadcast
 from tests._compiler.native.fuzz.comparing import compare
 from tests._compiler.native.fuzz.helpers import *
 """
