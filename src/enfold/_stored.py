@@ -14,7 +14,7 @@ import numpy as np
 
 from enfold._base import PyTree, zeros_like
 from enfold._runtime.kernels import seen_in
-from enfold.adapters._state import count_sources
+from enfold.adapters._shared.state import AdapterState, former_count
 from enfold.bridges._pure import HasStack
 from enfold.core import Environment, HookState, Info
 from enfold.core.backend import noted
@@ -25,7 +25,10 @@ from enfold.wrappers.batches import VmapWrapper
 
 # Where the contents of a module are now.
 _MODULES = {
-    "enfold.adapters._held": "enfold._base.contents",
+    "enfold.adapters._base": "enfold.adapters._shared.base",
+    "enfold.adapters._gymnax_like": "enfold.adapters._shared.gymnax_like",
+    "enfold.adapters._jaxmarl_rules": "enfold.adapters.jaxmarl._rules",
+    "enfold.adapters._state": "enfold.adapters._shared.state",
     "enfold.bridges.gymnasium._human": "enfold.bridges.gymnasium._env",
     "enfold.checking": "enfold.tools.checking",
     "enfold.checking._errors": "enfold.tools.checking._errors",
@@ -37,6 +40,8 @@ _MODULES = {
 
 # What stands for one name of a module now.
 _NAMES = {
+    "enfold._base.contents._restore": "enfold.adapters._shared.held.restore",
+    "enfold.adapters._held._restore": "enfold.adapters._shared.held.restore",
     "enfold.bridges._actions.ActionReader": "types.SimpleNamespace",
     "enfold.bridges._actions._ArrayReader": "types.SimpleNamespace",
     "enfold.bridges._packing.Layout": "enfold._stored._Fields",
@@ -113,12 +118,26 @@ def _(state: HookState) -> None:
         assign(state, statistics=zeros_like(state.own.reward))
 
 
+@migrate.register
+def _(state: AdapterState) -> None:
+    """The first two releases took a field of a user's state for the count of steps."""
+    if state.steps is None and (count := former_count(state.suite_state)) is not None:
+        assign(state, steps=np.asarray(count).astype(np.int32))
+
+
+def _count_sources(labelled: PyTree) -> dict[Any, Any]:
+    """In a tree with a label for each leaf: for each `steps`, the leaf that can stand in for it."""
+    nodes = jax.tree.leaves(labelled, is_leaf=lambda node: isinstance(node, AdapterState))
+    pairs = ((x.steps, former_count(x.suite_state)) for x in nodes if isinstance(x, AdapterState))
+    return {steps: source for steps, source in pairs if source is not None}
+
+
 def _absent_from_format_1(names: PyTree, stored: Collection[str]) -> dict[str, str | None]:
     """The arrays that a file's release did not have, each with its stand-in, or None for zeros.
 
     `names` is the tree to load, with each array's name in its place.
     """
-    counts = {name: source for name, source in count_sources(names).items() if source in stored}
+    counts = {name: source for name, source in _count_sources(names).items() if source in stored}
     filled = dict.fromkeys(jax.tree.leaves(_newer_parts(names))) | counts
     return {name: source for name, source in filled.items() if name not in stored}
 
@@ -176,7 +195,7 @@ def _todays_leaves(program: Any, stored: list[np.ndarray]) -> list[np.ndarray]:
     """The leaves of the state that a list begins with, with those that its release lacked."""
     wanted, axes = program.flat[:-1], program.env.batch_shape[len(program.one.batch_shape) :]
     places = program.structure.unflatten(range(len(wanted)))
-    counts = count_sources(places)
+    counts = _count_sources(places)
     for absent in ({}, counts, counts | dict.fromkeys(jax.tree.leaves(_newer_parts(places)))):
         leaves = list(stored)
         for place, source in sorted(absent.items()):

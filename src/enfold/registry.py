@@ -9,9 +9,10 @@ from typing import Any, Literal, Protocol
 from enfold._base import check_count, is_default, summarize
 from enfold._base.extras import install_extra
 from enfold._compiler.entry import check_backend
+from enfold._compiler.progress import waiting
 from enfold._compiler.settings import BACKENDS, Backend
-from enfold.adapters._options import FUNCTIONAL
 from enfold.adapters._registered import RegisteredSuite
+from enfold.adapters._shared.options import FUNCTIONAL
 from enfold.core import Environment
 from enfold.core.environment import with_backend
 
@@ -95,7 +96,8 @@ def create(
         if max_steps is not None:
             check_count("max_steps", max_steps, traceable=True)
         kwargs["max_steps"] = max_steps
-    env = suite.create(name, **kwargs)
+    with waiting(f"building {env_id}"):
+        env = suite.create(name, **kwargs)
     return env if backend is None else with_backend(env, backend)
 
 

@@ -2,7 +2,6 @@
 
 import dataclasses
 import pickle
-import threading
 
 import jax
 import jax.numpy as jnp
@@ -10,10 +9,9 @@ import numpy as np
 import pytest
 
 import enfold
-from enfold._base.contents import ByContents
 from enfold._base.extras import needs_package
-from enfold.adapters._base import SuiteAdapter
-from enfold.adapters._spaces import box, fit_space
+from enfold.adapters._shared.base import SuiteAdapter
+from enfold.adapters._shared.spaces import box, fit_space
 from tests.adapters import contract
 
 
@@ -58,7 +56,10 @@ def drift(noise=0.0, max_steps=4, **params):
 
 
 def test_contract():
-    contract.check_contract(lambda: drift(noise=0.1))
+    env = drift(noise=0.1)
+    contract.check_types(env)
+    first, _, _, infos = contract.play(pickle.loads(pickle.dumps(env)), 20)
+    contract.check_values(env, first, infos)
 
 
 def test_an_integer_start_does_not_round_later_floats():
@@ -141,41 +142,33 @@ def test_a_field_that_only_the_step_has_is_named():
         Grows(Drift(), Params()).init(jax.random.key(0))
 
 
-def cyclic(value):
-    node = {"value": value}
-    node["self"] = node
-    return node
+def test_a_suite_that_may_change_is_traced_once_in_one_jit():
+    traces = []
+
+    class Counting(DriftAdapter):
+        def suite_reset(self, key):
+            traces.append(key)
+            return super().suite_reset(key)
+
+    env = enfold.AutoResetWrapper(enfold.FlattenObservationWrapper(Counting(Drift(), Params())))
+    for _ in range(2):
+        traces.clear()
+        jax.eval_shape(lambda key: env.step(env.init(key)[0], 0), jax.random.key(0))
+        assert len(traces) == 1
 
 
-@pytest.mark.parametrize(
-    "build",
-    [
-        cyclic,
-        Drift,
-        lambda v: np.arange(5000) * (np.arange(5000) != 2500 + v),
-        lambda v: jnp.full(3, v),
-        lambda v: jax.random.key(v),
-        lambda v: {v, "a"},
-        lambda v: eval("lambda: scale", {"scale": v}),
-        lambda v: lambda x=v: x,
-    ],
-)
-def test_held_values_compare_by_contents(build):
-    held = ByContents(build(1))
-    assert held == ByContents(build(1)) == pickle.loads(pickle.dumps(held))
-    assert hash(held) == hash(ByContents(build(1)))
-    assert held != ByContents(build(2))
+def test_a_suites_object_may_hold_a_traced_value():
+    def first(noise):
+        env = drift(noise=0.0, stride=0.0)
+        env.suite_env.shift = lambda key: noise
+        return env.step(env.init(jax.random.key(0))[0], 0)[1].obs[0]
+
+    assert jax.jit(jax.vmap(first))(jnp.array([1.0, 2.0])).tolist() == [1, 2]
 
 
-def test_what_cannot_be_looked_into_compares_by_identity():
-    lock = threading.Lock()
-    assert ByContents([lock]) == ByContents([lock]) != ByContents([threading.Lock()])
-    assert ByContents(1) != ByContents(1.0) != ByContents(True)
-
-
-def test_a_traced_value_in_a_suite_object_is_refused():
-    with pytest.raises(TypeError, match="outside jit"):
-        jax.jit(lambda noise: drift(noise=noise).max_steps)(1.0)
+def test_the_state_with_no_wrapper_is_its_own_unwrapped():
+    state = drift().init(jax.random.key(0))[0]
+    assert state.unwrapped is state
 
 
 def test_spaces_follow_what_is_emitted():

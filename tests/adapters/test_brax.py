@@ -60,7 +60,7 @@ class Tally(envs.fast.Fast):
 
 
 def test_the_callers_state_is_not_mutated():
-    env = BraxAdapter(Tally())
+    env = BraxAdapter(Tally(), is_timeout=False)
     state, _ = env.init(KEY)
     assert [env.step(state, jnp.ones(1))[1].suite["total"] for _ in range(2)] == [1, 1]
     assert state.suite_state.metrics["total"] == 0

@@ -29,9 +29,10 @@ def test_episodes_equal_the_suites(name):
             contract.step_key(state, t), inner, action, params
         )
         contract.assert_close(
-            (info.obs, info.reward, info.done, info.suite, state.suite_state),
-            (obs, reward, done, extras, inner),
+            (info.obs, info.reward, info.done, state.suite_state), (obs, reward, done, inner)
         )
+        if done:
+            contract.assert_close(info.suite, extras)
         assert env.observation_space.contains(info.obs)
         return state, inner, info
 
@@ -40,6 +41,10 @@ def test_episodes_equal_the_suites(name):
         before = state
         state, inner, info = beside(state, inner, jnp.int32(t), t)
     assert (info.terminated, info.truncated) == (False, True)
+
+    skilled = before.suite_state.replace(timestep=0, achievements=jnp.ones_like(inner.achievements))
+    info = env.step(before.replace(suite_state=skilled), 0)[1]  # A wrapper may end it here.
+    assert (info.done, info.suite["Achievements/collect_wood"]) == (False, 100)
 
     dying = before.suite_state.replace(player_health=before.suite_state.player_health - 20)
     info = beside(before.replace(suite_state=dying), dying, jnp.int32(0), 5)[2]
@@ -64,4 +69,4 @@ def test_limits_and_constructor_arguments():
     small = StaticEnvParams(map_size=(32, 32))
     env = enfold.create(f"craftax::{CLASSIC}", {"static_env_params": small})
     assert env.suite_env.static_env_params == small
-    assert env.replace(id=None) == CraftaxAdapter(type(env.suite_env)(small))
+    assert env.replace(id=None) == CraftaxAdapter(env.suite_env)

@@ -72,15 +72,13 @@ def test_raw_scores_stay_beside_clipped_rewards(env_id, options):
     np.testing.assert_array_equal(infos.reward, np.sign(infos.suite["raw_reward"]))
 
 
-def test_adapt_takes_each_engines_own_object():
-    for own in (
-        envpool.make_gymnasium("CheetahRun-v1", num_envs=2),
-        AtariVectorEnv("pong", 2, autoreset_mode="SameStep"),
-    ):
-        env = enfold.adapt(own)
-        first, again = (enfold.rollout(env, None, jax.random.key(1), 3).info.obs for _ in range(2))
-        assert env.observation_space.contains(first)
-        jax.tree.map(np.testing.assert_array_equal, first, again)
+def test_adapt_takes_a_pool_and_names_create_for_ale():
+    env = enfold.adapt(envpool.make_gymnasium("CheetahRun-v1", num_envs=2))
+    first, again = (enfold.rollout(env, None, jax.random.key(1), 3).info.obs for _ in range(2))
+    assert env.observation_space.contains(first)
+    jax.tree.map(np.testing.assert_array_equal, first, again)
+    with pytest.raises(TypeError, match=r'enfold\.create\("ale::'):
+        enfold.adapt(AtariVectorEnv("pong", 2))
     with pytest.raises(ValueError, match="asynchronous"):
         enfold.adapt(envpool.make_gymnasium("CartPole-v1", num_envs=4, batch_size=2))
 
@@ -104,25 +102,15 @@ def idle(env, steps, action=0):
 def test_no_step_is_spent_when_a_life_is_lost_at_the_limit_or_before(option, limit):
     options = {} if option == "neither" else {option: True}
     made = idle(enfold.create("ale::breakout", options, limit, batch_size=2), 70, action=1)
-    own = AtariVectorEnv("breakout", 2, max_num_frames_per_episode=4 * limit, **options)
-    adapted = idle(enfold.adapt(own), 70, action=1)
     same_step = AtariVectorEnv(
         "breakout", 2, max_num_frames_per_episode=4 * limit, autoreset_mode="SameStep", **options
     )
     same_step.reset(seed=0)
     steps = [same_step.step(np.ones(2, int)) for _ in range(70)]
-    for infos in (made, adapted):
-        for i, values in ((0, infos.obs), (2, infos.terminated), (3, infos.truncated)):
-            np.testing.assert_array_equal(values, [step[i] for step in steps])
-        assert infos.suite["life_lost"][20, 0]
-        assert not infos.suite["game_over"].any()
-
-
-def test_a_lost_life_at_a_limit_that_adapt_has_not_seen_is_flagged():
-    own = AtariVectorEnv("breakout", 1, life_loss_info=True)
-    second = np.flatnonzero(idle(enfold.adapt(own), 60, action=1).terminated)[1] + 1
-    own = AtariVectorEnv("breakout", 1, life_loss_info=True, max_num_frames_per_episode=4 * second)
-    assert idle(enfold.adapt(own), second + 1, action=1).truncated[second]
+    for i, values in ((0, made.obs), (2, made.terminated), (3, made.truncated)):
+        np.testing.assert_array_equal(values, [step[i] for step in steps])
+    assert made.suite["life_lost"][20, 0]
+    assert not made.suite["game_over"].any()
 
 
 @pytest.mark.parametrize("name", ["LunarLander-v3", "BipedalWalker-v3", "CheetahRun-v1"])

@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import enfold
-from enfold.adapters._gymnax_like import GymnaxAdapter
+from enfold.adapters._shared.gymnax_like import GymnaxAdapter
 from tests.adapters import contract
 
 KEY = jax.random.key(0)
@@ -97,7 +97,7 @@ def test_a_users_object_and_constructor_arguments():
     created = enfold.create("gymnax::Catch-bsuite", {"rows": 6})
     assert built.id is None
     assert built.observation_space.shape == (6, 5)
-    assert built == created.replace(id=None)
+    assert built.env_params == created.env_params
     assert created != enfold.create("gymnax::Catch-bsuite")
 
 

@@ -81,10 +81,31 @@ def test_overcooked_has_its_true_shape_and_observes_the_given_limit():
 def test_rounds_follow_the_limit():
     env = enfold.create("jaxmarl::coin_game", max_steps=125)
     assert env.suite_env.num_outer_steps == 13
-    with pytest.raises(ValueError, match="num_outer_steps"):
+    with pytest.raises(ValueError, match="fixed at 130"):
         env.replace(max_steps=131)
+    with pytest.raises(ValueError, match="cannot be traced"):
+        jax.jit(lambda limit: env.replace(max_steps=limit))(131)
+    assert jax.jit(lambda env: env.replace(id=None))(env).max_steps == 125
     with pytest.raises(ValueError, match="number of rounds"):
         env.replace(max_steps=None)
+
+
+@pytest.mark.parametrize(
+    "name",
+    [
+        "coin_game",
+        "storm_2p",
+        *(pytest.param(x, marks=pytest.mark.long) for x in ("storm", "storm_np")),
+    ],
+)
+def test_the_last_round_ends_on_its_own_board(name):
+    short, long = (
+        play(enfold.create(f"jaxmarl::{name}", {"num_inner_steps": n, "num_outer_steps": 1}), 3)[3]
+        for n in (3, 4)
+    )
+    assert_close(short.obs, long.obs)
+    assert short.truncated.tolist() == [False, False, True]
+    assert not any(x[-1] for x in short.reward.values())
 
 
 def test_parameters_are_leaves_and_no_tracer_is_kept():

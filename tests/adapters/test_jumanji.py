@@ -107,7 +107,7 @@ def test_a_limit_that_the_task_depends_on_is_fixed(name):
     assert env.suite_env.time_limit == 90
     with pytest.raises(ValueError, match="cannot run with max_steps=None"):
         env.replace(max_steps=None)
-    with pytest.raises(ValueError, match="Pass max_steps to create"):
+    with pytest.raises(ValueError, match="Build it with another limit"):
         env.replace(max_steps=91)
 
 

@@ -3,17 +3,20 @@ import subprocess
 import jax
 import jax.numpy as jnp
 import mujoco
+import numpy as np
 import pytest
 from brax.envs.wrappers.training import EpisodeWrapper
 from mujoco_playground import registry, wrapper
 from mujoco_playground._src import mjx_env
 
 import enfold
-from enfold.adapters.mujoco_playground import PlaygroundAdapter
+from enfold.adapters.mujoco_playground import PlaygroundAdapter, randomize
 from tests.adapters.contract import check_contract, episode_length
+from tests.adapters.menagerie import menagerie
 from tests.adapters.physics import compare_with_suite
 
 KEY = jax.random.key(0)
+GO1 = "mujoco_playground::Go1JoystickFlatTerrain"
 
 
 def load(name):
@@ -67,7 +70,36 @@ def test_missing_assets_are_named(monkeypatch, tmp_path):
     monkeypatch.setattr(mjx_env, "EXTERNAL_DEPS_PATH", tmp_path)
     monkeypatch.setattr(mjx_env, "MENAGERIE_PATH", tmp_path / "menagerie")
     with pytest.raises(FileNotFoundError, match=f"robot assets.*{tmp_path}"):
-        enfold.create("mujoco_playground::Go1JoystickFlatTerrain")
+        enfold.create(GO1)
+    with pytest.raises(FileNotFoundError, match="There is no folder"):
+        enfold.create(GO1, menagerie=tmp_path / "elsewhere")
+    with pytest.raises(FileNotFoundError, match=f"robot assets.*not in {tmp_path}"):
+        enfold.create(GO1, menagerie=tmp_path)
+
+
+def test_a_robot_plays_each_episode_with_playgrounds_own_randomisation():
+    usual = mjx_env.MENAGERIE_PATH
+    robot = enfold.create(GO1, max_steps=2, menagerie=menagerie())
+    assert usual == mjx_env.MENAGERIE_PATH
+    env = enfold.VmapWrapper(enfold.AutoResetWrapper(enfold.RandomizeWrapper(robot, randomize)), 8)
+    infos = enfold.rollout(env, None, KEY, 3, keep=lambda *x: x[2]).steps
+    assert infos.obs["privileged_state"].shape == (3, 8, 123)
+    assert np.isfinite(infos.obs["privileged_state"]).all()
+    assert len(infos.drawn_params) == 6
+    friction = infos.drawn_params["mjx_model.geom_friction"][:, :, 0, 0]
+    assert len(np.unique(friction)) == 16
+    assert 0.4 <= friction.min() <= friction.max() <= 1
+    with pytest.raises(ValueError, match=r"no domain randomisation for .*PendulumSwingup"):
+        randomize(KEY, enfold.create("mujoco_playground::PendulumSwingup"))
+
+
+@pytest.mark.long
+def test_alohas_last_observation_shows_the_time_that_has_passed():
+    env = enfold.create("mujoco_playground::AlohaHandOver", max_steps=2, menagerie=menagerie())
+    steps = enfold.rollout(enfold.VmapWrapper(env, 1), None, KEY, 2).steps
+    assert steps.next_obs[:, 0, -1].tolist() == [0.5, 1]
+    with pytest.raises(ValueError, match="fixed at 2"):
+        env.replace(max_steps=3)
 
 
 def test_a_missing_gl_library_says_what_to_install(monkeypatch):

@@ -3,6 +3,7 @@
 import dataclasses
 from typing import NamedTuple
 
+import flax
 import gymnax
 import jax
 import jax.numpy as jnp
@@ -156,19 +157,62 @@ def ending(env, steps=4):
     return length, flag
 
 
-@pytest.mark.parametrize("name", OWN)
+@pytest.mark.parametrize("name", [x for x in OWN if x not in UNDECLARED])
 @pytest.mark.parametrize(
     ("goal", "length", "flag"), [(9, 4, "truncated"), (2, 2, "terminated"), (4, 4, "terminated")]
 )
-def test_a_timeout_is_truncated_and_a_goal_terminated(name, goal, length, flag, recwarn):
+def test_a_timeout_is_truncated_and_a_goal_terminated(name, goal, length, flag):
     env = enfold.adapt(OWN[name](goal))
     assert ending(env) == (length, flag)
     assert jax.tree.leaves(contract.at(contract.play(env, 4)[3], length - 1).obs) == [length]
-    guesses = [x.filename for x in recwarn if "is_timeout" in str(x.message)]
-    assert guesses == [__file__] * (name in UNDECLARED)
 
 
-@pytest.mark.filterwarnings("error:.*is_timeout")
+@pytest.mark.parametrize("name", UNDECLARED)
+def test_one_flag_and_no_declared_limit_needs_is_timeout(name):
+    with pytest.raises(TypeError, match=r"is_timeout=lambda state.*is_timeout=False"):
+        enfold.adapt(OWN[name](9))
+
+
+@pytest.mark.parametrize("name", OWN)
+def test_a_changed_attribute_is_seen_by_an_eager_step_and_by_a_tool(name):
+    own = OWN[name](3)
+    env = enfold.adapt(own, is_timeout=False)
+    state, action = env.init(KEY)[0], env.action_space.sample(KEY)
+    for goal, ends in ((3, False), (0, True), (3, False)):
+        getattr(own, "_env", own).goal = goal
+        assert env.step(state, action)[1].terminated == ends
+        assert enfold.rollout(env, None, KEY, 1).steps.terminated.tolist() == [ends]
+
+
+def test_a_changed_attribute_of_an_object_from_create_is_seen():
+    env, twin = (enfold.create("gymnax::Catch-bsuite") for _ in range(2))
+    assert env.init(KEY)[1].obs.shape == (10, 5)
+    env.suite_env.rows = 6
+    assert env != twin
+    assert [x.init(KEY)[1].obs.shape for x in (env, twin)] == [(6, 5), (10, 5)]
+
+
+def test_a_function_of_ones_own_in_env_kwargs_is_traced_anew():
+    scale = [1]
+    options = {"reward_fn": navix.rewards.compose(lambda *_: jnp.float32(scale[0]))}
+    env = enfold.create("navix::Navix-Empty-5x5-v0", options)
+    state = env.init(KEY)[0]
+    for scale[0] in (1, 2):
+        assert env.step(state, 0)[1].reward == scale[0]
+
+
+def test_a_static_limit_tells_timeouts_too():
+    @flax.struct.dataclass
+    class Static:
+        max_steps_in_episode: int = flax.struct.field(False, default=4)
+
+        def __getitem__(self, _):
+            return self.max_steps_in_episode
+
+    flags = [ending(enfold.adapt(Plain(goal, Static()))) for goal in (9, 4)]
+    assert flags == [(4, "truncated"), (4, "terminated")]
+
+
 @pytest.mark.parametrize("name", OWN)
 def test_is_timeout_says_which_ends_are_truncated(name):
     def at_two(state):
@@ -179,14 +223,13 @@ def test_is_timeout_says_which_ends_are_truncated(name):
     assert ending(enfold.adapt(OWN[name](2), is_timeout=at_two)) == (2, "truncated")
 
 
-def test_a_guess_that_misses_is_reported_and_so_is_one_by_an_adapters_constructor():
+def test_an_adapters_constructor_needs_is_timeout_too():
     class Strides(Plain):
         def step_env(self, key, state, action, params):
             return 0.0, State(state.time + 4, 0), 0.0, state.time + 4 >= 18, {}
 
-    with pytest.warns(UserWarning, match=r"state\.time.*is_timeout=") as caught:
-        assert ending(GymnaxAdapter(Strides(0, NoLimit())), 5) == (5, "terminated")
-    assert len(caught) == 1
+    with pytest.raises(TypeError, match="is_timeout"):
+        GymnaxAdapter(Strides(0, NoLimit())).init(KEY)
     env = enfold.adapt(Strides(0, NoLimit()), is_timeout=lambda state: state.time >= 18)
     assert ending(env, 5) == (5, "truncated")
     with pytest.raises(TypeError, match="function of the state, or False"):
@@ -261,7 +304,8 @@ def test_a_step_may_return_python_scalars(done):
 
     declared = Gymnax(0, Limit()), Marl(0, "max_steps")
     for own in (*declared, Gymnax(0, NoLimit()), Marl(0, "horizon"), Brax(0), Jumanji(0)):
-        info = contract.at(contract.play(enfold.adapt(own), 1)[3], 0)
+        env = enfold.adapt(own, is_timeout=None if own in declared else False)
+        info = contract.at(contract.play(env, 1)[3], 0)
         assert (info.terminated, info.truncated, *jax.tree.leaves(info.reward)) == (done, False, 1)
         assert all(x.dtype == bool and x for x in jax.tree.leaves(info.get("alive")))
 
@@ -379,4 +423,4 @@ def test_a_wrapper_of_ones_own_that_resets_is_refused():
             return jax.lax.cond(result[1].last(), lambda: self._env.reset(KEY), lambda: result)
 
     with pytest.raises(TypeError, match="resets it inside step"):
-        enfold.adapt(Restarts(Puzzle(2))).init(KEY)
+        enfold.adapt(Restarts(Puzzle(2)), is_timeout=False).init(KEY)

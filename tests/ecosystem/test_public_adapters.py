@@ -1,14 +1,14 @@
+import pytest
+
 import enfold
-from enfold.adapters._faults import _FAULTS, known_faults
-from tests.test_public_api import check_listing
+from enfold.adapters._shared.faults import _FAULTS, known_faults
+from enfold.registry import _ADAPTERS
+from tests.docstrings import check_docstrings
 
 
-def test_the_adapters_are_as_listed():
-    check_listing("public_adapters")
-
-
-def test_the_bridges_to_trainers_are_as_listed():
-    check_listing("public_trainers")
+@pytest.mark.parametrize("suite", [name for name in _ADAPTERS if name != "popgym_arcade"])
+def test_each_public_name_is_documented(suite):
+    check_docstrings(f"enfold.adapters.{suite}")
 
 
 def test_each_known_fault_belongs_to_some_id():

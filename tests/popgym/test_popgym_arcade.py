@@ -6,7 +6,7 @@ import pytest
 import enfold
 from tests.adapters import contract, sweep
 from tests.adapters.originals import original
-from tests.test_public_api import check_listing
+from tests.docstrings import check_docstrings
 
 KEY = jax.random.key(0)
 
@@ -73,4 +73,4 @@ def test_the_limit_comes_from_the_parameters_in_use(game):
 
 
 def test_the_public_names_are_as_listed():
-    check_listing("public_popgym")
+    check_docstrings("enfold.adapters.popgym_arcade")

@@ -29,6 +29,10 @@ def perturbed():
     return batch(e.ObservationDelayWrapper(env, 1))
 
 
+def is_over(state):
+    return state.pipeline_state.time >= classes.LIMIT
+
+
 STACKS = {
     "native": lambda: batch(envs.CartPole(max_steps=6), backend="native"),
     "perturbed": perturbed,
@@ -40,7 +44,7 @@ STACKS = {
     "own_wrapped": lambda: batch(e.adapt(LogWrapper(classes.Windy()), {"max_steps_in_episode": 6})),
     "own_jaxmarl": lambda: batch(e.adapt(classes.Team())),
     "own_jumanji": lambda: batch(e.adapt(classes.Puzzle())),
-    "own_brax": lambda: batch(e.adapt(classes.Body())),
+    "own_brax": lambda: batch(e.adapt(classes.Body(), is_timeout=is_over)),
 }
 
 

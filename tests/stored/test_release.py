@@ -31,6 +31,10 @@ STACKS = {name: build for stacks in ADDED.values() for name, build in stacks.ite
 def test_a_pickled_stack_and_a_saved_state_go_on_as_they_did(name, release):
     env, run, expected = unpickle(name, release)
     assert isinstance(run, enfold.Rollout)
+    if name == "own_brax":  # Those releases guessed which of its ends are timeouts.
+        with pytest.raises(TypeError, match=r"env\.replace\(is_timeout="):
+            cases.go_on(env, run)
+        env = env.replace(is_timeout=later_cases.is_over)
     assert str(jax.tree.structure(env)) == str(jax.tree.structure(STACKS[name]()))
     assert_goes_on(env, run, expected)
     like = jax.eval_shape(env.init, jax.random.key(0))

@@ -53,13 +53,13 @@ class ByContents:
         return hash(self.digest)
 
     def __reduce__(self) -> tuple[Any, ...]:
-        return _restore, (dumps(self.value),)
+        return _reread, (dumps(self.value),)
 
     def __repr__(self) -> str:
         return type(self.value).__name__
 
 
-def _restore(data: bytes) -> ByContents:
+def _reread(data: bytes) -> ByContents:
     return ByContents(loads(data))
 
 

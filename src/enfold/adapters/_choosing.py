@@ -5,9 +5,10 @@ from collections.abc import Callable
 from typing import Any, Literal
 
 from enfold._base import summarize
-from enfold.adapters._base import SuiteAdapter
-from enfold.adapters._gymnax_like import GymnaxAdapter, is_gymnax_like
-from enfold.adapters._options import layers
+from enfold.adapters._shared.base import SuiteAdapter
+from enfold.adapters._shared.gymnax_like import GymnaxAdapter, is_gymnax_like
+from enfold.adapters._shared.held import package_of
+from enfold.adapters._shared.options import layers
 from enfold.core import Environment
 
 # By package: the names of its base classes, then the adapter's module and class.
@@ -25,8 +26,6 @@ _BY_BASE = {
     "pgx": (("Env",), "pgx", "PgxAdapter"),
     "xminigrid": (("Environment",), "xminigrid", "XMiniGridAdapter"),
 }
-# Environments on the host, whose modules each have an `adapt`. Any other is Gymnasium's.
-_ON_HOST = {"envpool": "envpool", "ale_py": "ale"}
 
 
 def adapt(
@@ -42,8 +41,9 @@ def adapt(
             pair that a suite's `make` returns serves too. A Gymnasium environment or vector
             environment runs on the host, as a batch.
         params: The suite's parameters, or a dict of changes to the default ones.
-        is_timeout: For a class that has one flag for every end. A function of its state after a
-            step, which says whether an end on that step is `truncated`; or False, if none is.
+        is_timeout: A function of the state after a step, which says whether an end on that step is
+            `truncated`; or False, if none is. A class with one flag for every end needs this,
+            unless it declares a time limit.
 
     Returns:
         The suite's adapter around `obj`. An enfold environment is returned as it is.
@@ -59,13 +59,8 @@ def adapt(
                 f"{env!r} reports terminated and truncated itself. Leave out is_timeout."
             )
         return env.replace(is_timeout=is_timeout)
-    if isinstance(env, SuiteAdapter) and vars(env)["suite_env"].has_own_code:
-        try:
-            _ = env.observation_space  # This traces a step, so that a guess is reported here.
-        except Warning:
-            raise
-        except Exception:  # The first use raises it, if its cause is still there.
-            pass
+    if isinstance(env, SuiteAdapter) and env is not obj:
+        _ = env.observation_space  # This traces the suite, which may need `is_timeout`.
     return env
 
 
@@ -80,10 +75,13 @@ def _adapter_for(obj: Any, params: Any) -> Environment:
     if own & {("gymnasium", "Env"), ("gymnasium", "VectorEnv")}:
         if params is not None:
             raise TypeError("A Gymnasium environment has no params. Give them to its constructor.")
-        engines = [
-            _ON_HOST[x] for x, _ in own if x in _ON_HOST and ("gymnasium", "VectorEnv") in own
-        ]
-        return _module(engines[0] if engines else "gymnasium").adapt(obj)
+        if ("ale_py", "AtariVectorEnv") in own:
+            raise TypeError(
+                "An AtariVectorEnv does not tell its time limit, or what it does with rewards and "
+                'lives. Write enfold.create("ale::pong", env_kwargs={...}, batch_size=...).'
+            )
+        is_pool = any(package == "envpool" for package, _ in own)
+        return _module("envpool" if is_pool else "gymnasium").adapt(obj)
     if any(package == "popgym_arcade" for package, _ in own):
         return _module("popgym_arcade").PopgymArcadeAdapter(obj, params)
     for bases in () if isinstance(obj, type) else map(_bases, layers(obj)):
@@ -101,7 +99,7 @@ def _adapter_for(obj: Any, params: Any) -> Environment:
 
 
 def _bases(obj: Any) -> set[tuple[str, str]]:
-    return {(base.__module__.partition(".")[0], base.__name__) for base in type(obj).__mro__}
+    return {(package_of(base), base.__name__) for base in type(obj).__mro__}
 
 
 def _module(name: str) -> Any:

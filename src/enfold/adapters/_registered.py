@@ -5,8 +5,8 @@ from collections.abc import Callable, Mapping
 from typing import Any
 
 from enfold._base import is_default, summarize
-from enfold.adapters._base import SuiteAdapter
-from enfold.adapters._options import resolve_params
+from enfold.adapters._shared.base import SuiteAdapter
+from enfold.adapters._shared.options import resolve_params
 from enfold.core import Environment
 from enfold.core.environment import CLASS_IDS
 from enfold.struct import static_field

@@ -5,11 +5,10 @@ from typing import Any
 
 from ale_py import roms
 from ale_py.vector_env import AtariVectorEnv
-from gymnasium.vector import AutoresetMode
 
 from enfold._base import check_count, is_default
-from enfold.adapters._base import NO_LIMIT
-from enfold.adapters.host.ale import AdaptedEngine, AleEngine
+from enfold.adapters._shared.base import NO_LIMIT
+from enfold.adapters.host.ale import AleEngine
 from enfold.core import Environment
 from enfold.wrappers.host import on_host
 
@@ -17,19 +16,6 @@ __all__ = ["create", "list_envs"]
 
 # ALE has these for several players only.
 _MULTIPLAYER = ("combat", "joust", "maze_craze", "warlords")
-
-
-def adapt(env: AtariVectorEnv) -> Environment:
-    """An `AtariVectorEnv` that steps all its instances at once."""
-    _check_synchronous(env)
-    return on_host(
-        (AleEngine if env.autoreset_mode is AutoresetMode.SAME_STEP else AdaptedEngine)(env)
-    )
-
-
-def _check_synchronous(env: AtariVectorEnv) -> None:
-    if env.batch_size != env.num_envs:
-        raise ValueError("This AtariVectorEnv is asynchronous. Give it num_envs but no batch_size.")
 
 
 def list_envs() -> list[str]:
@@ -71,6 +57,7 @@ def create(
     env = AtariVectorEnv(
         name, batch_size, **options | {"reward_clipping": False, "autoreset_mode": "NextStep"}
     )
-    _check_synchronous(env)
+    if env.batch_size != env.num_envs:
+        raise ValueError("ALE's own batch_size makes it asynchronous. Leave it out of env_kwargs.")
     limit = -(-options.get("max_num_frames_per_episode", 108_000) // skip)
     return on_host(AleEngine(env, limit, clips, flags_lives), f"ale::{name}")

@@ -8,9 +8,9 @@ from brax import envs
 from brax.envs.wrappers import training
 
 from enfold._base import is_default
-from enfold.adapters._base import AdapterState
-from enfold.adapters._mujoco import PhysicsAdapter, draw_scene
-from enfold.adapters._options import check_suite_env
+from enfold.adapters._shared.base import AdapterState, created
+from enfold.adapters._shared.options import check_suite_env
+from enfold.adapters._shared.physics import PhysicsAdapter, draw_scene
 from enfold.struct import assign
 
 __all__ = ["BraxAdapter", "create", "list_envs"]
@@ -40,6 +40,7 @@ class BraxAdapter(PhysicsAdapter):
             env = env.env
         if isinstance(env, training.EpisodeWrapper):
             env, length, repeat = env.env, env.episode_length, env.action_repeat
+            assign(self, is_timeout=self.is_timeout or False)  # The wrapper keeps the clock.
         if env is not self.suite_env:
             assign(self, suite_env=env)
         if self.action_repeat is None:
@@ -47,6 +48,9 @@ class BraxAdapter(PhysicsAdapter):
         if is_default(self.max_steps):
             assign(self, max_steps=self._steps_in(length))
         super().__post_init__()
+
+    def _own_limit(self) -> None:
+        """brax's limit is in its wrapper."""
 
     def _param_names(self) -> Iterable[str]:
         return (
@@ -92,4 +96,5 @@ def create(
         # Without a length, brax would also leave out the action repeat.
         del kwargs["episode_length"]
         max_steps = None if is_default(max_steps) else max_steps
-    return BraxAdapter(envs.create(name, **kwargs), env_params, max_steps, id=f"brax::{name}")
+    env = BraxAdapter(envs.create(name, **kwargs), env_params, max_steps, id=f"brax::{name}")
+    return created(env, name, kwargs)

@@ -13,11 +13,11 @@ from craftax.craftax_env import make_craftax_env_from_name
 from craftax.environment_base.environment_bases import EnvironmentAutoReset, EnvironmentNoAutoReset
 
 from enfold._base import Key, PyTree
-from enfold.adapters._attributes import bind
-from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter
-from enfold.adapters._options import check_suite_env, layers, resolve_params
-from enfold.adapters._own import innermost, is_own, step_without_reset
-from enfold.adapters._spaces import convert_space
+from enfold.adapters._shared.attributes import bind
+from enfold.adapters._shared.base import NO_LIMIT, AdapterState, SuiteAdapter, created
+from enfold.adapters._shared.options import check_suite_env, layers, resolve_params
+from enfold.adapters._shared.own import innermost, is_own, step_without_reset
+from enfold.adapters._shared.spaces import convert_space
 from enfold.core import Info
 from enfold.spaces import Continuous, Space
 from enfold.struct import assign
@@ -34,7 +34,6 @@ _NAMES = (
 
 class CraftaxAdapter(SuiteAdapter):
     """A craftax environment: `CraftaxAdapter(make_craftax_env_from_name(name, False))`.
-
 
     Args:
         suite_env: The suite's environment.
@@ -92,7 +91,11 @@ class CraftaxAdapter(SuiteAdapter):
         obs, state, reward, done, extras = result
         in_time = self.step_count(state) < self._params.max_timesteps
         terminated = done & (in_time | env.is_terminal(innermost(state), self._unlimited))
-        return state, Info(obs, reward, terminated, done, suite=extras)
+        # craftax shows its achievements only at an end that it knows of; a wrapper may add others.
+        common = importlib.import_module(f"{self._game}.envs.common")
+        report = getattr(common, "compute_score", None) or common.log_achievements_to_info
+        so_far = {name: x for name, x in report(innermost(state), True).items() if name in extras}
+        return state, Info(obs, reward, terminated, done, suite={**extras, **so_far})
 
     def step_count(self, state: PyTree) -> jax.Array:
         return innermost(state).timestep
@@ -147,4 +150,4 @@ def create(
     if env_kwargs:  # which craftax's factory does not take
         env = type(env)(**env_kwargs)
     params = resolve_params(env.default_params, env_params, max_timesteps=max_steps)
-    return CraftaxAdapter(env, params, id=f"craftax::{name}")
+    return created(CraftaxAdapter(env, params, id=f"craftax::{name}"), env_kwargs)

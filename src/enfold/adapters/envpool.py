@@ -7,7 +7,7 @@ import envpool
 from envpool.registration import registry
 
 from enfold._base import check_count, is_default
-from enfold.adapters._base import NO_LIMIT
+from enfold.adapters._shared.base import NO_LIMIT
 from enfold.adapters.host.envpool import PoolEngine
 from enfold.core import Environment
 from enfold.wrappers.host import on_host

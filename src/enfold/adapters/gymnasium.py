@@ -12,9 +12,9 @@ from gymnasium.experimental.functional import FuncEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from enfold._base import Key, PyTree, check_count, is_default
-from enfold.adapters._base import AdapterState, SuiteAdapter
-from enfold.adapters._gymnasium_spaces import from_gymnasium
-from enfold.adapters._options import FUNCTIONAL, check_suite_env, resolve_params
+from enfold.adapters._shared.base import AdapterState, SuiteAdapter, created
+from enfold.adapters._shared.gymnasium_spaces import from_gymnasium
+from enfold.adapters._shared.options import FUNCTIONAL, check_suite_env, resolve_params
 from enfold.adapters.host.gymnasium import engine_for, mend
 from enfold.adapters.host.vector import VectorEngine
 from enfold.core import Environment, Info
@@ -131,7 +131,7 @@ def create(
         functions = copy.copy(made.unwrapped.func_env)
         for method in [name for name, x in vars(functions).items() if callable(x)]:
             delattr(functions, method)  # jitted copies of its own methods
-        env = FunctionalAdapter(functions, None, limit, id=env_id)
+        env = created(FunctionalAdapter(functions, None, limit, id=env_id), name, options)
         return env if batch_size is None else VmapWrapper(AutoResetWrapper(env), batch_size)
     if not is_default(max_steps):
         options["max_episode_steps"] = -1 if max_steps is None else int(max_steps)

@@ -5,8 +5,9 @@ from typing import Any
 
 import gymnax
 
-from enfold.adapters._gymnax_like import GymnaxAdapter
-from enfold.adapters._options import needs_download, resolve_params
+from enfold.adapters._shared.base import created
+from enfold.adapters._shared.gymnax_like import GymnaxAdapter
+from enfold.adapters._shared.options import needs_download, resolve_params
 
 __all__ = ["GymnaxAdapter", "create", "list_envs"]
 
@@ -42,4 +43,4 @@ def create(
     with needs_download(name == "MNISTBandit-bsuite", env_id, "the MNIST images", remedy):
         env, default = gymnax.make(name, **(env_kwargs or {}))
     params = resolve_params(default, env_params, max_steps_in_episode=max_steps)
-    return GymnaxAdapter(env, params, id=env_id)
+    return created(GymnaxAdapter(env, params, id=env_id), name, env_kwargs)

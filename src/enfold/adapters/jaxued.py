@@ -10,12 +10,12 @@ from jaxued.environments.maze import Level, make_level_generator
 from jaxued.environments.maze.level import prefabs
 
 from enfold._base import Key, PyTree, fix_dtypes
-from enfold._base.contents import ByContents
-from enfold.adapters._attributes import bind
-from enfold.adapters._base import AdapterState, SuiteAdapter, refuse_no_limit
-from enfold.adapters._options import check_suite_env, resolve_params, with_fields
-from enfold.adapters._own import FAR_LIMIT, timeouts_by_limit
-from enfold.adapters._spaces import convert_space
+from enfold.adapters._shared.attributes import bind
+from enfold.adapters._shared.base import AdapterState, SuiteAdapter, created, refuse_no_limit
+from enfold.adapters._shared.held import Held
+from enfold.adapters._shared.options import check_suite_env, resolve_params, with_fields
+from enfold.adapters._shared.own import FAR_LIMIT, timeouts_by_limit
+from enfold.adapters._shared.spaces import convert_space
 from enfold.core import Info
 from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import assign, static_field
@@ -105,7 +105,7 @@ class JaxUedAdapter(SuiteAdapter):
 
 
 @functools.lru_cache(maxsize=8)
-def _renderer(env: ByContents) -> MazeRenderer:
+def _renderer(env: Held) -> MazeRenderer:
     return MazeRenderer(env.value, tile_size=16)
 
 
@@ -143,4 +143,6 @@ def create(
         else Level.from_str(prefabs[name]).pad_to_shape(env.max_width, env.max_height)
     )
     params = resolve_params(env.default_params, env_params, max_steps_in_episode=max_steps)
-    return JaxUedAdapter(env, params, level, num_walls=walls, id=f"jaxued::{name}")
+    return created(
+        JaxUedAdapter(env, params, level, num_walls=walls, id=f"jaxued::{name}"), options
+    )

@@ -14,22 +14,18 @@ import numpy as np
 from jumanji import environments, registration, specs, wrappers
 from jumanji.viewer import MatplotlibViewer
 
-from enfold._base import Key, PyTree, Shape, check_count, is_default, is_traced
-from enfold.adapters._base import (
-    NO_LIMIT,
-    AdapterState,
-    SuiteAdapter,
-    legal_or_any,
-    refuse_no_limit,
-)
-from enfold.adapters._figures import take_pixels
-from enfold.adapters._options import check_suite_env, needs_download, refuse_hidden_reset
-from enfold.adapters._own import timeouts_by_clock, without_hidden_reset
-from enfold.adapters._spaces import box
-from enfold.adapters._state import is_suites_own
+from enfold._base import Key, PyTree, Shape
+from enfold.adapters._shared.base import NO_LIMIT, AdapterState, created, legal_or_any
+from enfold.adapters._shared.figures import take_pixels
+from enfold.adapters._shared.held import package_of
+from enfold.adapters._shared.limits import LimitedAdapter
+from enfold.adapters._shared.options import check_suite_env, needs_download, refuse_hidden_reset
+from enfold.adapters._shared.own import require_is_timeout, without_hidden_reset
+from enfold.adapters._shared.spaces import box
+from enfold.adapters._shared.state import is_suites_own
 from enfold.core import Info
 from enfold.spaces import Discrete, PyTreeSpace, Space, as_space, map_space
-from enfold.struct import assign, static_field
+from enfold.struct import static_field
 
 __all__ = ["JumanjiAdapter", "create", "list_envs"]
 
@@ -44,7 +40,7 @@ _TRUE_BOUNDS: dict[tuple[str, str], tuple[float, float]] = {
 }
 
 
-class JumanjiAdapter(SuiteAdapter):
+class JumanjiAdapter(LimitedAdapter):
     """A jumanji environment: `JumanjiAdapter(jumanji.make("Snake-v1"))`.
 
     One that pays a reward to each agent has `agents`. Each observes its own rows of the suite's
@@ -60,7 +56,6 @@ class JumanjiAdapter(SuiteAdapter):
         is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
-    max_steps: Any = "default"
     joint_mask: bool | None = static_field(default=None, kw_only=True)
 
     def __post_init__(self) -> None:
@@ -71,20 +66,10 @@ class JumanjiAdapter(SuiteAdapter):
         )
         if self.env_params is not None:
             raise TypeError("jumanji has no env_params; pass constructor arguments as env_kwargs.")
-        own = getattr(env, "time_limit", None)
-        if is_default(self.max_steps):
-            assign(self, max_steps=own)
-        if self.max_steps is not None:
-            check_count("max_steps", self.max_steps, traceable=True)
-        if reason := self._limit_in_task:
-            name = self.id or type(env.unwrapped).__name__
-            if self.max_steps is None:
-                refuse_no_limit(name, reason)
-            if not is_traced(self.max_steps) and np.any(self.max_steps != own):
-                raise ValueError(
-                    f"The time limit of {name} {reason}, so it is fixed when the environment is "
-                    "built. Pass max_steps to create, or time_limit to the constructor."
-                )
+        super().__post_init__()
+
+    def _own_limit(self) -> int | None:
+        return getattr(self.suite_env, "time_limit", None)
 
     @property
     def agents(self) -> tuple[str, ...]:
@@ -117,9 +102,7 @@ class JumanjiAdapter(SuiteAdapter):
             raise NotImplementedError("This environment's viewer returns no RGB array.")
         return np.array(image, np.uint8)[..., :3]
 
-    @property
     def _limit_in_task(self) -> str | None:
-        """What else depends on the time limit, if anything."""
         env = self.suite_env.unwrapped
         if isinstance(env, environments.MMST):
             return "sizes a buffer"
@@ -160,15 +143,11 @@ class JumanjiAdapter(SuiteAdapter):
         if isinstance(env.unwrapped, environments.SearchAndRescue):
             after, timestep = env.step(state, action)
             return after, self._info(timestep, after.targets.found.all())
-
-        def step(_: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        if _is_from_scratch(env.unwrapped) and self._own_limit() is None:
+            require_is_timeout(self)
+        if self.is_timeout is not None:
             after, timestep = env.step(state, action)
             return after, self._info(timestep, _is_terminal(timestep))
-
-        if self.is_timeout is not None:
-            return step(key, state, action)
-        if _is_from_scratch(env.unwrapped) and "time_limit" not in vars(env.unwrapped):
-            return timeouts_by_clock(step, key, state, action)
         # jumanji reports most timeouts as terminations. Without its clock, those left are real.
         after, timestep = _without_clock(env).step(jax.tree.map(lambda x: x, state), action)
         terminated = _is_terminal(timestep)
@@ -250,7 +229,7 @@ def _is_from_scratch(env: Any) -> bool:
 
 def _has_unknown_clock(env: Any) -> bool:
     """Whether a user's class has a time limit, which it may use for anything."""
-    return hasattr(env, "time_limit") and not type(env.unwrapped).__module__.startswith("jumanji.")
+    return getattr(env, "time_limit", None) is not None and package_of(env.unwrapped) != "jumanji"
 
 
 def _without_clock(env: Any) -> Any:
@@ -292,4 +271,4 @@ def create(
     remedy = "Allow jumanji to download them, or pass a generator in env_kwargs."
     with needs_download(constructor is environments.Sokoban, env_id, "the Boxoban levels", remedy):
         env = jumanji.make(name, **options)
-    return JumanjiAdapter(env, max_steps=max_steps, id=env_id)
+    return created(JumanjiAdapter(env, max_steps=max_steps, id=env_id), name, options)

@@ -17,12 +17,11 @@ from kinetix.render.renderer_symbolic_entity import EntityObservation
 from kinetix.util import saving
 
 from enfold._base import Key, PyTree, check_count, fix_dtypes
-from enfold._base.contents import ByContents
-from enfold.adapters._attributes import bind
-from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter
-from enfold.adapters._options import check_suite_env, resolve_params
-from enfold.adapters._own import refuse_overrides
-from enfold.adapters._spaces import convert_space
+from enfold.adapters._shared.attributes import bind
+from enfold.adapters._shared.base import NO_LIMIT, AdapterState, SuiteAdapter, created
+from enfold.adapters._shared.options import check_suite_env, resolve_params
+from enfold.adapters._shared.own import refuse_overrides
+from enfold.adapters._shared.spaces import convert_space
 from enfold.core import Info
 from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import assign
@@ -96,14 +95,16 @@ class KinetixAdapter(SuiteAdapter):
         return state.timestep
 
     def suite_reset(self, key: Key) -> tuple[suite.EnvState, Info]:
-        obs, state = self.suite_env.reset_env(key, self.env_params, self.level)
+        obs, state = bind(self.suite_env, {}).reset_env(key, self.env_params, self.level)
         return state, Info(obs, 0, False)
 
     def suite_step(self, key: Key, state: suite.EnvState, action: PyTree) -> tuple[PyTree, Info]:
         # The limit enters only `done` and `last_distance`, so without one `done` is a termination.
-        env, params = vars(self)["suite_env"], self.env_params.replace(max_timesteps=NO_LIMIT)
-        env = ByContents(env.value) if env.has_own_code else env
-        obs, state, reward, ended, extras = _advance(env, key, state, action, params)
+        params = self.env_params.replace(max_timesteps=NO_LIMIT)
+        # Kinetix's own jit takes unlike environments for equal.
+        obs, state, reward, ended, extras = bind(self.suite_env, {}).step_env(
+            key, state, action, params
+        )
         if self.max_steps is not None:
             timed_out = state.timestep >= self.max_steps
             state = state.replace(last_distance=jnp.where(timed_out, -1.0, state.last_distance))
@@ -113,12 +114,6 @@ class KinetixAdapter(SuiteAdapter):
         draw = _renderer(self.env_params.pixels_per_unit, self.suite_env.static_env_params)
         columns = np.asarray(draw(state.suite_state))  # indexed by x, then by y upwards
         return np.rot90(columns).clip(0, 255).astype(np.uint8)
-
-
-@functools.partial(jax.jit, static_argnums=0, inline=True)
-def _advance(env: ByContents, key: Key, state: PyTree, action: PyTree, params: PyTree) -> Any:
-    """One trace for all levels of a size. Kinetix's own jit takes unlike environments for equal."""
-    return bind(env.value, {}).step_env(key, state, action, params)
 
 
 @functools.lru_cache(maxsize=8)
@@ -192,6 +187,7 @@ def create(
     sizes, reset = kwargs.pop("static_env_params", sizes), None
     # The suite's object reads only these two; the rest would keep levels from sharing its code.
     fixed = suite.EnvParams(**{n: getattr(params, n) for n in KinetixAdapter.static_params})
+    recipe = level is None, vars(sizes), vars(fixed), dict(kwargs)
     if level is None:
         reset = make_reset_fn_sample_kinetix_level(fixed, sizes, kwargs.pop("ued_params", None))
     env = suite.make_kinetix_env(
@@ -204,7 +200,7 @@ def create(
         static_env_params=sizes,
         **{"auto_reset": False, **kwargs},
     )
-    return KinetixAdapter(env, params, level, id=f"kinetix::{name}")
+    return created(KinetixAdapter(env, params, level, id=f"kinetix::{name}"), *recipe)
 
 
 def _load(name: str) -> tuple[suite.EnvState, suite.StaticEnvParams, suite.EnvParams]:

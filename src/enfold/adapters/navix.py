@@ -10,10 +10,17 @@ from navix import observations
 from navix.rendering.cache import RenderingCache
 
 from enfold._base import Key, PyTree, is_traced
-from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, refuse_no_limit
-from enfold.adapters._options import check_suite_env, resolve_params
-from enfold.adapters._own import refuse_overrides
-from enfold.adapters._spaces import box
+from enfold.adapters._shared.base import (
+    NO_LIMIT,
+    AdapterState,
+    SuiteAdapter,
+    created,
+    refuse_no_limit,
+)
+from enfold.adapters._shared.held import has_only_code_of
+from enfold.adapters._shared.options import check_suite_env, resolve_params
+from enfold.adapters._shared.own import refuse_overrides
+from enfold.adapters._shared.spaces import box
 from enfold.core import Info
 from enfold.spaces import Space
 from enfold.struct import FrozenPyTreeNode, assign
@@ -156,4 +163,7 @@ def create(
     params = resolve_params(
         NavixParams(env.max_steps, env.penalty_coeff), env_params, max_steps=max_steps
     )
-    return NavixAdapter(env, params, id=f"navix::{name}")
+    adapter, factory = NavixAdapter(env, params, id=f"navix::{name}"), navix.registry()[name]
+    if not has_only_code_of("navix", factory):
+        return adapter
+    return created(adapter, name, repr(factory), env_kwargs, observations.RADIUS)

@@ -12,9 +12,9 @@ from octax import environments
 from octax.env import OctaxEnv
 
 from enfold._base import Key, PyTree
-from enfold.adapters._attributes import AttributeAdapter, bind
-from enfold.adapters._base import AdapterState
-from enfold.adapters._options import check_suite_env
+from enfold.adapters._shared.attributes import AttributeAdapter, bind
+from enfold.adapters._shared.base import AdapterState, created
+from enfold.adapters._shared.options import check_suite_env
 from enfold.core import Info
 from enfold.spaces import Discrete, Space
 
@@ -95,4 +95,4 @@ def create(
         The environment.
     """
     game = environments.create_environment(name, **(env_kwargs or {}))[0]
-    return OctaxAdapter(game, max_steps=max_steps, id=f"octax::{name}")
+    return created(OctaxAdapter(game, max_steps=max_steps, id=f"octax::{name}"), name, env_kwargs)

@@ -13,10 +13,11 @@ from pgx.minatar.utils import get_cmap
 
 from enfold._base import Key, PyTree, needs_package
 from enfold._compiler.versions import enable_x64
-from enfold.adapters._attributes import AttributeAdapter, bind
-from enfold.adapters._base import NO_LIMIT, AdapterState
-from enfold.adapters._options import check_suite_env
+from enfold.adapters._shared.attributes import AttributeAdapter, bind
+from enfold.adapters._shared.base import NO_LIMIT, AdapterState, created
+from enfold.adapters._shared.options import check_suite_env
 from enfold.core import Info
+from enfold.core.reseeding import KEYLESS
 from enfold.spaces import Discrete, PyTreeSpace, Space
 from enfold.struct import assign, static_field
 
@@ -24,6 +25,8 @@ __all__ = ["PgxAdapter", "create", "list_envs"]
 
 _FREEWAY_STEPS = 2501
 _MINATAR_CELL = 24  # pixels
+
+KEYLESS.add(pgx.State)  # The hashes of Go and chess look like keys.
 
 
 class PgxAdapter(AttributeAdapter):
@@ -183,4 +186,4 @@ def create(
     if env_kwargs:
         size = {"size": game._game.size} if name.startswith("go_") else {}
         game = type(game)(**{**size, **env_kwargs})
-    return PgxAdapter(game, env_params, max_steps, id=f"pgx::{name}")
+    return created(PgxAdapter(game, env_params, max_steps, id=f"pgx::{name}"), name, env_kwargs)

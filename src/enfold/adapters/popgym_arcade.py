@@ -9,13 +9,15 @@ import numpy as np
 import popgym_arcade
 from gymnax.environments.environment import Environment as GymnaxEnvironment
 
-from enfold._base import Key, PyTree, check_count, is_default, is_traced
-from enfold.adapters._attributes import bind
-from enfold.adapters._base import AdapterState, SuiteAdapter, refuse_no_limit
-from enfold.adapters._options import check_suite_env, resolve_params, with_fields
-from enfold.adapters._own import FAR_LIMIT, refuse_overrides, timeouts_by_limit
-from enfold.adapters._spaces import convert_space
+from enfold._base import Key, PyTree, is_traced
+from enfold.adapters._shared.attributes import bind
+from enfold.adapters._shared.base import AdapterState, created
+from enfold.adapters._shared.limits import LimitedAdapter
+from enfold.adapters._shared.options import check_suite_env, resolve_params, with_fields
+from enfold.adapters._shared.own import FAR_LIMIT, refuse_overrides, timeouts_by_limit
+from enfold.adapters._shared.spaces import convert_space
 from enfold.core import Info
+from enfold.core.compiling import call_compiled
 from enfold.spaces import Continuous, Space
 from enfold.struct import assign
 
@@ -25,7 +27,7 @@ __all__ = ["PopgymArcadeAdapter", "create", "list_envs"]
 _LIMITS = ("max_steps_in_episode", "max_episode_length")
 
 
-class PopgymArcadeAdapter(SuiteAdapter):
+class PopgymArcadeAdapter(LimitedAdapter):
     """A POPGym Arcade game: `PopgymArcadeAdapter(*popgym_arcade.make("CartPoleEasy"))`.
 
     Args:
@@ -37,7 +39,7 @@ class PopgymArcadeAdapter(SuiteAdapter):
         is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
-    max_steps: Any = "default"
+    _may_shorten = True
 
     def __post_init__(self) -> None:
         env = self.suite_env
@@ -46,16 +48,17 @@ class PopgymArcadeAdapter(SuiteAdapter):
         )
         refuse_overrides(env, "popgym_arcade gymnax", step="step_env", reset="reset_env")
         assign(self, env_params=resolve_params(env.default_params, self.env_params))
-        own, name = _longest_episode(env, self.env_params), self.id or type(env).__name__
-        if is_default(self.max_steps):
-            assign(self, max_steps=own)
-        if self.max_steps is None:
-            refuse_no_limit(name, "sets the difficulty and scales the reward")
-        check_count("max_steps", self.max_steps, traceable=True)
-        if not is_traced((self.max_steps, own)) and np.any(self.max_steps > own):
-            raise ValueError(
-                f"An episode of {name} lasts {own} steps at most, so max_steps cannot be more."
-            )
+        super().__post_init__()
+
+    def _own_limit(self) -> Any:
+        games = {base.__name__ for base in type(self.suite_env).__mro__}
+        holder = self.env_params if games & {"Breakout", "Tetris"} else self.suite_env
+        limit = next(getattr(holder, name) for name in _LIMITS if hasattr(holder, name))
+        # These two look at the clock before it ticks.
+        return limit + 1 if games & {"AutoEncode", "MineSweeper"} else limit
+
+    def _limit_in_task(self) -> str:
+        return "sets the difficulty and scales the reward"
 
     def replace(self, **changes: Any) -> Self:
         """Return a changed copy. Unless `max_steps` shortens the game, it follows `env_params`.
@@ -66,7 +69,7 @@ class PopgymArcadeAdapter(SuiteAdapter):
         Returns:
             The copy.
         """
-        own = _longest_episode(self.suite_env, self.env_params)
+        own = self._own_limit()
         if own is self.max_steps or (not is_traced(self) and np.all(own == self.max_steps)):
             changes.setdefault("max_steps", "default")
         return super().replace(**changes)
@@ -98,23 +101,14 @@ class PopgymArcadeAdapter(SuiteAdapter):
         return after, timeouts_by_limit(info, step(*unlimited)[1])
 
     def render(self, state: AdapterState) -> np.ndarray:
-        return np.asarray(_draw(self, state.suite_state), np.uint8)
+        return np.asarray(call_compiled(_draw, self, state.suite_state), np.uint8)
 
 
-@jax.jit
 def _draw(adapter: PopgymArcadeAdapter, state: PyTree) -> jax.Array:
     env = adapter.suite_env
     known = {"params": adapter.env_params, "key": jax.random.key(0)}
     wanted = inspect.signature(env.render).parameters
     return env.render(state, **{name: x for name, x in known.items() if name in wanted})
-
-
-def _longest_episode(env: Any, params: PyTree) -> Any:
-    games = {base.__name__ for base in type(env).__mro__}
-    holder = params if games & {"Breakout", "Tetris"} else env
-    limit = next(getattr(holder, name) for name in _LIMITS if hasattr(holder, name))
-    # These two look at the clock before it ticks.
-    return limit + 1 if games & {"AutoEncode", "MineSweeper"} else limit
 
 
 def list_envs() -> list[str]:
@@ -144,6 +138,6 @@ def create(
         The environment.
     """
     env, default = popgym_arcade.make(name, **(env_kwargs or {}))
-    return PopgymArcadeAdapter(
-        env, resolve_params(default, env_params), max_steps, id=f"popgym_arcade::{name}"
-    )
+    params = resolve_params(default, env_params)
+    adapter = PopgymArcadeAdapter(env, params, max_steps, id=f"popgym_arcade::{name}")
+    return created(adapter, name, env_kwargs)

@@ -13,10 +13,15 @@ from xminigrid.environment import Environment as XMiniGridEnvironment
 from xminigrid.types import StepType, TimeStep
 
 from enfold._base import Key, PyTree
-from enfold.adapters._base import AdapterState, SuiteAdapter, refuse_no_limit
-from enfold.adapters._options import check_suite_env, layers, refuse_hidden_reset, resolve_params
-from enfold.adapters._own import own_methods, timeouts_by_clock, without_hidden_reset
-from enfold.adapters._spaces import box
+from enfold.adapters._shared.base import AdapterState, SuiteAdapter, created, refuse_no_limit
+from enfold.adapters._shared.options import (
+    check_suite_env,
+    layers,
+    refuse_hidden_reset,
+    resolve_params,
+)
+from enfold.adapters._shared.own import own_methods, timeouts_by_limit, without_hidden_reset
+from enfold.adapters._shared.spaces import box
 from enfold.core import Info
 from enfold.spaces import Discrete, Space
 from enfold.struct import assign
@@ -63,14 +68,15 @@ class XMiniGridAdapter(SuiteAdapter):
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         has_own_step = any(own_methods(x, "xminigrid", "step") for x in layers(self.suite_env))
+        after, info = self._step(self.env_params, state, action)
         if has_own_step and self.is_timeout is None:  # Its timeouts may have discount 0.
-            return timeouts_by_clock(self._step, key, state, action)
-        return self._step(key, state, action)
+            later = self.env_params.replace(max_steps=self.max_steps + 1)
+            info = timeouts_by_limit(info, self._step(later, state, action)[1])
+        return after, info
 
-    def _step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        timestep = without_hidden_reset(self.suite_env, "xminigrid").step(
-            self.env_params, _timestep(state), action
-        )
+    def _step(self, params: PyTree, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
+        env = without_hidden_reset(self.suite_env, "xminigrid")
+        timestep = env.step(params, _timestep(state), action)
         terminated = timestep.last() & (timestep.discount == 0)
         info = Info(timestep.observation, timestep.reward, terminated, timestep.last(), suite={})
         return timestep.state, info
@@ -119,4 +125,4 @@ def create(
     """
     env, default = xminigrid.make(name, **(env_kwargs or {}))
     params = resolve_params(default, env_params, max_steps=max_steps)
-    return XMiniGridAdapter(env, params, id=f"xminigrid::{name}")
+    return created(XMiniGridAdapter(env, params, id=f"xminigrid::{name}"))  # It has no settings.

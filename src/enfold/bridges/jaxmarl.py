@@ -8,7 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from enfold._base import Key, PyTree, select
-from enfold.adapters._jaxmarl_import import jaxmarl
+from enfold.adapters._shared.quiet_jaxmarl import jaxmarl
 from enfold.bridges._pure import (
     HasStack,
     SpaceKinds,

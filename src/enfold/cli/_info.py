@@ -12,7 +12,7 @@ import numpy as np
 
 from enfold._base import PyTree, is_key, summarize
 from enfold.adapters import SuiteAdapter
-from enfold.adapters._faults import known_faults
+from enfold.adapters._shared.faults import known_faults
 from enfold.cli._random_play import with_episodes
 from enfold.core import Environment
 from enfold.core.environment import with_backend
@@ -47,6 +47,7 @@ def facts_of(env: Environment, target: str, envs: int) -> dict[str, Any]:
         "max_steps": time_limit(env),
         "parameters": _parameters(env.unwrapped),
         "known_faults": known_faults(env.unwrapped.id),
+        "slow_parts": list(env.metadata.get("slow_parts", ())),
         "envs": size,
         "backend": backend,
         "backend_reason": reason,
@@ -140,6 +141,7 @@ def as_text(facts: dict[str, Any]) -> str:
         "max steps": ["no limit" if facts["max_steps"] is None else f"{facts['max_steps']:,}"],
         "parameters": list(_assignments(facts["parameters"])) or ["none"],
         "known faults": facts["known_faults"] or ["none"],
+        "will be slow": facts["slow_parts"],
         "backend": [f'"auto" takes {facts["backend"]} {batch}: {facts["backend_reason"]}'],
     }
     lines = []

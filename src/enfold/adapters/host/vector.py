@@ -9,8 +9,8 @@ from gymnasium import spaces
 from gymnasium.vector import AutoresetMode
 
 from enfold._base import PyTree
-from enfold.adapters._action_names import named_actions
-from enfold.adapters._gymnasium_spaces import arrange, from_gymnasium
+from enfold.adapters._shared.action_names import named_actions
+from enfold.adapters._shared.gymnasium_spaces import arrange, from_gymnasium
 from enfold.adapters.host.infos import fill, layout_of, merged, with_rows
 from enfold.adapters.host.partial_resets import reset_some
 from enfold.spaces import flatten_space

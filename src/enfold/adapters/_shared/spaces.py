@@ -50,7 +50,7 @@ def convert_space(space: Any) -> Space:
         return box(space.low, space.high, shape, space.dtype)
     for name in ("nvec", "n", "num_categories"):
         if hasattr(space, name):
-            return Discrete(getattr(space, name), getattr(space, "start", 0))
+            return Discrete(getattr(space, name), getattr(space, "start", 0), joint_mask=False)
     raise TypeError(
         f"Cannot convert the space {type(space).__name__}. Declare the environment's spaces with "
         "the suite's Box, Discrete, Dict and Tuple."

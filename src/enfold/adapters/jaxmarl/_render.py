@@ -12,8 +12,8 @@ from matplotlib.backends.backend_agg import FigureCanvasAgg
 from matplotlib.figure import Figure
 
 from enfold._base import needs_package
-from enfold.adapters._figures import take_pixels
-from enfold.adapters._mujoco import draw_scene
+from enfold.adapters._shared.figures import take_pixels
+from enfold.adapters._shared.physics import draw_scene
 
 
 def draw(env: Any, state: Any) -> np.ndarray | None:

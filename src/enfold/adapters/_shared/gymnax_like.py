@@ -1,6 +1,5 @@
 """Environments with gymnax's methods. A user's class may have them without gymnax itself."""
 
-import functools
 import inspect
 from collections.abc import Mapping
 from typing import Any
@@ -10,20 +9,20 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, is_traced, needs_package
-from enfold.adapters._attributes import bind
-from enfold.adapters._base import NO_LIMIT, AdapterState, SuiteAdapter, refuse_no_limit
-from enfold.adapters._options import check_suite_env, layers, resolve_params, with_fields
-from enfold.adapters._own import (
+from enfold.adapters._shared.attributes import bind
+from enfold.adapters._shared.base import NO_LIMIT, AdapterState, SuiteAdapter, refuse_no_limit
+from enfold.adapters._shared.options import check_suite_env, layers, resolve_params, with_fields
+from enfold.adapters._shared.own import (
     FAR_LIMIT,
     innermost,
     is_own,
     own_methods,
+    require_is_timeout,
     step_without_reset,
-    timeouts_by_clock,
     timeouts_by_limit,
 )
-from enfold.adapters._spaces import convert_space
-from enfold.adapters._state import is_suites_own
+from enfold.adapters._shared.spaces import convert_space
+from enfold.adapters._shared.state import is_suites_own
 from enfold.core import Info
 from enfold.spaces import Continuous, Space
 from enfold.struct import assign
@@ -102,7 +101,7 @@ class GymnaxAdapter(SuiteAdapter):
         from gymnasium.error import DependencyNotInstalled
         from gymnax.visualize import Visualizer, vis_gym
 
-        from enfold.adapters._figures import take_pixels
+        from enfold.adapters._shared.figures import take_pixels
 
         env, inner = self.suite_env, innermost(state.suite_state)
         if self._name.startswith(_DRAWN_BY_GYMNASIUM):
@@ -140,17 +139,19 @@ class GymnaxAdapter(SuiteAdapter):
         return state, Info(obs, 0, False)
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        env, step = self.suite_env, functools.partial(self._step, self._params)
+        env = self.suite_env
+        after, info = self._step(self._params, key, state, action)
         # Before gymnax 1.0, a step's one flag covered the time limit too.
         is_current = hasattr(env, "is_truncated") and not is_own(env, "gymnax")
-        if self.is_timeout is not None or (is_current and not self._calls_step):
-            return step(key, state, action)
-        if self.max_steps is None and hasattr(self.env_params, _LIMIT):
-            return step(key, state, action)
-        if not is_traced(self.max_steps):  # There is none, or it may set a shape.
-            return timeouts_by_clock(step, key, state, action)
-        after, info = step(key, state, action)
-        far = with_fields(self.env_params, **{_LIMIT: FAR_LIMIT})
+        if (
+            self.is_timeout is not None
+            or self.max_steps is None
+            or (is_current and not self._calls_step)
+        ):
+            return after, info
+        # A static limit may set a size.
+        later = FAR_LIMIT if is_traced(self.max_steps) else self.max_steps + 1
+        far = with_fields(self.env_params, **{_LIMIT: later})
         return after, timeouts_by_limit(info, self._step(far, key, state, action)[1])
 
     def _step(self, params: PyTree, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
@@ -162,6 +163,8 @@ class GymnaxAdapter(SuiteAdapter):
         obs, state, reward, terminated, *truncated, extras = result
         if not truncated:  # The adapter applies the limit itself, with or without a `state.time`.
             has_own = own_methods(env, "gymnax", "is_truncated")
+            if not (has_own or hasattr(params, _LIMIT)):
+                require_is_timeout(self)
             truncated = [env.is_truncated(state, params) if has_own else False]
         if self._calls_step:
             extras = {name: x for name, x in extras.items() if name not in _REPORTED}

@@ -8,22 +8,18 @@ from typing import Any
 
 import jax
 
-from enfold._base import check_count, is_default
-from enfold.adapters._base import SuiteAdapter
-from enfold.adapters._options import INNER, layers
+from enfold.adapters._shared.limits import LimitedAdapter
+from enfold.adapters._shared.options import INNER, layers
 from enfold.struct import assign
 
 
-class AttributeAdapter(SuiteAdapter):
+class AttributeAdapter(LimitedAdapter):
     """An adapter whose `env_params` is a dict of attributes of the suite's object.
 
     Attributes:
         env_params: Attribute names, less any leading underscore, and their values. By default,
             all that may be traced. One that is left out keeps the object's value, as a constant.
-        max_steps: The time limit, or None. By default it is the suite's own.
     """
-
-    max_steps: Any = "default"
 
     def __post_init__(self) -> None:
         super().__post_init__()
@@ -39,24 +35,11 @@ class AttributeAdapter(SuiteAdapter):
                 f"{self._name} has no parameter {unknown[0]!r}; it has "
                 f"{', '.join(known) or 'none'}. Other settings go in env_kwargs."
             )
-        limit = self._own_limit() if is_default(self.max_steps) else self.max_steps
-        if limit is not None:
-            check_count("max_steps", limit, traceable=True)
-        assign(
-            self, env_params={n: _with_model(v, None) for n, v in params.items()}, max_steps=limit
-        )
+        assign(self, env_params={name: _with_model(x, None) for name, x in params.items()})
 
     def _param_names(self) -> Iterable[str]:
         """The attributes that the suite can take as tracers. It need not have them all."""
         raise NotImplementedError
-
-    def _own_limit(self) -> int | None:
-        """The number of steps that the suite allows an episode."""
-        raise NotImplementedError
-
-    @property
-    def _name(self) -> str:
-        return self.id or type(self.suite_env).__name__
 
 
 def _with_model(value: Any, model: Any) -> Any:

@@ -1,6 +1,7 @@
 """What brax and MuJoCo Playground share: one style of state, action repeat, and the renderer."""
 
-from collections.abc import Mapping
+import contextlib
+from collections.abc import Iterator, Mapping
 from typing import Any
 
 import jax
@@ -8,10 +9,10 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, check_count
-from enfold.adapters._action_names import named_actuators
-from enfold.adapters._attributes import AttributeAdapter, bind
-from enfold.adapters._options import layers
-from enfold.adapters._own import is_own, timeouts_by_clock
+from enfold.adapters._shared.action_names import named_actuators
+from enfold.adapters._shared.attributes import AttributeAdapter, bind
+from enfold.adapters._shared.options import layers
+from enfold.adapters._shared.own import own_methods, require_is_timeout
 from enfold.core import Info
 from enfold.spaces import Continuous, Space
 from enfold.struct import static_field
@@ -62,17 +63,17 @@ class PhysicsAdapter(AttributeAdapter):
     def suite_step(self, key: Key, state: PyTree, action: jax.Array) -> tuple[PyTree, Info]:
         env = bind(self.suite_env, self.env_params)
 
-        def step(_: Key, state: PyTree, action: jax.Array) -> tuple[PyTree, Info]:
+        steps_own = any(
+            own_methods(x, "brax mujoco_playground", "step") for x in layers(self.suite_env)
+        )
+        if steps_own and self._own_limit() is None and "truncation" not in state.info:
+            require_is_timeout(self)
+
+        def advance(state: PyTree, _: None) -> tuple[PyTree, Info]:
             state = env.step(state, action)
             done = jnp.not_equal(state.done, 0)
             cut = done & (state.info.get("truncation", 0) != 0)
             return state, Info(state.obs, state.reward, done & ~cut, cut, suite=dict(state.metrics))
-
-        def advance(state: PyTree, _: None) -> tuple[PyTree, Info]:
-            is_users = all(is_own(self.suite_env, suite) for suite in ("brax", "mujoco_playground"))
-            if is_users and self.is_timeout is None:
-                return timeouts_by_clock(step, key, state, action)
-            return step(key, state, action)
 
         if self.action_repeat == 1:
             return advance(state, None)
@@ -82,11 +83,18 @@ class PhysicsAdapter(AttributeAdapter):
 
 def draw_scene(env: Any, model: Any, state: PyTree) -> np.ndarray:
     """Draw through the suite's `render`, from the model's first camera, which follows the body."""
+    camera = model.camera(0).name if model.ncam else None
+    with needs_opengl():
+        return np.asarray(env.render(state, camera=camera or None), np.uint8)
+
+
+@contextlib.contextmanager
+def needs_opengl() -> Iterator[None]:
+    """Turn MuJoCo's failure to draw into a message that says what to install."""
     import mujoco
 
-    camera = model.camera(0).name if model.ncam else None
     try:
-        return np.asarray(env.render(state, camera=camera or None), np.uint8)
+        yield
     except (mujoco.FatalError, ImportError, RuntimeError) as error:
         raise RuntimeError(
             f"MuJoCo could not start OpenGL to render ({error}). Without a display, install "

@@ -1,6 +1,5 @@
 """JaxMARL: particle worlds, SMAX, Hanabi, Overcooked and other tasks for several agents."""
 
-import functools
 import itertools
 from collections.abc import Iterable, Mapping
 from typing import Any
@@ -10,21 +9,21 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, is_default
-from enfold.adapters._attributes import AttributeAdapter, bind
-from enfold.adapters._base import AdapterState, legal_or_any
-from enfold.adapters._jaxmarl_import import jaxmarl
-from enfold.adapters._jaxmarl_render import draw
-from enfold.adapters._jaxmarl_rules import Rules, rules_for
-from enfold.adapters._options import check_suite_env, layers
-from enfold.adapters._own import (
+from enfold.adapters._shared.attributes import AttributeAdapter, bind
+from enfold.adapters._shared.base import AdapterState, created, legal_or_any, refuse_no_limit
+from enfold.adapters._shared.options import check_suite_env, layers
+from enfold.adapters._shared.own import (
     FAR_LIMIT,
     innermost,
     own_methods,
+    require_is_timeout,
     step_without_reset,
-    timeouts_by_clock,
     timeouts_by_limit,
 )
-from enfold.adapters._spaces import convert_space
+from enfold.adapters._shared.quiet_jaxmarl import jaxmarl
+from enfold.adapters._shared.spaces import convert_space
+from enfold.adapters.jaxmarl._render import draw
+from enfold.adapters.jaxmarl._rules import Rules, rules_for
 from enfold.core import Info
 from enfold.spaces import PyTreeSpace, Space
 
@@ -45,6 +44,8 @@ class JaxMarlAdapter(AttributeAdapter):
         is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
+    _may_shorten = True
+
     def __post_init__(self) -> None:
         example = 'JaxMarlAdapter(jaxmarl.make("hanabi"))'
         check_suite_env(_task(self.suite_env), jaxmarl.environments.MultiAgentEnv, example)
@@ -54,7 +55,8 @@ class JaxMarlAdapter(AttributeAdapter):
                 "use enfold's VmapWrapper."
             )
         super().__post_init__()
-        self._rules.check_limit(self._name, self.max_steps)
+        if self.max_steps is None and self._rules.observes_limit:
+            refuse_no_limit(self._name, "is part of the observation")
 
     @property
     def _rules(self) -> Rules:
@@ -91,6 +93,9 @@ class JaxMarlAdapter(AttributeAdapter):
     def _own_limit(self) -> int | None:
         return self._rules.limit()
 
+    def _limit_in_task(self) -> str | None:
+        return self._rules.limit_in_task
+
     def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         rules = self._rules.bound(self.env_params, self.max_steps)
         obs, state = self._around(rules.env).reset(key)
@@ -99,13 +104,12 @@ class JaxMarlAdapter(AttributeAdapter):
         )
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        step = functools.partial(self._step, self.max_steps)
-        if type(self._rules) is not Rules or self.is_timeout is not None:
-            return step(key, state, action)
-        if self._rules.limit() is None:
-            return timeouts_by_clock(step, key, state, action)
-        after, info = step(key, state, action)
-        return after, timeouts_by_limit(info, self._step(FAR_LIMIT, key, state, action)[1])
+        if type(self._rules) is Rules and self._rules.limit() is None:
+            require_is_timeout(self)
+        after, info = self._step(self.max_steps, key, state, action)
+        if type(self._rules) is Rules and self.is_timeout is None:
+            info = timeouts_by_limit(info, self._step(FAR_LIMIT, key, state, action)[1])
+        return after, info
 
     def _step(self, limit: Any, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         rules = self._rules.bound(self.env_params, limit)
@@ -203,5 +207,6 @@ def create(
     if hasattr(env, "num_outer_steps") and not is_default(max_steps) and max_steps is not None:
         rounds = -(-int(max_steps) // env.num_inner_steps)
         if rounds > env.num_outer_steps:
-            env = jaxmarl.make(name, **{**kwargs, "num_outer_steps": rounds})
-    return JaxMarlAdapter(env, env_params, max_steps, id=env_id)
+            kwargs["num_outer_steps"] = rounds
+            env = jaxmarl.make(name, **kwargs)
+    return created(JaxMarlAdapter(env, env_params, max_steps, id=env_id), name, kwargs)

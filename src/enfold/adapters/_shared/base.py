@@ -1,35 +1,28 @@
 """What all adapters share: keys, stable types, time limits, and equality."""
 
 import dataclasses
-import functools
 from collections.abc import Callable, Mapping
-from typing import Any, ClassVar, Literal, NoReturn, Self
+from typing import Any, ClassVar, Literal, NoReturn, Self, TypeVar
 
 import jax
 import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, select, summarize, zeros_like
-from enfold._base.contents import ByContents
-from enfold._compiler.entry import call_rewritten
-from enfold.adapters._action_names import named_actions
-from enfold.adapters._options import changed_params
-from enfold.adapters._spaces import fit_space
-from enfold.adapters._state import AdapterState, former_count
-from enfold.adapters._tracing import (
-    GUESSED,
-    cast_to,
-    code_version,
-    layout_of,
-    raw_reset,
-    raw_step,
-    shown_at_start,
-)
+from enfold._base.contents import ByValue, is_fixed, is_ours
+from enfold.adapters._shared.action_names import named_actions
+from enfold.adapters._shared.held import Held, has_only_code_of, package_of
+from enfold.adapters._shared.options import changed_params
+from enfold.adapters._shared.spaces import fit_space
+from enfold.adapters._shared.state import AdapterState, former_count
+from enfold.adapters._shared.tracing import cast_to, shown_at_start, trace_suite
 from enfold.core import Environment, Info
-from enfold.core.backend import noted
+from enfold.core.compiling import call_compiled
 from enfold.core.environment import overridable
 from enfold.spaces import Space
 from enfold.struct import assign, static_field
+
+AdapterT = TypeVar("AdapterT", bound="SuiteAdapter")
 
 # The most steps that a suite's int32 counter can hold; as a limit, it stands for none.
 NO_LIMIT = 2**31 - 1
@@ -46,7 +39,7 @@ class SuiteAdapter(Environment[AdapterState]):
     containers, so a suite that writes into its input does the caller no harm.
 
     Args:
-        suite_env: The suite's own object. Equal contents share one compilation.
+        suite_env: The suite's own object.
         env_params: The suite's parameters. They are leaves, except those that fix a shape.
         id: The name that `create` knows, if there is one.
         is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
@@ -115,10 +108,10 @@ class SuiteAdapter(Environment[AdapterState]):
     def observation_space(self) -> Space:
         with jax.ensure_compile_time_eval():
             declared = self.observation_bounds()
-        return fit_space(declared, layout_of(noted(self, "xla")).info.obs)
+        return fit_space(declared, trace_suite(self).info.obs)
 
     def init(self, key: Key) -> tuple[AdapterState, Info]:
-        return _init(code_version(self), self, key)
+        return _init_once(self, key) if is_fixed(self) else call_compiled(_init, self, key)
 
     def step(self, state: AdapterState, action: PyTree) -> tuple[AdapterState, Info]:
         if not isinstance(state, AdapterState):
@@ -126,21 +119,22 @@ class SuiteAdapter(Environment[AdapterState]):
                 f"step takes the state that init returned, got {type(state).__name__}. To step "
                 "from a state of the suite's own, pass state.replace(suite_state=...)."
             )
-        return _step(code_version(self), self, state, action)
+        if is_fixed(self):
+            return _step_once(self, state, action)
+        return call_compiled(_step, self, state, action)
 
     def __flatten__(self) -> tuple[list[Any], Any]:
         children, aux = super().__flatten__()
         names = (name for name in self.static_params if hasattr(self.env_params, name))
         if fixed := {name: getattr(self.env_params, name) for name in names}:
             children[0] = dataclasses.replace(self.env_params, **dict.fromkeys(fixed))
-        return children, (*aux, tuple((name, ByContents(value)) for name, value in fixed.items()))
+        return children, (*aux, ByValue(fixed) if fixed else None)
 
     @classmethod
     def __unflatten__(cls, aux: Any, children: Any) -> Self:
         node = super().__unflatten__(aux, children)
         if aux[2] and dataclasses.is_dataclass(node.env_params):
-            fixed = {name: kept.value for name, kept in aux[2]}
-            assign(node, env_params=dataclasses.replace(node.env_params, **fixed))  # type: ignore[type-var]
+            assign(node, env_params=dataclasses.replace(node.env_params, **aux[2].value))  # type: ignore[type-var]
         return node
 
     def __repr__(self) -> str:
@@ -153,60 +147,66 @@ class SuiteAdapter(Environment[AdapterState]):
         return f"{repr(self)[:-1]}, {', '.join(parts)})"
 
 
-def _by_contents(suite_env: Any) -> ByContents:
-    kept = suite_env if isinstance(suite_env, ByContents) else ByContents(suite_env)
-    if any(isinstance(part, jax.core.Tracer) for part in kept.opaque):
-        raise TypeError(
-            "The suite's environment object holds a traced value. Build it outside jit and vmap, "
-            "and vary its numbers with env.replace(env_params=...)."
-        )
-    return kept
-
-
-# The field stores a `ByContents`, and reads as the object in it.
+# The field stores a `Held`, and reads as the object in it.
 SuiteAdapter.suite_env = property(
     lambda self: self.__dict__["suite_env"].value,
-    lambda self, value: vars(self).update(suite_env=_by_contents(value)),
+    lambda self, value: vars(self).update(
+        suite_env=value if isinstance(value, Held) else Held(value)
+    ),
 )
 
 
-@functools.partial(jax.jit, inline=True, static_argnums=0)
-def _init(_: ByContents, env: SuiteAdapter, key: Key) -> tuple[AdapterState, Info]:
-    layout = layout_of(env)
-    state, first = raw_reset(layout.mode, env, key)
-    state = cast_to(state, layout.state)
+def created(env: AdapterT, *recipe: Any) -> AdapterT:
+    """Note that the suite's object was built from `recipe` alone, so that it is traced once."""
+    suite, made = str(env.id).partition("::")[0], env.suite_env
+    if package_of(made) == suite and has_only_code_of(suite, recipe):
+        assign(
+            env, suite_env=Held(made, (type(made), jax.config.values["jax_enable_x64"], *recipe))
+        )
+    return env
+
+
+@is_fixed.register(SuiteAdapter)
+def _is_fixed(env: SuiteAdapter) -> bool:
+    known = ("builtins", "enfold", "gymnax", package_of(env.suite_env))
+    has_own_code = (
+        not is_ours(type(env)) or env.is_timeout or package_of(env.env_params) not in known
+    )
+    return not has_own_code and vars(env)["suite_env"].is_fixed
+
+
+def _init(env: SuiteAdapter, key: Key) -> tuple[AdapterState, Info]:
+    suite = trace_suite(env)
+    state, first = suite.reset(key)
+    state = cast_to(state, suite.state)
     shown = {
-        name: cast_to(value, layout.info.get(name)) for name, value in shown_at_start(first).items()
+        name: cast_to(value, suite.info.get(name)) for name, value in shown_at_start(first).items()
     }
-    counts = env.step_count(state) is None and (layout.uses_key or env.max_steps is not None)
+    counts = env.step_count(state) is None and (suite.uses_key or env.max_steps is not None)
     steps = jnp.int32(0) if counts or former_count(state) is not None else None
     return (
-        AdapterState(state, key if layout.uses_key else None, steps),
-        zeros_like(layout.info).update(**shown),
+        AdapterState(state, key if suite.uses_key else None, steps),
+        zeros_like(suite.info).update(**shown),
     )
 
 
-@functools.partial(jax.jit, inline=True, static_argnums=0)
-def _step(
-    version: ByContents, env: SuiteAdapter, state: AdapterState, action: PyTree
-) -> tuple[AdapterState, Info]:
+def _step(env: SuiteAdapter, state: AdapterState, action: PyTree) -> tuple[AdapterState, Info]:
     def count(inner: PyTree, steps: jax.Array | None) -> Any:
         return steps if (declared := env.step_count(inner)) is None else declared
 
-    layout, episode_key = layout_of(env), state.key
-    inner = cast_to(state.suite_state, layout.state)
+    suite, episode_key = trace_suite(env), state.key
+    inner = cast_to(state.suite_state, suite.state)
     if episode_key is None:
         key = jax.random.key(0)
     else:
         before = count(inner, state.steps).astype(jnp.uint32)
-        key = call_rewritten(jax.random.fold_in, episode_key, before + _STEP_KEYS)
-    inner, info = raw_step(layout.mode, key, env, inner, action)
-    inner, info = cast_to((inner, info.without(GUESSED)), (layout.state, layout.info))
+        key = jax.random.fold_in(episode_key, before + _STEP_KEYS)
+    inner, info = cast_to(suite.step(key, inner, action), (suite.state, suite.info))
     steps = None if state.steps is None else state.steps + 1
     made = count(inner, steps)
-    if episode_key is not None and made is not steps and version.has_own_code:
+    if episode_key is not None and made is not steps and not is_fixed(env):
         # A user's code may stop the suite's clock or set it back, and no key may come twice.
-        other = call_rewritten(jax.random.fold_in, episode_key, _STEP_KEYS - 1)
+        other = jax.random.fold_in(episode_key, _STEP_KEYS - 1)
         episode_key = select(made.astype(jnp.uint32) == before + 1, episode_key, other)
     terminated, truncated = info.terminated, info.truncated
     if env.is_timeout:
@@ -217,6 +217,9 @@ def _step(
     return AdapterState(inner, episode_key, steps), info.update(
         terminated=terminated, truncated=truncated & ~terminated
     )
+
+
+_init_once, _step_once = (jax.jit(fn, inline=True) for fn in (_init, _step))
 
 
 def refuse_no_limit(env_id: str, reason: str) -> NoReturn:

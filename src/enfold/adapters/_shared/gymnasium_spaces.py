@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium import spaces
 
-from enfold.adapters._spaces import box
+from enfold.adapters._shared.spaces import box
 from enfold.spaces import Discrete, PyTreeSpace, Space
 
 _LEAST_POSITIVE = [float(np.finfo(dtype).tiny) for dtype in (np.float32, np.float64)]

@@ -1,38 +1,27 @@
 """Users' own classes, which need not keep the conventions of a suite's built-in ones."""
 
-import re
-from collections.abc import Callable
-from typing import Any, NoReturn, TypeAlias
+from typing import Any, NoReturn
 
-import jax
 import jax.numpy as jnp
 
-from enfold._base import Key, PyTree, is_key, named_leaves
-from enfold._compiler.clocks import with_clock_behind
-from enfold.adapters._attributes import bind
-from enfold.adapters._options import layers
-from enfold.adapters._tracing import GUESSED
+from enfold._base import PyTree
+from enfold.adapters._shared.attributes import bind
+from enfold.adapters._shared.held import package_of
+from enfold.adapters._shared.options import layers
 from enfold.core import Info
-
-Step: TypeAlias = Callable[[Key, PyTree, PyTree], tuple[PyTree, Info]]
 
 # A limit that no episode reaches, and that a user's arithmetic does not overflow.
 FAR_LIMIT = 2**30
 
-_CLOCK = re.compile(
-    r"_?((n|num|cur|current|elapsed|ep|episode)_?)?(t|time|(time_?)?steps?|ticks?|clock|elapsed)"
-    r"(_?(count|counter|num|idx|index))?"
-)
-
 
 def is_own(env: Any, package: str) -> bool:
     """Whether an object, or one that it wraps, is of a class from outside the suite's package."""
-    return any(type(layer).__module__.partition(".")[0] != package for layer in layers(env))
+    return any(package_of(layer) != package for layer in layers(env))
 
 
 def own_methods(env: Any, package: str, *names: str) -> list[str]:
     """Those of the named methods that a class from outside the suite's package defines."""
-    own = [x for x in type(env).__mro__ if x.__module__.partition(".")[0] not in package.split()]
+    own = [x for x in type(env).__mro__ if package_of(x) not in package.split()]
     return [name for name in names if any(name in vars(base) for base in own)]
 
 
@@ -54,10 +43,11 @@ def step_without_reset(env: Any, reset: str, *args: PyTree) -> Any:
     env = bind(env, {})
     chain = list(layers(env))
     inner = next((x for x in chain if hasattr(type(x), "step_env")), chain[-1])
+    own_step: Any = getattr(inner, "step_env", None)
     stepped: list[Any] = []
 
     def step_env(*args: Any, **kwargs: Any) -> Any:
-        stepped.append(type(inner).step_env(inner, *args, **kwargs))
+        stepped.append(own_step(*args, **kwargs))
         return stepped[-1]
 
     def replay(*args: Any, **kwargs: Any) -> Any:
@@ -80,21 +70,15 @@ def timeouts_by_limit(info: Info, unlimited: Info) -> Info:
     )
 
 
-def timeouts_by_clock(step: Step, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-    """Step a class that declares no limit. An end that a step counter alone causes is truncated."""
-
-    def is_clock(path: Any, leaf: Any) -> bool:
-        name = jax.tree_util.keystr(path[-1:], simple=True)
-        return bool(_CLOCK.fullmatch(name)) and not is_key(leaf) and jnp.size(leaf) == 1
-
-    marks = jax.tree.map_with_path(is_clock, state)
-    names = {name: None for name, mark in named_leaves(marks, "state").items() if mark}
-    clocks = False, marks, jax.tree.map(lambda _: False, action)
-    if not (both := names and with_clock_behind(step, (key, state, action), clocks)):
-        return step(key, state, action)
-    (state, info), (_, behind) = both
-    guessed = {} if behind.terminated is info.terminated else {GUESSED: names}
-    return state, timeouts_by_limit(info, behind).update(**guessed)
+def require_is_timeout(adapter: Any) -> None:
+    """For a class with one flag for every end and no declared limit: refuse to guess."""
+    if adapter.is_timeout is None:
+        raise TypeError(
+            f"{type(adapter.suite_env).__name__} has one flag for every end and declares no time "
+            "limit, so enfold cannot tell which ends are timeouts. Say which are, as in "
+            "enfold.adapt(obj, is_timeout=lambda state: state.time >= 100), or that none is: "
+            "enfold.adapt(obj, is_timeout=False). For an adapter, use env.replace(is_timeout=...)."
+        )
 
 
 def innermost(state: PyTree) -> PyTree:

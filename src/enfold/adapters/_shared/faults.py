@@ -14,10 +14,7 @@ _FAULTS = {
     r"gymnax::Catch-bsuite": (
         "A step after the end of an episode drops a new ball, so check_env needs find_resets=False."
     ),
-    r"jaxmarl::(coin_game|storm.*)": (
-        "JaxMARL zeroes the last reward of each round, and returns the next round's first "
-        "observation. So an episode's last observation is a fresh board."
-    ),
+    r"jaxmarl::(coin_game|storm.*)": "JaxMARL zeroes the last reward of each round.",
     r"jaxmarl::(MPE_.*|.*SMAX)": "An episode lasts one step more than JaxMARL's max_steps says.",
     r"jaxmarl::jaxnav": "JaxMARL fails with normalise_obs=False.",
     r"jumanji::PacMan-.*": "jumanji's documentation swaps the actions left and right.",

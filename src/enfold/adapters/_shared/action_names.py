@@ -11,7 +11,8 @@ from typing import Any
 import numpy as np
 
 from enfold._base import is_traced
-from enfold.adapters._options import layers
+from enfold.adapters._shared.held import package_of
+from enfold.adapters._shared.options import layers
 from enfold.spaces import Discrete, Space, flatten_space
 
 _Reader = Callable[[Any], Iterable[str]]
@@ -115,7 +116,7 @@ _REAL_TIME = ("ale_py", "gymnasium", "gymnax", "octax", "pgx")
 def named_actions(env: Any, space: Callable[[], Space]) -> dict[str, Any]:
     """The metadata for a suite's object. It is empty unless the names fit every agent's action."""
     classes = (
-        (layer, base.__module__.partition(".")[0], base.__name__)
+        (layer, package_of(base), base.__name__)
         for layer in layers(env)
         for base in type(layer).__mro__
     )

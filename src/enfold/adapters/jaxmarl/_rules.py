@@ -7,16 +7,16 @@ import copyreg
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
+import jax
 import jax.numpy as jnp
-import numpy as np
 from jaxmarl import environments as suite
 from jaxmarl.environments.overcooked_v2.overcooked import ObservationType
 from jaxmarl.environments.smax.heuristic_enemy import create_heuristic_policy
 from jaxmarl.environments.smax.heuristic_enemy_smax_env import EnemySMAX
 
-from enfold._base import PyTree, is_traced
-from enfold.adapters._attributes import bind
-from enfold.adapters._base import NO_LIMIT, refuse_no_limit
+from enfold._base import Key, PyTree
+from enfold.adapters._shared.attributes import bind
+from enfold.adapters._shared.base import NO_LIMIT
 
 
 class Rules:
@@ -25,6 +25,8 @@ class Rules:
     params: ClassVar[tuple[str, ...]] = ()
     turn_based: ClassVar[bool] = False
     overrun: ClassVar[int] = 0  # steps that an episode lasts beyond `env.max_steps`
+    observes_limit: ClassVar[bool] = False
+    limit_in_task: ClassVar[str | None] = None
 
     def __init__(self, env: Any) -> None:
         self.env = env
@@ -38,9 +40,6 @@ class Rules:
         """The number of steps after which the suite ends an episode."""
         limit = getattr(self.env, "max_steps", None)
         return None if limit is None else limit + self.overrun
-
-    def check_limit(self, name: str, max_steps: Any) -> None:
-        """Refuse a limit that the task cannot have."""
 
     def bound(self, params: Mapping[str, Any], max_steps: Any) -> Self:
         """These rules, on a copy of the environment that has the given parameters and limit."""
@@ -164,9 +163,7 @@ class _SwitchRiddle(_NoDeaths):
 
 
 class _Overcooked(_NoDeaths):
-    def check_limit(self, name: str, max_steps: Any) -> None:
-        if max_steps is None:
-            refuse_no_limit(name, "is part of the observation")
+    observes_limit = True
 
     def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         return False
@@ -208,17 +205,31 @@ class _JaxNav(Rules):
 class _Rounds(_NoDeaths):
     """Episodes of several rounds, whose number and length are fixed at construction."""
 
+    limit_in_task = "is a number of rounds"
+
     def limit(self) -> int:
         return int(self.env.num_inner_steps * self.env.num_outer_steps)
 
-    def check_limit(self, name: str, max_steps: Any) -> None:
-        if max_steps is None:
-            refuse_no_limit(name, "is a number of rounds, fixed when it is built")
-        if not is_traced(max_steps) and np.any(max_steps > self.limit()):
-            raise ValueError(
-                f"{name} was built for {self.limit()} steps, so max_steps cannot be {max_steps}. "
-                "Build it with a greater num_outer_steps."
+    def bound(self, params: Mapping[str, Any], max_steps: Any) -> Self:
+        """The last round of an episode is not followed by a new board."""
+        rules = super().bound(params, max_steps)
+        env, step_env = rules.env, rules.env.step_env
+
+        def step(key: Key, state: Any, actions: PyTree) -> Any:
+            length = env.num_inner_steps
+            is_last = (state.step + 1 == length) & ((state.outer_t + 1) * length >= max_steps)
+            # The suite sets a new board when its count is equal to the length, so this skips that.
+            obs, state, rewards, dones, extras = step_env(
+                key, state.replace(step=state.step + is_last), actions
             )
+            state = state.replace(step=state.step - is_last, done=state.done | is_last)
+            rewards = jax.tree.map(lambda x: jnp.where(is_last, 0, x), rewards)  # as in the suite
+            if "inner_episode_done" in extras:
+                extras = {**extras, "inner_episode_done": extras["inner_episode_done"] | is_last}
+            return obs, state, rewards, {name: x | is_last for name, x in dones.items()}, extras
+
+        env.step_env = step
+        return rules
 
     def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         return False

@@ -1,0 +1,1 @@
+"""What the adapters share. Importing this package imports no suite."""

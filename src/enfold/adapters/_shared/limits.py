@@ -1,0 +1,59 @@
+"""Adapters that hold the time limit themselves, since the suite's parameters do not."""
+
+from typing import Any, ClassVar, Self
+
+import numpy as np
+
+from enfold._base import check_count, is_default, is_traced
+from enfold.adapters._shared.base import SuiteAdapter, refuse_no_limit
+from enfold.struct import assign, copy_with
+
+
+class LimitedAdapter(SuiteAdapter):
+    """An adapter with a field for the limit.
+
+    Attributes:
+        max_steps: The time limit, or None. By default it is the suite's own.
+    """
+
+    max_steps: Any = "default"
+
+    # Whether a limit that is built into the task may be undercut.
+    _may_shorten: ClassVar[bool] = False
+
+    def __post_init__(self) -> None:
+        given = self.max_steps
+        if is_default(given):
+            assign(self, max_steps=self._own_limit())
+        if self.max_steps is not None:
+            check_count("max_steps", self.max_steps, traceable=True)
+        if is_default(given) or not (reason := self._limit_in_task()):
+            return
+        if given is None:
+            refuse_no_limit(self._name, reason)
+        own = self._own_limit()
+        if is_traced((given, own)) or np.any(given > own if self._may_shorten else given != own):
+            shown = "traced" if is_traced(given) else given
+            raise ValueError(
+                f"The time limit of {self._name} {reason}, so it is fixed at {own} when the "
+                f"environment is built, and max_steps cannot be {shown}. "
+                "Build it with another limit, or shorten its episodes with a TruncationWrapper."
+            )
+
+    def replace(self, **changes: Any) -> Self:
+        if "max_steps" in changes or not is_traced((self.max_steps, self.env_params)):
+            return super().replace(**changes)
+        # The limit was checked before it became traced.
+        return copy_with(super().replace(**changes, max_steps="default"), max_steps=self.max_steps)
+
+    def _own_limit(self) -> Any:
+        """The number of steps that the suite allows an episode, or None."""
+        raise NotImplementedError
+
+    def _limit_in_task(self) -> str | None:
+        """If the suite's object has its limit built in, why: it completes "its time limit ..."."""
+        return None
+
+    @property
+    def _name(self) -> str:
+        return self.id or type(self.suite_env).__name__
