@@ -62,6 +62,17 @@ def test_any_other_action_is_typed():
     assert [large.allows(typed(large, text), mask) for text in ("41", "42")] == [True, False]
 
 
+def test_no_typed_key_is_dropped_from_a_number():
+    controls = controls_for(Discrete(2000, -1000), None, None)
+
+    def keys(*names):
+        return [controls.press(name, set()) for name in (*names, "return")][-1]
+
+    assert [keys("minus", "1"), keys("1", "e", "2"), keys("shift_l", "plus", "7")] == [-1, 100, 7]
+    with pytest.raises(ValueError, match=r"1\?2 is not 1 number"):
+        keys("1", "slash", "2")
+
+
 def test_names_that_do_not_fit_are_refused():
     with pytest.raises(ValueError, match="has 1 names, but the action space needs 2"):
         controls_for(Discrete(2), ["only"], None)
@@ -141,6 +152,7 @@ def way_out(maze, state):
                 paths.append([*path, (after, action)])
 
 
+@pytest.mark.window
 def test_real_keys_solve_a_maze_and_the_window_shows_each_step():
     maze = enfold.envs.Maze()
     start = jax.jit(maze.init)(jax.random.key(1))[0]
@@ -162,6 +174,7 @@ def test_real_keys_solve_a_maze_and_the_window_shows_each_step():
     assert (process.returncode, out) == (0, f"episode 1: terminated after {score}\n"), err
 
 
+@pytest.mark.window
 def test_a_real_key_that_is_held_acts_on_every_step_in_real_time():
     pendulum = enfold.envs.Pendulum()
     run = enfold.rollout(

@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
+import enfold
 from enfold import Discrete, Info
 from enfold._base import memory
 from enfold._compiler.native import choice
@@ -99,6 +100,32 @@ def test_with_no_finished_episode_the_means_are_none(command):
     assert lines[2:5] == ["episodes          0", "mean return       none", "mean length       none"]
 
 
+def test_a_mean_does_not_favour_short_episodes(command):
+    class Uneven(enfold.Environment):
+        """Half of the episodes last 1 step, and the others 19."""
+
+        observation_space = action_space = Discrete(2)
+
+        def init(self, key):
+            return jax.random.choice(key, np.array([1, 19])), enfold.Info(0, 0.0, False)
+
+        def step(self, left, action):
+            return left - 1, enfold.Info(0, 1.0, left == 1)
+
+    for env, steps in ((Uneven(), 40), (enfold.TruncationWrapper(Uneven(), 19), 25)):
+        _, reward, length = results(command(f"run x --envs 4096 --steps {steps} --json", env)[1])
+        assert reward == length == pytest.approx(10, abs=0.3)
+    _, out, err = command("run x --envs 64 --steps 18 --json", Uneven())
+    assert results(out)[1:] == (None, None)
+    assert "Raise --steps" in err
+
+
+def test_one_agent_that_plays_every_side_has_a_return_for_each(command):
+    env = enfold.CurrentPlayerWrapper(enfold.envs.TicTacToe())
+    returns = results(command("run x --envs 64 --steps 40 --json", env)[1])[1]
+    assert returns["player_0"] == -returns["player_1"] > 0
+
+
 def test_a_return_that_is_not_finite_is_null(command):
     out = command("run x --envs 2 --steps 9 --json", Paying(pay=np.inf))[1]
     assert results(out) == (6, None, 3)
@@ -123,7 +150,7 @@ def test_totals_keep_their_precision_over_many_episodes(command):
 
 def test_totals_over_the_batch_do_not_overflow():
     most, zero = np.full(4, 2**31 - 1, np.int32), np.zeros(4, np.float32)
-    summary = _random_play._Totals(most, most, zero, zero).summary()
+    summary = _random_play._Totals(most, most, most, zero, zero).summary(1)
     assert summary == {"episodes": 4 * (2**31 - 1), "mean_return": 0, "mean_length": 1}
 
 
@@ -283,7 +310,7 @@ def test_by_default_it_chooses_a_backend_and_says_why(command, monkeypatch):
     assert (report["backend"], report["backend_reason"]) == ("native", "3 fit")
     monkeypatch.setitem(sys.modules, "llvmlite", None)
     out = command("run x --envs 3 --steps 2", Counter())[1]
-    assert "backend           xla: the extra native is not installed" in out
+    assert "backend           xla: llvmlite is not installed" in out
 
 
 def test_an_environment_on_the_host_has_no_backend(command):

@@ -63,6 +63,10 @@ def run(
             _record_video(env, seed, video)
         compile_seconds = batch.compile()
     totals, seconds = batch.run(seed, steps, _progress(steps))
+    if totals["mean_length"] is None:
+        print(
+            "The long episodes did not finish, so there is no mean. Raise --steps.", file=sys.stderr
+        )
     report = {
         "id": env_id,
         "envs": envs,

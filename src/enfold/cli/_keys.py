@@ -20,7 +20,7 @@ _BY_NAME = {
     **dict.fromkeys(["do", "interact", "toggle"], "space"),
 }
 _JOYSTICK = re.compile("(up|down)?(left|right)?(fire)?")
-_SIGNS = {"comma": ",", "period": ".", "minus": "-", "space": " "}
+_SIGNS = {"comma": ",", "period": ".", "minus": "-", "plus": "+", "space": " "}
 _SPARE = (*string.ascii_lowercase, *string.digits, "comma", "period", "minus")
 # For each entry of a continuous action, the key that lowers it and the key that raises it.
 _PAIRS = (
@@ -56,11 +56,12 @@ class Controls:
         """The action that this key completes, or None. A `ValueError` says why there is none."""
         if key == "backspace":
             self._typed = self._typed[:-1]
-        elif key in _SIGNS or key.isdigit():
-            self._typed += _SIGNS.get(key, key)
         elif key == "return" and self._typed:
             typed, self._typed = self._typed, ""
             return self._read(typed)
+        elif key != "return" and "_" not in key:  # as shift_l and num_lock have
+            # Any other key is shown, or else 1/2 would be taken for 12.
+            self._typed += _SIGNS.get(key, key if len(key) == 1 else "?")
         return None
 
     def hold(self, held: Set[str]) -> PyTree:

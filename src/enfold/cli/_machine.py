@@ -7,10 +7,10 @@ import re
 import sys
 import tempfile
 from collections.abc import Iterator
-from pathlib import Path
 from typing import Any
 
 import jax
+import platformdirs
 
 from enfold._compiler.versions import CACHE_IS_FAULTY
 from enfold._runtime.limits import cores
@@ -44,9 +44,7 @@ def use_cache() -> None:
     if CACHE_IS_FAULTY or jax.config.values["jax_compilation_cache_dir"] is not None:
         return
     with contextlib.suppress(OSError, RuntimeError):  # with no home to write in, do without
-        folder = Path(
-            os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache", "enfold"
-        ).expanduser()
+        folder = platformdirs.user_cache_path("enfold")
         folder.mkdir(mode=0o700, parents=True, exist_ok=True)
         if os.access(folder, os.W_OK):
             jax.config.update("jax_compilation_cache_dir", str(folder))

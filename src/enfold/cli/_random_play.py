@@ -12,37 +12,43 @@ from jax.sharding import Mesh, NamedSharding, PartitionSpec
 from enfold._base import PyTree, check_fits, select, size_of, zeros_like
 from enfold._base.arrays import accumulate
 from enfold._compiler.choices import recorded_choices
-from enfold._compiler.entry import call_rewritten
 from enfold._compiler.settings import Backend
 from enfold._compiler.versions import result_shapes
 from enfold.core import Environment, Info, State
 from enfold.tools.policies import random_action
 from enfold.wrappers.base import Wrapper
 from enfold.wrappers.batches import VmapWrapper
-from enfold.wrappers.episodes import AutoResetWrapper
+from enfold.wrappers.episodes import AutoResetWrapper, time_limit
 from enfold.wrappers.statistics import EpisodeStatisticsWrapper
 
 _PIECE_SECONDS = 0.2  # between looks at the clock, the progress line and Ctrl-C
 
 
 class _Totals(NamedTuple):
-    """Each instance's sums over its finished episodes. No count exceeds the number of steps."""
+    """Each instance's sums. No count exceeds the number of steps.
 
-    episodes: jax.Array
+    A run's last episodes finish only if they are short. So the means are over the episodes that
+    start before a step called the cutoff, and there are none until all of those have finished.
+    """
+
+    finished: jax.Array
+    counted: jax.Array
     length: jax.Array
     reward: PyTree
     lost: PyTree  # what `reward` has rounded away
 
-    def add(self, info: Info) -> "_Totals":
-        stats = select(info.done, info.stats, zeros_like(info.stats))
+    def add(self, info: Info, cutoff: jax.Array) -> "_Totals":
+        counts = info.done & (self.length < cutoff)
+        stats = select(counts, info.stats, zeros_like(info.stats))
         reward = accumulate(self.reward, self.lost, stats.reward)
         return _Totals(
-            self.episodes + info.done.astype(np.int32), self.length + stats.length, *reward
+            self.finished + info.done, self.counted + counts, self.length + stats.length, *reward
         )
 
-    def summary(self) -> dict[str, Any]:
+    def summary(self, cutoff: int) -> dict[str, Any]:
         """Sums over the instances, on the host, in 64 bits and in one order for any devices."""
-        episodes, length = (int(np.asarray(x).sum(dtype=np.int64)) for x in self[:2])
+        finished, episodes, length = (int(np.asarray(x).sum(dtype=np.int64)) for x in self[:3])
+        is_whole = np.asarray(self.length).min() >= cutoff
 
         def mean(reward: jax.Array, lost: jax.Array) -> Any:
             with np.errstate(invalid="ignore"):
@@ -50,9 +56,9 @@ class _Totals(NamedTuple):
                 return ((total + error) / episodes).tolist()
 
         return {
-            "episodes": episodes,
-            "mean_return": jax.tree.map(mean, self.reward, self.lost) if episodes else None,
-            "mean_length": length / episodes if episodes else None,
+            "episodes": finished,
+            "mean_return": jax.tree.map(mean, self.reward, self.lost) if is_whole else None,
+            "mean_length": length / episodes if is_whole else None,
         }
 
 
@@ -65,8 +71,15 @@ class _Loop(NamedTuple):
 
 def with_episodes(env: Environment) -> Wrapper:
     """A stack that auto-resets, and reports each episode's return."""
-    counted = EpisodeStatisticsWrapper(env)
+    counted = _counted(env)
     return counted if env.traits.auto_resets else AutoResetWrapper(counted)
+
+
+def _counted(env: Environment) -> Wrapper:
+    """Where one agent plays every side, each side's return is counted beneath that wrapper."""
+    if env.traits.mixes_turns and isinstance(env, Wrapper):
+        return env.replace(env=_counted(env.env))
+    return EpisodeStatisticsWrapper(env)
 
 
 class RandomPlay:
@@ -92,20 +105,18 @@ class RandomPlay:
     def _start(self, seed: jax.Array) -> _Loop:
         state, info = self._env.init(jax.random.key(seed))
         count, reward = zeros_like((info.stats.length, info.stats.reward))
-        totals = _Totals(count, count, reward, reward)
+        totals = _Totals(count, count, count, reward, reward)
         return _Loop(state, info.obs, self._draw(seed, np.uint32(0), info), totals)
 
     def _draw(self, seed: jax.Array, now: Any, info: Info) -> PyTree:
-        def draw() -> PyTree:
-            key = jax.random.fold_in(jax.random.key(~seed), now)  # apart from the starts' key
-            return random_action(self._env, key, info.get("action_mask"))
+        key = jax.random.fold_in(jax.random.key(~seed), now)  # apart from the starts' key
+        return random_action(self._env, key, info.get("action_mask"))
 
-        return call_rewritten(draw)
-
-    def _advance(self, loop: _Loop, seed: jax.Array, first: jax.Array, last: jax.Array) -> _Loop:
+    def _advance(self, loop: _Loop, seed: Any, first: Any, last: Any, cutoff: Any) -> _Loop:
         def step(now: jax.Array, loop: _Loop) -> _Loop:
             state, info = self._env.step(loop.state, loop.action)
-            return _Loop(state, info.obs, self._draw(seed, now + 1, info), loop.totals.add(info))
+            totals = loop.totals.add(info, cutoff.astype(np.int32))
+            return _Loop(state, info.obs, self._draw(seed, now + 1, info), totals)
 
         return jax.lax.fori_loop(first, last, step, loop)
 
@@ -118,14 +129,14 @@ class RandomPlay:
         began, number = time.perf_counter(), np.uint32(0)
         advance = jax.jit(
             self._advance,
-            in_shardings=(self._sharding, None, None, None),
+            in_shardings=(self._sharding, *[None] * 4),
             out_shardings=self._sharding,
             donate_argnums=0,
         )
         with ThreadPoolExecutor(1) as pool:  # the compiler leaves other cores idle
             start = pool.submit(self._traced_start.lower().compile)
             with recorded_choices() as made:
-                lowered = advance.lower(result_shapes(self._traced_start), number, number, number)
+                lowered = advance.lower(result_shapes(self._traced_start), *[number] * 4)
             self.loop = lowered.compile()
         self.backend, self.reason = made[-1] if made else (self.backend, self.reason)
         self.start = start.result()
@@ -143,13 +154,15 @@ class RandomPlay:
     ) -> tuple[dict[str, Any], float]:
         """Play `steps` steps, calling `report(steps done, seconds)`; give the summary and time."""
         loop = jax.block_until_ready(self.start(np.uint32(seed)))
+        limit = time_limit(self._env)
+        cutoff = max(1, steps // 2 if limit is None else steps - int(limit) + 1)
         done, piece, seconds = 0, 1, 0.0
         while done < steps:
             began, last = time.perf_counter(), min(done + piece, steps)
-            loop = self.loop(loop, np.uint32(seed), np.uint32(done), np.uint32(last))
+            loop = self.loop(loop, *map(np.uint32, (seed, done, last, cutoff)))
             jax.block_until_ready(loop)
             took = time.perf_counter() - began
             done, seconds = last, seconds + took
             piece = max(1, int(piece * _PIECE_SECONDS / max(took, _PIECE_SECONDS / 8)))
             report(done, seconds)
-        return loop.totals.summary(), seconds
+        return loop.totals.summary(cutoff), seconds
