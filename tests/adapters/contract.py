@@ -9,8 +9,6 @@ import numpy as np
 import enfold
 from enfold._base.keys import is_key
 from enfold._base.trees import mismatch, named_leaves
-from enfold._compiler.entry import map_instances
-from tests._compiler.native.compare import as_numpy
 
 
 def step_key(state, steps_made):
@@ -44,7 +42,13 @@ def check_types(env):
 
 def play(env, steps, seed=0, legal=True):
     """Random play with no reset: the first Info, then stacked states, actions and Infos."""
-    return _play(env, steps, jax.random.key(seed), jax.random.key(seed + 1), legal)
+    return _play(
+        enfold.with_backend(env, "xla"),
+        steps,
+        jax.random.key(seed),
+        jax.random.key(seed + 1),
+        legal,
+    )
 
 
 @jax.jit(static_argnums=1)
@@ -144,69 +148,3 @@ def assert_close(actual, expected, tolerance=1e-5):
 def at(tree, index):
     """One step of stacked values."""
     return jax.tree.map(lambda x: x[index] if is_key(x) else np.asarray(x)[index], tree)
-
-
-def check_native(env, played, seed, tolerance, may_tip=False):
-    """A kernel gives the start of a played episode, and each step from the state before it.
-
-    If rounding `may_tip` a solver, a step may instead equal XLA's from a state that is a bit away.
-    """
-    first, states, actions, infos = jax.tree.map(as_numpy, played)
-    before = jax.tree.map(lambda x: x[:-1], played[1])
-    later = jax.tree.map(lambda x: x[1:], (actions, states, infos))
-    stepped, started = _natively(env, before, later[0], jax.random.key(seed))
-    count = episode_length(infos) - 1
-    got, expected = jax.tree.map(lambda x: as_numpy(x)[:count], (stepped, later[1:]))
-    started = jax.tree.map(lambda x: as_numpy(x)[0], started)
-    assert not (wrong := _differences(started, first, _margins(first, tolerance))), wrong
-    margins = _margins(expected, tolerance)
-    for t in range(count) if _differences(got, expected, margins) else ():
-        if wrong := _differences(ours := at(got, t), at(expected, t), margins):
-            assert may_tip, f"step {t + 1}: {wrong}"
-            nearby = (_nudged_step(env, at(before, t), at(later[0], t), i) for i in range(64))
-            matches = (not _differences(ours, jax.tree.map(as_numpy, x), margins) for x in nearby)
-            assert any(matches), f"step {t + 1}, also from states nearby: {wrong}"
-
-
-def _margins(tree, tolerance):
-    """For each leaf of floats, a share of its largest number; 0 for the other leaves."""
-    return [
-        tolerance * np.abs(np.float64(x[np.isfinite(x)])).max(initial=1)
-        if jnp.issubdtype(x.dtype, jnp.floating)
-        else 0
-        for x in jax.tree.leaves(tree)
-    ]
-
-
-def _differences(got, expected, margins):
-    """The leaves that differ, by name. Rounding decides the order of contacts of equal depth."""
-    leaves = zip(named_leaves(got).items(), jax.tree.leaves(expected), margins, strict=True)
-    return [
-        name
-        for (name, a), b, margin in leaves
-        if "._impl.contact." not in name
-        and "_manifolds." not in name
-        and not np.allclose(np.float64(a), np.float64(b), 0, margin, equal_nan=True)
-    ]
-
-
-def _nudged_step(env, state, action, seed):
-    """XLA's step, after each 32-bit float of the state has moved by at most its last bit."""
-    rng = np.random.default_rng(seed)
-
-    def nudge(x):
-        if x.dtype != np.float32:
-            return x
-        return np.nextafter(x, x * rng.choice(np.float32([0.5, 1, 2]), x.shape))
-
-    return _step_in_xla(env, jax.tree.map(nudge, state), action)
-
-
-_step_in_xla = jax.jit(lambda env, state, action: env.step(state, action))
-
-
-@jax.jit
-def _natively(env, states, actions, key):
-    count = len(jax.tree.leaves(states)[0])
-    stepped = map_instances("native", env.step, count, states, actions)
-    return stepped, map_instances("native", lambda key: env.init(key)[1], 1, key[None])

@@ -1,12 +1,13 @@
 """Play every id of every suite, and print the table of docs/suites.md.
 
     python -m tests.adapters.sweep [SUITE_OR_ID ...] [--match REGEX] [--trace-only | --native-only]
-        [--x64] [--log FILE]
+        [--x64] [--memory GB] [--log FILE]
 
 Each id, and each observation option, plays episodes, half of them heedless of action masks. Its
 values are held against its spaces, and its steps against the suite's own and the native backend's.
-An id that would download its assets is counted and never built. A few cases at a time have a
-process of their own, in which connections and git are refused as well. XLA has its usual settings.
+A kernel that is refused is a failure. An id that would download its assets is counted and never
+built. Each case has a process of its own, with a cap on its memory, in which connections and git
+are refused as well. XLA has its usual settings.
 
 With `--log`, a run that was stopped goes on where it was, and tries the failed cases again.
 """
@@ -16,11 +17,12 @@ import functools
 import gc
 import importlib.metadata
 import json
-import math
 import multiprocessing
 import os
 import re
+import resource
 import sys
+import time
 from collections import Counter
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
 
@@ -28,19 +30,24 @@ import jax
 import numpy as np
 
 import enfold
-from enfold._base.arrays import fix_dtypes
+from enfold._base import fix_dtypes, size_of
 from enfold._base.trees import same_structure, summarize
 from enfold.registry import runs_on_host
 from tests.adapters import contract
+from tests.adapters.kernels import check_native
+from tests.adapters.menagerie import link_menagerie
 from tests.adapters.options import options
 from tests.adapters.originals import original
 
 DISTRIBUTIONS = {"kinetix": "kinetix-env", "mujoco_playground": "playground"}
 PHYSICS = re.compile(r"(brax|kinetix|mujoco_playground)::|jaxmarl::.*_\d+[x|]\d+")
+# These suites hide the last observation, and their adapters do not.
+MENDED_AT_THE_END = re.compile(r"jaxmarl::(coin_game|storm)|mujoco_playground::AlohaHandOver")
 # The engines on the host have tests of their own, and popgym_arcade an environment of its own.
 NOT_BY_DEFAULT = ("enfold", "ale", "envpool", "popgym_arcade")
-COLUMNS = ("played", "options", "native", "unavailable", "failed")
-CASES_IN_A_PROCESS = {"kinetix": 100, "craftax": 1, "brax": 4, "mujoco_playground": 5}
+DOWNLOADS = ("gymnax::MNISTBandit-bsuite", "jumanji::Sokoban-v0")
+COLUMNS = ("played", "options", "unavailable", "failed")
+FRAME_BYTES = 100_000_000  # for the states and observations of one played episode
 
 
 def refuse_network(event, args):
@@ -50,19 +57,12 @@ def refuse_network(event, args):
         raise PermissionError("the sweep downloads nothing")
 
 
-def downloads(env_id):
-    suite, _, name = env_id.partition("::")
-    if suite == "mujoco_playground":
-        return name not in importlib.import_module(suite).dm_control_suite.ALL_ENVS
-    return env_id in ("gymnax::MNISTBandit-bsuite", "jumanji::Sokoban-v0")
-
-
 def build(env_id, kwargs):
     env = enfold.create(env_id, {name: x for name, x in kwargs.items() if name != "wrapper"})
     assert env.id == env_id
     if "wrapper" in kwargs:
         env = env.replace(suite_env=kwargs["wrapper"](env.suite_env))
-    return env.replace(id=None)  # so that levels of one size share a compilation
+    return env
 
 
 def as_the_suite_shows(env, info):
@@ -74,20 +74,21 @@ def as_the_suite_shows(env, info):
 
 def assert_same(ours, theirs, tolerance):
     for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
-        scale = max(1.0, float(np.abs(np.float64(b)).max(initial=0))) if tolerance > 1e-4 else 1
-        np.testing.assert_allclose(np.ravel(a), np.ravel(b), rtol=tolerance, atol=tolerance * scale)
+        scale = max(1.0, float(np.abs(np.float64(b)).max(initial=0)))
+        np.testing.assert_allclose(np.ravel(a), np.ravel(b), rtol=0, atol=tolerance * scale)
 
 
 def compare(env, suite, played, seed, is_chaotic):
     """Step the suite beside an episode. Physics steps from our state, so rounding cannot grow."""
     (reset, step), (first, *steps) = suite, played
-    tolerance = 1e-2 if is_chaotic else 1e-4
+    tolerance = 1e-3 if is_chaotic else 1e-5
     state, obs = reset(jax.random.key(seed))
     assert_same(as_the_suite_shows(env, first), obs, tolerance)
     for t in range(contract.episode_length(steps[2])):
         ours, action, info = contract.at(steps, t)
         state, obs, reward, done = step(contract.step_key(ours, t), fix_dtypes(state), action)
-        assert_same(as_the_suite_shows(env, info), obs, tolerance)
+        if not (info.done and MENDED_AT_THE_END.match(env.id)):
+            assert_same(as_the_suite_shows(env, info), obs, tolerance)
         assert_same(
             np.array(jax.tree.leaves(info.reward)), np.array(jax.tree.leaves(reward)), tolerance
         )
@@ -100,7 +101,7 @@ def compare(env, suite, played, seed, is_chaotic):
 
 def check(env_id, kwargs, only):
     """The columns that a case counts in, and a remark."""
-    if downloads(env_id):
+    if env_id in DOWNLOADS:
         return "unavailable", "downloads its assets"
     if env_id == "jaxmarl::LearnedPolicyEnemySMAX":
         return "unavailable", "needs a trained policy"
@@ -112,26 +113,18 @@ def check(env_id, kwargs, only):
         contract.check_types(env)
     if only == "trace":
         return "traced", f"limit {env.max_steps}"
-    is_physics, episodes, total = bool(PHYSICS.match(env_id)), [], 0
+    is_physics, total = bool(PHYSICS.match(env_id)), 0
+    size = size_of(jax.eval_shape(env.init, jax.random.key(0)))
+    steps = min(50 if is_physics else 200, max(3, FRAME_BYTES // size))
     suite = None if only else original(env_id, kwargs)
-    for seed in range(2 if is_physics else 8):
-        played = contract.play(env, 50 if is_physics else 200, seed, legal=seed % 2 == 0)
+    for seed in () if only else range(2 if is_physics else 8):
+        played = contract.play(env, steps, seed, legal=seed % 2 == 0)
         contract.check_values(env, played[0], played[3])
-        if suite and seed < 2:
+        if seed < 2:
             compare(env, suite, played, seed, is_physics)
         total += contract.episode_length(played[3])
-        episodes.append((seed, played))
-    column, remark = "options" if kwargs else "played", f"limit {env.max_steps}, {total} steps"
-    if env_id == "kinetix::random":
-        return column, f"{remark}; its kernel takes minutes to compile"
-    # Craftax Classic computes its observation in 16-bit floats.
-    tolerance = 1e-2 if is_physics else 1e-3 if "Craftax-Classic" in env_id else 1e-4
-    try:
-        for seed, played in episodes:
-            contract.check_native(env, played, seed, tolerance, may_tip=is_physics)
-    except NotImplementedError as error:
-        return column, f"{remark}; {error}"
-    return column if kwargs else f"{column} native", remark
+    check_native(env, min(steps, 12 if is_physics else 60))
+    return "options" if kwargs else "played", f"limit {env.max_steps}, {total} steps"
 
 
 @functools.cache
@@ -141,7 +134,8 @@ def cases_of(suite):
     return {f"{id} {summarize(kwargs)}" if kwargs else id: (id, kwargs) for id, kwargs in cases}
 
 
-def start_worker(x64):
+def start_worker(x64, gigabytes):
+    resource.setrlimit(resource.RLIMIT_DATA, [int(gigabytes * 1e9)] * 2)
     sys.addaudithook(refuse_network)
     sys.stdout = sys.stderr  # some suites print
     gc.set_threshold(200_000, 50, 100)  # Tracing makes many small objects.
@@ -154,40 +148,38 @@ def names_of(suite):
 
 
 def outcome(suite, name, settings):
+    began = time.monotonic()
     try:
-        return check(*cases_of(suite)[name], settings.only)
+        if suite == "mujoco_playground":
+            link_menagerie()
+        column, remark = check(*cases_of(suite)[name], settings.only)
     except Exception as error:
-        return "failed", f"{type(error).__name__}: {error}"
+        column, remark = "failed", f"{type(error).__name__}: {error}"
+    peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
+    return column, f"{time.monotonic() - began:.0f} s, {peak:.1f} GB, {remark}"
+
+
+def in_new_process(settings, fn, *args):
+    context = multiprocessing.get_context("spawn")
+    with ProcessPoolExecutor(1, context, start_worker, (settings.x64, settings.memory)) as pool:
+        return pool.submit(fn, *args).result()
 
 
 def sweep(suite, ids, settings, done):
     """Count the outcomes of a suite's cases, or of these `ids`. What is `done` is not run."""
-
-    def worker():
-        context = multiprocessing.get_context("spawn")
-        return ProcessPoolExecutor(1, context, start_worker, (settings.x64,))
-
-    pool, used, counts = worker(), 0, Counter()
-    is_id = pool.submit(names_of, suite).result()
+    counts, is_id = Counter(), in_new_process(settings, names_of, suite)
     if unknown := set(ids) - set(is_id):
         sys.exit(f"The sweep has no case {min(unknown)}.")
     for name in filter(re.compile(settings.match).search, ids or is_id):
         if (column := done.get(name, "failed")) == "failed":
-            if used >= CASES_IN_A_PROCESS.get(suite, 15):
-                pool.shutdown()
-                pool, used = worker(), 0
             try:
-                (column, remark), used = (
-                    pool.submit(outcome, suite, name, settings).result(),
-                    used + 1,
-                )
+                column, remark = in_new_process(settings, outcome, suite, name, settings)
             except BrokenProcessPool:
-                column, remark, used = "failed", "the process crashed", math.inf
-            print(f"{column:15}{name}: {' '.join(remark.split())[:400]}", file=sys.stderr)
+                column, remark = "failed", "the process crashed, or ran out of memory"
+            print(f"{column:12}{name}: {' '.join(remark.split())[:400]}", file=sys.stderr)
             with open(settings.log, "a", encoding="utf-8") as log:
                 print(json.dumps([settings.only, settings.x64, name, column, remark]), file=log)
-        counts.update(column.split() + ["ids"] * is_id[name])
-    pool.shutdown()
+        counts.update([column] + ["ids"] * is_id[name])
     return counts
 
 
@@ -200,6 +192,7 @@ def main():
     parser.add_argument("--trace-only", **only, const="trace", help="compile nothing")
     parser.add_argument("--native-only", **only, const="native", help="compare only the backends")
     parser.add_argument("--x64", action="store_true", help="turn on 64-bit types")
+    parser.add_argument("--memory", type=float, default=8, help="gigabytes for each case")
     parser.add_argument("--log", default=os.devnull, help="add to this file, and go on from it")
     settings = parser.parse_args()
     with open(settings.log, "a+", encoding="utf-8") as log:
@@ -213,16 +206,7 @@ def main():
         version = importlib.metadata.version(DISTRIBUTIONS.get(suite, suite))
         rows.append([f"`{suite}`", version, counts["ids"], *(counts[name] for name in COLUMNS)])
         failures += counts["failed"]
-    header = [
-        "Suite",
-        "Version",
-        "Ids",
-        "Played",
-        "Options played",
-        "Native",
-        "Need more",
-        "Failed",
-    ]
+    header = ["Suite", "Version", "Ids", "Played", "Options played", "Need more", "Failed"]
     for row in (header, ["---"] * len(header), *rows):
         print("|", " | ".join(map(str, row)), "|")
     return int(failures > 0)

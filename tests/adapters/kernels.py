@@ -1,0 +1,97 @@
+"""A suite's code in a kernel, with its auto-reset, against XLA."""
+
+import warnings
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+import enfold
+from enfold._base.keys import is_key
+from enfold._base.trees import named_leaves
+
+INSTANCES = 9  # a full vector of lanes, and one more
+ROUNDING = 1e-5  # of a leaf's largest value
+SPREADS, NUDGES = 4, 16
+
+
+def check_native(env, steps, in_kernel=None):
+    """A batch plays in a kernel, and XLA makes each of its steps again from the state before.
+
+    Episodes are cut short, so that each instance resets. Keys and integers must be equal, and
+    floats within `ROUNDING`. A solver enlarges rounding, so a leaf may differ by more, up to
+    `SPREADS` times what XLA's own result moves when the state moves by its last bits.
+
+    To plant an error, pass the environment to compile as `in_kernel`.
+    """
+    batch = enfold.VmapWrapper(_stack(in_kernel or env, steps), INSTANCES, backend="native")
+    sample, step = jax.jit(batch.action_space.sample), jax.jit(batch.step)
+    reference = jax.jit(enfold.with_backend(_stack(env, steps), "xla").step)
+    with warnings.catch_warnings():
+        warnings.filterwarnings("error", "XLA runs")
+        state, info = jax.jit(batch.init)(jax.random.key(0))
+        for t in range(steps):
+            action = sample(jax.random.key(t), info.get("action_mask"))
+            before, (state, info) = state, step(state, action)
+            for i, (*args, got) in enumerate(_instances((before, action, (state, info)))):
+                wrong = _differences(got, reference, *args)
+                assert not wrong, f"step {t} of instance {i} differs from XLA's: {wrong}"
+    assert np.all(enfold.find_state(state, enfold.AutoResetState).episodes)
+
+
+def _stack(env, steps):
+    return enfold.AutoResetWrapper(enfold.TruncationWrapper(env, max(1, 2 * steps // 3)))
+
+
+def _instances(tree):
+    tree = jax.tree.map(lambda x: x if is_key(x) else np.asarray(x), tree)
+    return (jax.tree.map(lambda x, i=i: x[i], tree) for i in range(INSTANCES))
+
+
+def _differences(got, step, state, action):
+    """For each leaf that is further from XLA's than it may be: how far it is, and may be."""
+    expected = _numbers(step(state, action))
+    errors = _distances(_numbers(got), expected)
+    margins = {name: ROUNDING * _scale(expected[name]) for name in errors}
+    rng = np.random.default_rng(0)
+    for _ in range(NUDGES):
+        if all(errors[name] <= margins[name] for name in errors):
+            break
+        moved = _distances(_numbers(step(_nudged(state, rng), action)), expected)
+        margins = {name: max(x, SPREADS * moved.get(name, 0)) for name, x in margins.items()}
+    return {name: (x, margins[name]) for name, x in errors.items() if x > margins[name]}
+
+
+def _numbers(tree):
+    """The leaves by name, less lists of contacts: rounding orders those of equal depth."""
+    return {
+        name: np.asarray(jax.random.key_data(x) if is_key(x) else x)
+        for name, x in named_leaves(tree).items()
+        if "._impl.contact." not in name and "_manifolds." not in name
+    }
+
+
+def _distances(got, expected):
+    """The greatest difference in each leaf that has one."""
+    found = {}
+    for name, b in expected.items():
+        if not np.array_equal(a := got[name], b, equal_nan=True):
+            differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
+            gap = np.abs(np.float64(a[differs]) - np.float64(b[differs])).max()
+            found[name] = float(np.nan_to_num(gap, nan=np.inf))
+    return found
+
+
+def _scale(x):
+    if not jnp.issubdtype(x.dtype, jnp.floating):
+        return 0
+    return float(np.abs(x[np.isfinite(x)]).max(initial=1))
+
+
+def _nudged(state, rng):
+    def nudge(x):
+        if is_key(x) or x.dtype != np.float32:
+            return x
+        return np.nextafter(x, x * rng.choice(np.float32([0.5, 1, 2]), x.shape))
+
+    return jax.tree.map(nudge, state)
