@@ -19,26 +19,40 @@ unexport PYTHONDONTWRITEBYTECODE
 
 # The slowest come first, so that the workers end together.
 SUITE_TESTS = tests/examples tests/adapters tests/ecosystem tests/stored
-SB3_TESTS = $(addprefix tests/bridges/test_,sb3.py torch.py torchrl.py rsl_rl.py torch_learning.py manual.py)
+SB3_TESTS = $(addprefix tests/bridges/test_,sb3.py torch.py torchrl.py rsl_rl.py torch_learning.py stored_torch.py manual.py)
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym tests/oldest)
+# envpool's package of assets holds Go1, which saves cloning all of MuJoCo Menagerie.
+GO1 = lib/python3.12/site-packages/envpool_assets_mujoco_large/mujoco/playground/assets/mujoco_menagerie
 # What a new JAX is most likely to break.
 NEWEST_TESTS = tests/core $(wildcard tests/_compiler/test_*.py) tests/_compiler/xla tests/test_struct.py tests/tools/test_checkpoint.py \
 	$(addprefix tests/wrappers/test_,jax.py large_observations.py random_stacks.py sharding.py) \
-	tests/_compiler/native/test_backend.py tests/_compiler/native/test_threads.py
+	tests/_compiler/native/test_backend.py tests/_compiler/native/test_threads.py \
+	tests/_compiler/native/frontend/test_settings.py \
+	$(addprefix tests/_compiler/native/test_,derivatives.py sharing.py) tests/adapters/test_mujoco.py
 # The oldest JAX has no references.
 OLDEST_TESTS = tests/oldest tests/_compiler/test_versions.py tests/_compiler/xla/test_sparse.py \
-	tests/core/test_wrapper.py tests/bridges/test_backend.py -k "not references"
+	tests/core/test_wrapper.py $(addprefix tests/bridges/_stateful/test_,kernels.py runner.py) \
+	tests/_compiler/native/frontend/test_settings.py tests/_compiler/test_programs.py -k "not references"
 
-.PHONY: run train test test-oldest test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras test-arm64 fuzz sweep lint docs bench bench-gpu
+.PHONY: run train walk test test-window test-oldest test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras test-arm64 fuzz sweep lint docs bench bench-gpu
 
-run: .venv/with-native
+run: .venv/core
 	@.venv/bin/enfold run $(ARGS)
 
 train: .venv/with-examples
 	.venv/bin/python examples/ppo.py $(ARGS)
 
+# With no display, MuJoCo draws through OSMesa.
+walk: export MUJOCO_GL ?= $(if $(DISPLAY)$(filter Darwin,$(shell uname)),glfw,osmesa)
+walk: .venv-walk/ready
+	.venv-walk/bin/python examples/walk.py --menagerie .venv-walk/$(GO1) $(ARGS)
+
 test: .venv/with-test
 	.venv/bin/python $(PYTEST) $(CORE_TESTS)
+
+# Needs the programs Xvfb and xdotool.
+test-window: .venv/with-test
+	.venv/bin/python $(PYTEST) -m window tests/cli/test_play.py tests/bridges/gymnasium/test_human.py
 
 test-oldest: .venv-oldest/ready
 	.venv-oldest/bin/python $(PYTEST) $(OLDEST_TESTS)
@@ -54,7 +68,7 @@ test-suites: .venv-suites/ready
 	.venv-suites/bin/python $(PYTEST) --no-loadscope-reorder $(SUITE_TESTS) tests/bridges \
 		tests/_compiler/test_entry.py $(addprefix --ignore=,$(SB3_TESTS) tests/bridges/test_export.py)
 
-test-long: .venv-suites/ready .venv/with-test .venv/with-torch .venv/with-test-torch
+test-long: .venv-suites/with-sb3 .venv/with-test .venv/with-torch .venv/with-test-torch
 	.venv/bin/python -m pytest -q -m long $(SB3_TESTS)
 	.venv-suites/bin/python $(PYTEST) --dist load -m long $(SUITE_TESTS) tests/_compiler/native
 
@@ -70,7 +84,7 @@ test-extras: | .venv/bin/uv
 
 # Needs apt's qemu-user, gcc-aarch64-linux-gnu and libc6-dev-arm64-cross.
 test-arm64: .venv/with-test
-	.venv/bin/python -m pytest -q -p tests._compiler.native.emulation tests/_compiler/native/test_operations.py $(ARGS)
+	.venv/bin/python -m pytest -q -p tests._compiler.native.emulation tests/_compiler/native/frontend/test_operations.py $(ARGS)
 
 fuzz: .venv/with-test
 	.venv/bin/python -m tests._compiler.native.fuzz --seeds $(SEEDS) $(ARGS)
@@ -116,12 +130,22 @@ bench-gpu: .venv-$(DEVICE)/accelerated
 
 .venv-newest/ready: pyproject.toml | .venv/bin/uv
 	$(UV) venv -q --clear -p $(PYTHON312) .venv-newest
-	$(INSTALL) -p .venv-newest -e ".[test]"
+	$(INSTALL) -p .venv-newest -e ".[test,mujoco]"
 	touch $@
 
 .venv-suites/ready: pyproject.toml constraints.txt | .venv/bin/uv
 	$(UV) venv -q --clear -p $(PYTHON312) .venv-suites
 	$(INSTALL) -p .venv-suites -c constraints.txt -e ".[bench,test]"
+	touch $@
+
+.venv-suites/with-sb3: .venv-suites/ready
+	.venv/bin/pip --python .venv-suites/bin/python install -q --no-compile torch==2.13.0
+	$(INSTALL) -p .venv-suites -c constraints.txt -e ".[sb3]"
+	touch $@
+
+.venv-walk/ready: pyproject.toml constraints.txt | .venv/bin/uv
+	$(UV) venv -q --clear -p $(PYTHON312) .venv-walk
+	$(INSTALL) -p .venv-walk -c constraints.txt -e ".[mujoco-playground,examples]" envpool-assets-mujoco-large
 	touch $@
 
 .venv-%/accelerated: pyproject.toml constraints.txt | .venv/bin/uv

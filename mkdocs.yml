@@ -24,6 +24,7 @@ nav:
       - PyTorch trainers: pytorch.md
       - Coming from another library: migrating.md
       - Environments: environments.md
+      - Robots: robots.md
       - Several agents: agents.md
       - Experiments: experiments.md
       - Recipes: recipes.md

@@ -28,6 +28,8 @@ USES = {
     "jaxmarl": 'play("jaxmarl::MPE_simple_v3"); import enfold.bridges.jaxmarl',
     "jumanji": 'play("jumanji::Snake-v1"); import enfold.bridges.jumanji, enfold.bridges.mava',
     "kinetix": 'play("kinetix::s/h0_weak_thrust")',
+    "mujoco": """open("m.xml", "w").write('<mujoco><worldbody><body><freejoint/><geom size="1"/>'
+"</body></worldbody></mujoco>"); enfold.rollout(enfold.from_mujoco("m.xml"), None, key, 2)""",
     "mujoco-playground": 'play("mujoco_playground::PendulumSwingup")\n'
     "import mujoco_playground as m\n"
     'for name in m.dm_control_suite.ALL_ENVS[::4]: trace(f"mujoco_playground::{name}")',

@@ -3,6 +3,7 @@
 from enfold import _stored, adapters, envs
 from enfold._compiler.entry import fast_path, vmap
 from enfold.adapters._choosing import adapt
+from enfold.adapters.mujoco import from_mujoco
 from enfold.bridges.exporting import export
 from enfold.core.environment import Environment, with_backend
 from enfold.core.info import EpisodeStatistics, Info, InfoContainer
@@ -173,6 +174,7 @@ __all__ = [
     "field",
     "find_state",
     "freeze",
+    "from_mujoco",
     "list_envs",
     "list_suites",
     "load",

@@ -43,7 +43,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     count = _integer(1, 2**31 - 1)
     seed = {"type": _integer(0, 2**32 - 1), "default": 0, "metavar": "S", "help": "(default: 0)"}
     as_json = {"action": "store_true", "dest": "as_json", "help": "print one JSON object"}
-    target = "suite::name, path/to/file.py:Name or module:Name"
+    target = "suite::name, model.xml, path/to/file.py:Name or module:Name"
 
     add = command("list", _commands.list_ids)
     add("words", nargs="*", metavar="WORD", help="a suite's name, or any part of an id")

@@ -1,4 +1,4 @@
-"""What a command works on: an id, or `path/to/file.py:Name` or `module:Name` of the user's own."""
+"""What a command works on: an id, a MuJoCo model, `path/to/file.py:Name` or `module:Name`."""
 
 import contextlib
 import importlib
@@ -14,10 +14,12 @@ from pathlib import Path
 from types import ModuleType
 
 from enfold.adapters._choosing import adapt
+from enfold.adapters.mujoco import from_mujoco
 from enfold.core import Environment
 from enfold.registry import create, list_suites
 
 _LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
+_MODEL_SECONDS = 0.02  # of a step of a MuJoCo model, so that a person can play it
 _ENFOLD = str(Path(__file__).parents[1])
 
 
@@ -38,6 +40,9 @@ def _is_source(source: str) -> bool:
 
 def load(target: str) -> Environment:
     """The environment that `target` names. A class or a function is called with no arguments."""
+    if "::" not in target and target.lower().endswith((".xml", ".mjcf", ".urdf")):
+        env = from_mujoco(target)
+        return env.replace(substeps=max(1, round(env.metadata["render_fps"] * _MODEL_SECONDS)))
     if not is_own(target):
         return create(target)
     source, _, name = target.rpartition(":")
