@@ -13,10 +13,12 @@ from enfold.struct import NOTE, copy_with
 
 EnvT = TypeVar("EnvT")
 
+DEFAULT: Backend = "auto"
+
 
 def backend_of(env: Any) -> Backend:
-    """What was set, or else "auto"."""
-    return vars(env.unwrapped).get(NOTE, "auto")
+    """What was set, or else the default."""
+    return vars(env.unwrapped).get(NOTE, DEFAULT)
 
 
 def noted(env: EnvT, backend: Backend) -> EnvT:
@@ -25,7 +27,7 @@ def noted(env: EnvT, backend: Backend) -> EnvT:
         return env
     base = env.unwrapped  # type: ignore[attr-defined]
     changed = copy_with(base, **noted_parts(base, backend), **{NOTE: backend})
-    if backend == "auto":
+    if backend == DEFAULT:
         del vars(changed)[NOTE]
     return jax.tree.map(lambda x: changed if x is base else x, env, is_leaf=lambda x: x is base)
 
