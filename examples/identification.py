@@ -49,7 +49,7 @@ def main(backend="auto"):
     def error(logs):
         return jnp.mean((places(jax.tree.map(jnp.exp, logs)) - recorded) ** 2)
 
-    optimizer = optax.adam(optax.cosine_decay_schedule(0.1, UPDATES))
+    optimizer = optax.adam(optax.cosine_decay_schedule(0.1, UPDATES), b2=0.9)
 
     def update(_, learner):
         logs, state = learner

@@ -140,8 +140,8 @@ class FrozenPyTreeNode:
 
 
 @functools.singledispatch
-def migrate(node: FrozenPyTreeNode) -> None:
-    """Bring a node that an earlier release pickled up to date. `_stored.py` has the rules."""
+def migrate(node: object) -> None:
+    """Bring an object that an earlier release pickled up to date. `_stored.py` has the rules."""
 
 
 def with_pickled_keys(tree: Any) -> Any:

@@ -1,4 +1,4 @@
-"""Digests of bytes and arrays. An array that cannot change is read once."""
+"""Digests of arrays. An array that cannot change is read once."""
 
 import hashlib
 import weakref
@@ -10,11 +10,6 @@ import numpy as np
 from enfold._base.keys import is_key
 
 _known: dict[int, tuple[bytes, weakref.ref[Any]]] = {}
-
-
-def hashed(*parts: bytes) -> bytes:
-    """The digest of some bytes."""
-    return hashlib.sha256(b"".join(parts)).digest()
 
 
 def array_digest(array: Any) -> bytes:
@@ -38,4 +33,4 @@ def _is_fixed(array: Any) -> bool:
 def _read(array: Any) -> bytes:
     with jax.ensure_compile_time_eval():  # In a trace, even a known key's data would be traced.
         data = np.asarray(jax.random.key_data(array) if is_key(array) else array)
-    return hashed(f"{array.dtype}{array.shape}".encode(), data.tobytes())
+    return hashlib.sha256(f"{array.dtype}{array.shape}".encode() + data.tobytes()).digest()

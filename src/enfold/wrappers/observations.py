@@ -162,7 +162,8 @@ class ResizeWrapper(_ObservationRuleWrapper):
         )
         assign(self, shape=tuple(map(int, self.shape)))
         if self.channels_last is None:
-            per_agent(one_instance(self), _refuse_unclear, spaces=("observation_space",))
+            one: Any = one_instance(self)
+            per_agent(one, _refuse_unclear, spaces=("observation_space",))
         super().__post_init__()
 
 

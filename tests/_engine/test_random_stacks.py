@@ -14,8 +14,8 @@ import pytest
 
 import enfold
 from enfold import Continuous, Discrete, Info, PyTreeSpace
-from tests.wrappers import reference as ref
-from tests.wrappers.kinds import KINDS
+from tests._engine import reference as ref
+from tests._engine.kinds import KINDS
 
 STEPS = 12
 

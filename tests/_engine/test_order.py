@@ -4,9 +4,9 @@ import re
 import pytest
 
 import enfold as e
+from tests._engine.kinds import EpisodeBonus, Tip
 from tests.toys import Counter
 from tests.wrappers.helpers import stack
-from tests.wrappers.kinds import EpisodeBonus, Tip
 
 ARGUMENTS = {
     e.AutoResetWrapper: (),

@@ -9,7 +9,7 @@ import numpy as np
 
 import enfold as e
 from enfold.spaces import map_space
-from tests.wrappers import reference as ref
+from tests._engine import reference as ref
 
 
 class EpisodeBonus(e.Wrapper):
