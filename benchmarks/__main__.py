@@ -39,7 +39,10 @@ def main() -> int:
     parser.add_argument("--match", default="", help="only ids that contain this")
     parser.add_argument("--save", action="store_true", help="store the results, update the docs")
     parser.add_argument("--stored", action="store_true", help="print the stored results")
+    parser.add_argument("--avx2", action="store_true", help="use no wider vectors")
+    parser.add_argument("--other", help="another checkout of enfold, to time beside this one")
     options = parser.parse_args()
+    flags = ("--avx2",) * options.avx2 + (f"--other={options.other}",) * bool(options.other)
     names = [options.groups] if isinstance(options.groups, str) else options.groups
     failures = 0
     for group in GROUPS if "all" in names else names:
@@ -47,7 +50,7 @@ def main() -> int:
             row for row in report.stored(group) if options.stored and options.match in row["id"]
         ]
         for case in (c for c in GROUPS[group] if options.match in c.id and not options.stored):
-            if (row := run(case)) is None:
+            if (row := run(case._replace(flags=case.flags + flags))) is None:
                 failures += 1
                 continue
             rows.append(row)

@@ -16,9 +16,10 @@ class Case(NamedTuple):
 
 
 PEERS = "enfold,envelope,suite"
-PARTS = "enfold,enfold-select,enfold-plain"
+PARTS = "enfold-xla,enfold-select"
 # The rivals that reset every instance would take minutes for one pass.
-PORT = "enfold-auto,enfold,envpool"
+PORT = "enfold,envpool"
+ENGINE = f"{PORT},mujoco"
 SHORT = ("--max-steps", "16")
 
 HEADLINE = [
@@ -47,14 +48,24 @@ HEAVY = [
     Case("mujoco_playground::CartpoleBalance", 1000, 64, PORT),
     Case("kinetix::s/h0_weak_thrust", 16, flags=SHORT),
     Case("brax::ant", 32, 128, PORT),
+    Case("brax::halfcheetah", 32, 128, PORT),
     Case("mujoco_playground::CheetahRun", 1000, 32, PORT),
     Case("craftax::Craftax-Symbolic-v1", 256, 128, PORT),
+]
+
+ROBOTS = [
+    Case(f"mujoco_playground::{name}", 64, 32, ENGINE)
+    for name in (
+        *("Go1JoystickFlatTerrain", "G1JoystickFlatTerrain", "HumanoidStand"),
+        *("PandaPickCube", "LeapCubeReorient"),
+    )
 ]
 
 _SMALL = [HEADLINE[0], HEADLINE[1], HEADLINE[3], HEADLINE[4], LIGHT[2], LIGHT[5]]
 
 GROUPS = {
     "headline": HEADLINE,
+    "robots": ROBOTS,
     "gain": [case._replace(rivals=PARTS) for case in HEADLINE[:6]],
     "wrappers": [
         Case("gymnax::Breakout-MinAtar", 200, rivals="enfold,enfold-wrapped"),
@@ -72,11 +83,6 @@ GROUPS = {
         ),
         # Nearly every move that is drawn is illegal, and ends the game.
         Case("pgx::othello", 64, rivals=PEERS),
-        *(
-            case._replace(rivals=PARTS, flags=("--end-share", share))
-            for case in HEADLINE[:2]
-            for share in ("0.3", "0.6", "0.9")
-        ),
     ],
     "suites": LIGHT + HEAVY,
     "sizes": [

@@ -19,7 +19,7 @@ SAMENESS = [
     "tests/_compiler/xla/test_sparse.py::test_outer_axes_with_their_own_parameters",
     "tests/_compiler/xla/test_sparse.py::test_a_flattened_leaf_keeps_its_values_and_gradients",
 ]
-STRATEGIES = "enfold,enfold-select,enfold-sparse"
+STRATEGIES = "enfold-xla,enfold-select,enfold-sparse"
 
 
 def main() -> int:

@@ -17,7 +17,8 @@ import jax.numpy as jnp
 import numpy as np
 
 import enfold
-from benchmarks.ports import PORTS, PortRunner
+from benchmarks.others import OtherRunner, serve
+from benchmarks.ports import PORTS, EngineRunner, PortRunner
 from benchmarks.rivals import ALL, EndAtRandom, Rival, build
 from enfold._base.arrays import fix_dtype, fix_dtypes
 from enfold._base.memory import size_of
@@ -93,7 +94,7 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     """Compile every rival, then time them in turns. Each slice counts with its best pass."""
     limit = {} if options.max_steps is None else {"max_steps": options.max_steps}
     env = enfold.create(options.id, **limit)
-    names = options.rivals.split(",")
+    names = options.rivals.split(",") + ["other"] * bool(options.other)
     if options.end_share:
         env = EndAtRandom(env, options.end_share)
         if not all(name.startswith("enfold") for name in names):
@@ -102,11 +103,18 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
     steps = length * SLICES
     actions = draw_actions(env, size, min(ACTION_ROWS, steps))
     jax.jit(jnp.sin)(1.0)  # The first compilation also starts the compiler.
-    runners: dict[str, Runner | PortRunner] = {}
+    if options.serve:
+        sys.exit(serve(Runner(build("enfold-auto", env, size, 1), actions, options.sum_all)))
+    runners: dict[str, Any] = {}
     failed, pool = {}, 1
     for name in names:
         try:
-            if name == "envpool":
+            if name == "other":
+                runners[name] = OtherRunner(options.other, SLICES)
+            elif name == "mujoco":
+                data = runners[names[0]].start.unwrapped.suite_state.data
+                runners[name] = EngineRunner(env.suite_env, data, np.asarray(actions), SLICES)
+            elif name == "envpool":
                 if options.id in PORTS:
                     moves = np.asarray(actions[env.agents[0]] if env.turn_based else actions)
                     runners[name] = PortRunner(options.id, moves, SLICES, **limit)
@@ -153,12 +161,23 @@ def measure(options: argparse.Namespace) -> dict[str, Any]:
         "sum_all": options.sum_all,
         "pool": pool,
         "passes": passes,
+        "avx2": options.avx2,
         "cores": len(os.sched_getaffinity(0)),
         "devices": f"{jax.device_count()} {jax.devices()[0].device_kind}",
         "jax": jax.__version__,
         "results": results,
         "failed": failed,
     }
+
+
+def only_avx2() -> None:
+    """Make XLA and enfold's compiler take this processor for one without AVX-512."""
+    import llvmlite.binding as llvm
+
+    os.environ["XLA_FLAGS"] = f"{os.environ.get('XLA_FLAGS', '')} --xla_cpu_max_isa=AVX2"
+    features = llvm.get_host_cpu_features()
+    features.update({name: False for name in features if name.startswith(("avx512", "avx10"))})
+    llvm.get_host_cpu_features = lambda: features
 
 
 def main() -> None:
@@ -171,7 +190,12 @@ def main() -> None:
     parser.add_argument("--rivals", "--contenders", default=ALL, help=f"default: {ALL}")
     parser.add_argument("--seconds", type=float, default=8, help="repeat passes for this long")
     parser.add_argument("--sum-all", action="store_true", help="also sum every observation")
+    parser.add_argument("--avx2", action="store_true", help="use no wider vectors")
+    parser.add_argument("--other", help="another checkout of enfold, to time beside this one")
+    parser.add_argument("--serve", action="store_true", help=argparse.SUPPRESS)
     options = parser.parse_args()
+    if options.avx2:
+        only_avx2()
     with contextlib.redirect_stdout(sys.stderr):  # Suites print.
         row = measure(options)
     print(json.dumps(row))

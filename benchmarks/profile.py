@@ -1,6 +1,6 @@
-"""Show which compiled operations take a step's time.
+"""Show which of XLA's operations take a step's time.
 
-python -m benchmarks.profile gymnax::CartPole-v1 --rivals enfold,raw
+python -m benchmarks.profile gymnax::CartPole-v1 --rivals enfold-xla,raw
 """
 
 import argparse
@@ -42,7 +42,7 @@ def main() -> None:
     parser.add_argument("--envs", type=int, default=1024)
     parser.add_argument("--steps", type=int, default=50)
     parser.add_argument("--rows", type=int, default=20)
-    parser.add_argument("--rivals", "--contenders", default="enfold")
+    parser.add_argument("--rivals", "--contenders", default="enfold-xla")
     options = parser.parse_args()
     env = enfold.create(options.id)
     actions = draw_actions(env, options.envs, ACTION_ROWS)

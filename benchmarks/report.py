@@ -28,7 +28,7 @@ def stored(group: str) -> list[Row]:
 
 
 def _case(row: Row) -> tuple[Any, ...]:
-    return row["id"], row["envs"], next(iter(row["results"])), row["end_share"]
+    return row["id"], row["envs"], next(iter(row["results"])), row["end_share"], row["avx2"]
 
 
 def _section(name: str) -> str:

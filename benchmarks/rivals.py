@@ -11,7 +11,7 @@ from benchmarks import suites
 from enfold._base.arrays import zeros_like
 from enfold._base.keys import episode_key
 
-ALL = "enfold-auto,enfold,envelope,suite,stoa,envpool"
+ALL = "enfold,enfold-xla,envelope,suite,stoa,envpool"
 ENVELOPE_SUITES = ("brax", "craftax", "gymnax", "jumanji", "kinetix", "mujoco_playground", "navix")
 
 
@@ -25,8 +25,6 @@ class Rival(NamedTuple):
 def build(name: str, env: Any, size: int, pool: int) -> Rival | None:
     """The named rival for `size` instances of the task, or None where it does not apply."""
     family, _, variant = name.partition("-")
-    if name == "enfold-plain":
-        return Rival(*map(_on_the_plain_path, build("enfold", env, size, pool)))
     if family == "enfold":
         return _of_env(_stack(enfold, env, size, variant, pool))
     if family == "envelope":
@@ -46,14 +44,6 @@ def build(name: str, env: Any, size: int, pool: int) -> Rival | None:
     if name == "stoa":
         return _of_driver(suites.through_stoa(env), size)
     return _of_driver(suites.direct(env, auto_reset={"suite": True, "raw": False}[name]), size)
-
-
-def _on_the_plain_path(fn: Callable[..., Any]) -> Callable[..., Any]:
-    def plain(*args: Any) -> Any:
-        with enfold.fast_path(False):
-            return fn(*args)
-
-    return plain
 
 
 class EndAtRandom(enfold.Wrapper):
@@ -79,7 +69,8 @@ def _stack(library: Any, env: Any, size: int, variant: str, pool: int) -> Any:
         env = library.EpisodeStatisticsWrapper(env)
     options = {"strategy": variant} if variant in ("select", "sparse") else {}
     options |= {"chunk_size": int(variant)} if variant.isdigit() else {}
-    backend = {"backend": variant} if variant in ("auto", "native") else {}
+    backend = {"backend": variant} if variant in ("auto", "native", "xla") else {}
+    backend |= {"backend": "xla"} if options else {}
     env = library.VmapWrapper(library.AutoResetWrapper(env, **options), batch_size=size, **backend)
     if variant == "wrapped":
         env = library.ClipObservationWrapper(library.EpisodeStatisticsWrapper(env))

@@ -15,7 +15,7 @@ EXACT = {
     "gymnax-suite": "gymnax's own",
     "stoa": "Stoa",
     "envpool": "envpool",
-    "enfold-plain": "resetting every instance",
+    "mujoco": "MuJoCo's C engine",
 }
 
 
@@ -57,9 +57,12 @@ def _ratio(slower: str, faster: str) -> Callable[[Row], str]:
     return lambda row: rounded(time_of(row, slower) / time_of(row, faster))
 
 
+def _micros(name: str) -> Callable[[Row], str]:
+    return lambda row: _printed(time_of(row, name) / 1000)
+
+
 def _compiling(row: Row) -> str:
-    results = [row["results"][name] for name in ("enfold-auto", "enfold")]
-    return " / ".join(f"{result['compile_seconds']:.0f}" for result in results)
+    return f"{row['results']['enfold']['compile_seconds']:.0f}"
 
 
 def _ends(row: Row) -> str:
@@ -78,25 +81,28 @@ RACE: Columns = {
     "Ratio": lambda row: rounded(speedup(row)),
 }
 BACKENDS: Columns = {
-    '`"xla"`, ns': _time("enfold"),
-    "Gain over XLA": _ratio("enfold", "enfold-auto"),
-    "Compile, s": _compiling,
-}
-ENDS: Columns = {
-    "Native over default": _ratio("enfold", "enfold-native"),
-    "Compile, s": _compiling,
+    "Gain over XLA": _ratio("enfold-xla", "enfold"),
+    "Gain over the other checkout": _ratio("other", "enfold"),
+    "Wait, s": _compiling,
 }
 ENDS: Columns = {"Ends a step": _ends}
 
 _LAYOUTS: dict[str, Columns] = {
     "headline": RACE | BACKENDS,
     "suites": RACE | BACKENDS,
+    "robots": {
+        "Vectors": lambda row: "AVX2" if row["avx2"] else "widest",
+        "enfold, µs": _micros("enfold"),
+        "envpool, µs": _micros("envpool"),
+        "Ratio": _ratio("envpool", "enfold"),
+        "`mujoco.rollout`, µs": _micros("mujoco"),
+        "Ratio to it": _ratio("mujoco", "enfold"),
+    }
+    | BACKENDS,
     "gain": {
-        "Plain, ns": _time("enfold-plain"),
-        "With rewriting, ns": _time("enfold-select"),
-        "And sparse reset, ns": _time("enfold"),
-        "From rewriting": _ratio("enfold-plain", "enfold-select"),
-        "From sparse reset": _ratio("enfold-select", "enfold"),
+        "Select, ns": _time("enfold-select"),
+        "Sparse, ns": _time("enfold-xla"),
+        "Ratio": _ratio("enfold-select", "enfold-xla"),
     },
     "wrappers": RACE
     | {"Wrapped, ns": _time("enfold-wrapped"), "Cost": _ratio("enfold-wrapped", "enfold")},
@@ -110,9 +116,9 @@ _LAYOUTS: dict[str, Columns] = {
     "strategies": {
         "Select, ns": _time("enfold-select"),
         "Sparse, ns": _time("enfold-sparse"),
-        "Default, ns": _time("enfold"),
+        "Default, ns": _time("enfold-xla"),
         "Sparse over select": _ratio("enfold-select", "enfold-sparse"),
-        "Default over select": _ratio("enfold-select", "enfold"),
+        "Default over select": _ratio("enfold-select", "enfold-xla"),
     },
 }
 
