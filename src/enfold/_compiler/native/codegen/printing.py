@@ -32,8 +32,13 @@ _FULLY_TYPED = {"select", "insertelement", "extractelement", "shufflevector"}
 _STACK_FOR_ARRAYS = 2**16
 # LLVM must flush subnormals where it folds constants, as the processor does elsewhere.
 _ATTRIBUTES = 'nounwind "denormal-fp-math"="preserve-sign,preserve-sign"'
-# For some processors LLVM schedules a block a second time, in time that grows with its square.
-_LONG_BLOCK, _NO_SECOND_SCHEDULE = 3_000, '"tune-cpu"="generic"'
+# LLVM's time grows with the square of a block's length. So a long one is cut into pieces, by a jump
+# that it cannot remove, and is not scheduled a second time, as it would be for some processors.
+_LONG_BLOCK, _PIECE = 3_000, 1_500
+_CUT, _NO_SECOND_SCHEDULE = (
+    'callbr void asm sideeffect "", ""() to label %{} []',
+    '"tune-cpu"="generic"',
+)
 
 
 class Module:
@@ -91,6 +96,8 @@ class _Writer:
         for i, statement in enumerate(block):
             for storage in self.extents.starts.get((id(block), i), ()):
                 self.pointers[storage] = self.place(storage)
+            if i % _PIECE == _PIECE - 1 and len(block) > _LONG_BLOCK:
+                self.lines += _CUT.format(label := next(self.names)), f"{label}:"
             if isinstance(statement, Instruction):
                 self.instruction(*statement)
             elif isinstance(statement, Loop):

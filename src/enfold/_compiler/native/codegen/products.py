@@ -16,7 +16,7 @@ from enfold._compiler.native.ir.code import Index
 from enfold._compiler.native.ir.instructions import Scalar
 from enfold._compiler.native.ir.program import Op
 
-_FEW_TERMS = 1_000  # Up to here, unrolled code writes out even a dense product.
+_FEW_TERMS = 250  # Up to here, unrolled code writes out even a dense product.
 _MOST_TERMS = 12_000  # More would take too long to compile, and crowd the cache.
 _DENSE = 0.6  # Above this share of terms, a loop that includes the zeros is as fast.
 
