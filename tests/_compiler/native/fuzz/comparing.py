@@ -1,5 +1,6 @@
 """Running a random program in a kernel, and each of its instances alone in XLA."""
 
+import functools
 import warnings
 
 import jax
@@ -19,7 +20,7 @@ from tests._compiler.native.compare import (
     optimised,
     without_keys,
 )
-from tests._compiler.native.fuzz.helpers import noise, values
+from tests._compiler.native.fuzz.helpers import FOR_A_KERNEL, FOR_XLA, noise, values
 
 
 def compare(program, own, shared, groups, size, unread, options, x64, direct, derivative):
@@ -37,7 +38,8 @@ def compare(program, own, shared, groups, size, unread, options, x64, direct, de
         direct: Whether Python calls the kernel, as in a bridge, with no XLA round it.
         derivative: "jvp" or "vjp" to compare that derivative of the program, or None.
     """
-    program = jax.jit(_derived(program, derivative) if derivative else program)  # Traced once.
+    versions = [functools.partial(program, **how) for how in (FOR_A_KERNEL, FOR_XLA)]
+    program, plain = (_derived(x, derivative) if derivative else x for x in versions)
 
     def read(results):
         return {i: x for i, x in enumerate(results) if i not in unread}
@@ -46,7 +48,7 @@ def compare(program, own, shared, groups, size, unread, options, x64, direct, de
         return read(in_kernel(lambda *xs: program(*xs, *shared), *own))
 
     def alone(own, shared):
-        return jax.tree.map(without_keys, read(program(*own, *shared)))
+        return jax.tree.map(without_keys, read(plain(*own, *shared)))
 
     def draw(types, *batch):
         return [values(seed, dtype, batch + shape, len(batch)) for seed, dtype, shape in types]

@@ -74,15 +74,21 @@ def scan(body, reverse, rows, *carry):
     return rows, *carry
 
 
-def restart(is_done, body, *state):
-    """What an auto-reset does."""
-    return apply_where(is_done, body, state)
-
-
-def chain(count, link, x):
+def _written_out(count, link, x):
     for _ in range(count):
         x = link(x)
     return x
+
+
+# A program takes these as arguments. XLA would need exponential time and memory for some chains.
+FOR_A_KERNEL = {
+    "chain": _written_out,
+    "restart": lambda is_done, body, *state: apply_where(is_done, body, state),
+}
+FOR_XLA = {
+    "chain": lambda count, link, x: lax.fori_loop(0, count, lambda _, x: link(x), x),
+    "restart": lambda is_done, body, *state: lax.cond(is_done, body, lambda *xs: xs, *state),
+}
 
 
 def turns_until_zero(x, factor):

@@ -48,7 +48,7 @@ class Writer:
         count differs between instances, like a whole episode.
         """
         self.scope = [*own, *shared]
-        self.lines.append(f"def program({_names(self.scope)}):")
+        self.lines.append(f"def program({_names(self.scope)}*, chain, restart):")
         self.nesting = 1
         types = [x[1:] for x in own] + [self.any_type() for _ in range(self.pick([0, 1]))]
         results = self.results(types, {"restart": fuel // 2, "loop": fuel // 4}.get(form, fuel))

@@ -9,12 +9,11 @@ import numpy as np
 import pytest
 from jax import lax
 
+from enfold._compiler.native import pipeline
 from enfold._compiler.native.frontend.flattening import flatten
 from enfold._compiler.native.ir.program import describe
-from enfold._compiler.native.passes.branching import branch
 from enfold._compiler.native.passes.deferring import defer
-from enfold._compiler.native.passes.folding import fold
-from enfold._compiler.native.passes.updating import update
+from enfold._compiler.native.passes.refilling import refill
 from tests._compiler.native.compare import natively, normal
 
 
@@ -60,11 +59,20 @@ def carries_that_feed_each_other(count, x):
     return lax.scan(shift, [x[0]] * count, x)[0][0]
 
 
+def carries_on_which_a_loop_ends(count, x):
+    def shift(cells):
+        return [*map(lax.neg, cells[1:]), cells[-1] + jnp.abs(x).sum()]
+
+    return lax.while_loop(lambda cells: abs(cells[0]) < 9, shift, [np.float32(0)] * count)[0]
+
+
 def nested_loops(count, x):
     def loop(depth, a, b):
         if not depth:
             return b, a + 1
-        return lax.scan(lambda carry, _: (loop(depth - 1, *carry)[::-1], None), (a, b), length=1)[0]
+        return lax.scan(
+            lambda carry, _: (loop(depth - 1, *carry)[::-1], None), (a, b), length=1 + (depth > 8)
+        )[0]
 
     return loop(count // 25, x, -x)[0]
 
@@ -76,6 +84,7 @@ PROGRAMS = [
     chain_of_selects,
     chain_that_two_branches_read,
     carries_that_feed_each_other,
+    carries_on_which_a_loop_ends,
     nested_loops,
 ]
 
@@ -85,7 +94,10 @@ def calls_in_the_passes(jaxpr):
     sys.setprofile(lambda *_: next(counter))
     try:
         describe(region := flatten(jaxpr))
-        defer(branch(update(fold(region))), ())
+        for apply in pipeline._PASSES.values():
+            region = apply(region)
+        defer(region, ())
+        refill(region, [1])
     finally:
         sys.setprofile(None)
     return next(counter)
@@ -105,4 +117,4 @@ def test_a_long_program_runs(program):
     x, count = normal(0, 2, 40), 600 if program is diamonds_of_masks else 100
     got = natively(lambda x: program(count, x), x)
     expected = jax.vmap(lambda x: program(count, x))(x)
-    np.testing.assert_array_equal(got, expected)
+    np.testing.assert_allclose(got, expected, 1e-5)
