@@ -22,7 +22,9 @@ class ActionReader:
         self._readers = map_tree(lambda leaf: _ArrayReader(leaf, wide, unread), bounds)
 
     def __call__(self, action: Tree) -> list[Any]:
-        return _read(self._readers, action, "action")
+        if type(readers := self._readers) is _ArrayReader:  # the usual case, with a call less
+            return [readers.read(action, "action")]
+        return _read(readers, action, "action")
 
     def copy_of_part(self, key: Any, action: Tree) -> Tree:
         """Check the entry `key` of an action, such as one agent's, and copy it."""

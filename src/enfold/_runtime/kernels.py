@@ -41,7 +41,7 @@ class Kernel:
     """
 
     code: Code
-    inputs: dict[str, tuple[Row, ...]]
+    inputs: dict[str, list[Row]]
     constants: list[np.ndarray]
     results: Tree
 
@@ -84,7 +84,7 @@ class KernelBatch:
         return call, lambda: {key: copy() for key, copy in named}
 
     def _fill(self, name: str, values: Sequence[Any]) -> None:
-        for array, value in zip(self._inputs[name], values):  # noqa: B905
+        for array, value in zip(self._inputs[name], values, strict=True):
             array[...] = value
 
     def init(self, seeds: np.ndarray) -> Tree:
@@ -107,7 +107,8 @@ class KernelBatch:
         return copy()
 
     def step(self, action: list[Any]) -> Tree:
-        self._fill("action", action)
+        for array, value in zip(self._inputs["action"], action):  # noqa: B905
+            array[...] = value
         call, copy = self._calls["step"]
         call.run()
         return copy()

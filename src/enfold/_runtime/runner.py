@@ -100,7 +100,8 @@ class Runner:
         if not self._lock.acquire(False):  # as `_alone`, which would add a microsecond
             raise RuntimeError(_IN_USE)
         try:
-            results = self._started().step(self.read_action(action))
+            batch = self.batch if self.has_started else self._started()
+            results = batch.step(self.read_action(action))
             return report(results) if report else results
         finally:
             self._lock.release()

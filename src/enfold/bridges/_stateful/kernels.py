@@ -25,7 +25,7 @@ def kernel_batch(program: Program, mode: Timing, backend: Backend) -> KernelBatc
     own = {i: np.asarray(bits(x)) for i, (x, first) in pairs if np.ndim(x) > np.ndim(first)}
     kernels = compile_kernels(program, {"step": mode}, list(own), backend)
     values = [x.view(_plain(x.dtype)) for x in own.values()]
-    return KernelBatch(kernels, program.env.batch_shape, program.agents or 1, values, load)
+    return KernelBatch(kernels, program.env.batch_shape, program.rows, values, load)
 
 
 def compile_kernels(
@@ -43,18 +43,19 @@ def compile_kernels(
     leaves, structure = jax.tree.flatten(program.one)
     shapes = {
         "state": program.flat,
-        "action": program.action,
-        "seeds": [jax.ShapeDtypeStruct((2,), np.uint32)],
-        "seeded": [jax.ShapeDtypeStruct((), bool)],
+        "action": program.actions(()),
+        "seeds": jax.ShapeDtypeStruct((2,), np.uint32),
+        "seeded": jax.ShapeDtypeStruct((), bool),
         "parameters": [jax.eval_shape(bits, leaves[i]) for i in varying],
     }
-    action = [
-        jax.ShapeDtypeStruct((program.agents or 1, *x.shape), x.dtype) for x in program.action
-    ]
-    args = {"state": program.flat, "action": action, "seeds": shapes["seeds"][0]}
-    args["seeded"] = shapes["seeded"][0]
-    calls: dict[str, Any] = {"start": (program.start, "state", "seeds", "seeded")}
-    calls |= {k: (functools.partial(program.step, x), "state", "action") for k, x in steps.items()}
+    rows = jax.tree.map(lambda x: Row(x.shape, _plain(x.dtype)), shapes)
+    shapes["action"] = program.actions((program.rows,))
+    # The steps come first, so that LLVM works on the longest while the others are written.
+    calls: dict[str, Any] = {
+        name: (functools.partial(program.step, mode), "state", "action")
+        for name, mode in steps.items()
+    }
+    calls["start"] = program.start, "state", "seeds", "seeded"
     if program.env.traits.keeps_state:  # Otherwise a start reads nothing that `init` would make.
         calls["init"] = program.init, "seeds"
     results = {}
@@ -63,19 +64,18 @@ def compile_kernels(
         def flat(args: PyTree, parameters: list[jax.Array]) -> list[jax.Array]:
             merged = dict(enumerate(leaves)) | dict(zip(varying, parameters, strict=True))
             state, given = fn(jax.tree.unflatten(structure, merged.values()), *args)
-            results[name] = program.rows(program.one, given)
+            results[name] = program.describe(program.one, given)
             return [*state, *jax.tree.leaves(given)]
 
-        traced = direct.trace(flat, [args[x] for x in inputs], [leaves[i] for i in varying])
+        traced = direct.trace(flat, [shapes[x] for x in inputs], [leaves[i] for i in varying])
         traced.check(backend, max(program.env.batch_shape, default=1))
         return traced, len(program.flat) if "state" in inputs else 0
 
     jobs = {name: trace(name, *call) for name, call in calls.items()}
-    rows = {name: tuple(Row(x.shape, _plain(x.dtype)) for x in xs) for name, xs in shapes.items()}
     return {
         name: Kernel(
             Code(made.code, made.scratch, made.lanes),
-            {x: rows[x] for x in (*calls[name][1:], "parameters")},
+            {x: jax.tree.leaves(rows[x]) for x in (*calls[name][1:], "parameters")},
             [x.view(_plain(x.dtype)) for x in jobs[name][0].shared],
             results[name],
         )

@@ -8,7 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 from gymnasium import spaces
 
-from enfold._base import PyTree, check_fits, is_key, size_of, zeros_like
+from enfold._base import PyTree, Shape, check_fits, is_key, size_of, zeros_like
 from enfold._base.keys import bits
 from enfold._engine import stepping
 from enfold._engine.lifting import instancewise, one_instance
@@ -36,13 +36,16 @@ class Program:
 
     Attributes:
         agents: How many have a row of their own in actions and results; 0 if an instance is a row.
+        rows: Those of one instance.
+        one: The stack of one instance; of the batch, if the instances share state.
         bounds: Of one row's "observation" and "action".
         info: The shapes in one instance's first Info.
-        flat: The shapes of one instance's flat state; of the batch's, if the instances share any.
+        flat: The shapes in the flat state of `one`.
     """
 
     def __init__(self, env: Environment, agents_as_rows: bool) -> None:
         self.env, self.agents = env, len(env.agents) if agents_as_rows else 0
+        self.rows = self.agents or 1
         self.one = noted(env if env.traits.shares_state else one_instance(env), "xla")
         seeds = jax.ShapeDtypeStruct((*self.one.batch_shape, 2), np.uint32)
         self.flat, info = jax.eval_shape(self._read_shapes, seeds)
@@ -57,10 +60,11 @@ class Program:
             "observation": bounds_of(self.observation_space, "observation"),
             "action": bounds_of(self.action_space, "action"),
         }
-        self.action = [
-            jax.ShapeDtypeStruct(x.low.shape, jax.dtypes.canonicalize_dtype(x.low.dtype))
-            for x in leaves_by_path(self.bounds["action"]).values()
-        ]
+
+    def actions(self, axes: Shape) -> list[jax.ShapeDtypeStruct]:
+        """The shapes of an action's arrays, with these axes before those of one row."""
+        lows = [x.low for x in leaves_by_path(self.bounds["action"]).values()]
+        return [jax.ShapeDtypeStruct(axes + x.shape, jnp.result_type(x)) for x in lows]
 
     def _read_shapes(self, seeds: jax.Array) -> tuple[Flat, Info]:
         state, info = stepping.start(self.one, _key(seeds), Fresh())
@@ -125,7 +129,7 @@ class Program:
         results |= {name: fields[name] for name in names}
         return jax.tree.map(lambda x: x.astype(numpy_dtype(x.dtype)), results)
 
-    def rows(self, env: Environment, results: PyTree) -> PyTree:
+    def describe(self, env: Environment, results: PyTree) -> PyTree:
         """How a call's results are handed out: an observation as its Gymnasium space has it."""
         axes = len(env.batch_shape) + bool(self.agents)
 

@@ -29,23 +29,23 @@ class XlaBatch:
 
     def __init__(self, program: Program, mode: Timing, for_host: bool) -> None:
         self._program, self._for_host, env = program, for_host, program.env
-        self.shape, self.rows = env.batch_shape, program.agents or 1
+        self.shape, self.rows = env.batch_shape, program.rows
         self._wide = tuple(size * self.rows for size in self.shape)
         axes = self.shape[len(program.one.batch_shape) :]
         flat = [jax.ShapeDtypeStruct(axes + x.shape, x.dtype) for x in program.flat]
-        action = [jax.ShapeDtypeStruct(self._wide + x.shape, x.dtype) for x in program.action]
+        self._action = program.actions(self._wide)
         seeds, flags = jax.ShapeDtypeStruct((*self.shape, 2), np.uint32), flat[-1]
         self._is_masked = bool(self.shape) and not env.traits.shares_state
         self._init = self._compile(program.init, seeds)
         self._start = self._compile(program.start, flat, seeds, flags, *[flags] * self._is_masked)
-        self._step = self._compile(functools.partial(program.step, mode), flat, action)
+        self._step = self._compile(functools.partial(program.step, mode), flat, self._action)
 
     def _compile(self, fn: Callable[..., Any], *shapes: PyTree) -> Callable[..., PyTree]:
         env, readers = self._program.env, []
 
         def packed(*args: PyTree) -> tuple[Flat, Flat]:
             flat, results = fn(env, *args)
-            rows, structure = jax.tree.flatten(self._program.rows(env, results))
+            rows, structure = jax.tree.flatten(self._program.describe(env, results))
             pairs = zip(jax.tree.leaves(results), rows, strict=True)
             arrays = [x.reshape(self._wide + row.shape) for x, row in pairs]
             buffers, unpack = (_pack if self._for_host else _keep)(arrays, rows)
@@ -85,7 +85,7 @@ class XlaBatch:
 
     def step(self, action: list[Any]) -> PyTree:
         # Always a copy, since JAX may still be reading it when the caller writes to theirs.
-        pairs = zip(action, self._program.action, strict=True)
+        pairs = zip(action, self._action, strict=True)
         copies = [x.astype(like.dtype) if type(x) is np.ndarray else x for x, like in pairs]
         return self._step(self._flat, copies)
 
