@@ -122,7 +122,7 @@ class _EnfoldGymnax(HasStack, environment.Environment):
         return steps >= jnp.minimum(params.max_steps_in_episode, self._limit)
 
     def _stack(self, params: Any) -> Environment:
-        limit = self._limit if params is None else params.max_steps_in_episode
+        limit: Any = self._limit if params is None else params.max_steps_in_episode
         if is_traced(limit):
             like = jax.ShapeDtypeStruct(limit.shape, limit.dtype)
             check = functools.partial(

@@ -55,10 +55,9 @@ class Program:
         check_fits(needed, f"A batch of {env.batch_shape}", "Use fewer instances.")
         own = instance_space(env.observation_space), instance_space(env.action_space)
         own = row_spaces(*own, self.info) if self.agents else own
-        self.observation_space, self.action_space = own
+        self.action_space = own[1]
         self.bounds = {
-            "observation": bounds_of(self.observation_space, "observation"),
-            "action": bounds_of(self.action_space, "action"),
+            x: bounds_of(y, x) for x, y in zip(("observation", "action"), own, strict=True)
         }
 
     def actions(self, axes: Shape) -> list[jax.ShapeDtypeStruct]:
@@ -67,7 +66,7 @@ class Program:
         return [jax.ShapeDtypeStruct(axes + x.shape, jnp.result_type(x)) for x in lows]
 
     def _read_shapes(self, seeds: jax.Array) -> tuple[Flat, Info]:
-        state, info = stepping.start(self.one, _key(seeds), Fresh())
+        state, info = stepping.start(self.one, key_of(seeds), Fresh())
         self.structure: Any = jax.tree.structure(state)
         self._key_kinds = [is_key(x) and jax.random.key_impl(x) for x in jax.tree.leaves(state)]
         return _flatten(self.one, state, False), info
@@ -83,7 +82,7 @@ class Program:
 
     def init(self, env: Environment, seeds: jax.Array) -> Outcome:
         """Begin from nothing. The results are `obs` and `info`."""
-        state, info = stepping.start(env, _key(seeds), Fresh())
+        state, info = stepping.start(env, key_of(seeds), Fresh())
         return _flatten(env, state, False), self._results(env, info)
 
     def start(
@@ -97,7 +96,7 @@ class Program:
 
             return stepping.reset_where(env, mask, start, state, zeros_like(self.info))
 
-        state, key = self.state(flat), _key(seeds)
+        state, key = self.state(flat), key_of(seeds)
         if mask is None:
             state, info = stepping.start_again(env, key, seeded, state)
         else:
@@ -144,7 +143,8 @@ class Program:
         return rows
 
 
-def _key(seeds: jax.Array) -> jax.Array:
+def key_of(seeds: Any) -> jax.Array:
+    """The key of each pair of words."""
     return jax.random.wrap_key_data(seeds, impl="threefry2x32")
 
 

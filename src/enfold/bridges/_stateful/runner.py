@@ -17,7 +17,7 @@ from enfold._engine.stepping import Timing
 from enfold._runtime.actions import ActionReader
 from enfold._runtime.runner import Batch, Runner, seed_words
 from enfold.bridges._stateful.agents import check_agents
-from enfold.bridges._stateful.program import Program
+from enfold.bridges._stateful.program import Program, key_of
 from enfold.bridges._stateful.xla import XlaBatch
 from enfold.core import AutoResetState, Environment, State, check_environment, wrappers_of
 from enfold.core.backend import backend_of
@@ -62,13 +62,13 @@ class StackRunner(Runner):
 
     def render(self, rows: Iterable[int]) -> list[np.ndarray]:
         """One frame for each of some rows."""
-        state, env = self.program.state(self.snapshot()[0]), self.program.env
-        return [np.array(env.render(state, row // self.batch.rows)) for row in rows]
+        state, render = self.program.state(self.snapshot()[0]), self.program.env.render
+        return [np.array(render(state, row // self.batch.rows)) for row in rows]  # type: ignore[call-arg]
 
     def seed_later_episodes(self, seeds: Iterable[int]) -> None:
         """Go on with the running episodes, and then with those that follow a reset from `seeds`."""
         (flat, seen), words = self.snapshot(), np.array(list(map(seed_words, seeds)), np.uint32)
-        keys = jax.vmap(base_key)(jax.random.wrap_key_data(words, impl="threefry2x32"))
+        keys = jax.vmap(base_key)(key_of(words))
         state = edit_state(
             self.program.state(flat),
             AutoResetState,

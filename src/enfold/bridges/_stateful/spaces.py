@@ -1,12 +1,11 @@
-"""enfold's spaces as the bounds that the runtime takes, and as Gymnasium's spaces."""
+"""enfold's spaces as the bounds that the runtime takes."""
 
 from typing import Any
 
 import numpy as np
-from gymnasium import spaces
 
 from enfold._base import PyTree
-from enfold._runtime.spaces import Bounds, to_space
+from enfold._runtime.spaces import Bounds
 from enfold.bridges._trees import plain
 from enfold.spaces import BatchedSpace, Continuous, Discrete, Space, flatten_space, map_space
 
@@ -30,11 +29,6 @@ def bounds_of(space: Space, role: str) -> PyTree:
     """The `Bounds` of each array of an "observation" or "action", in dicts and tuples."""
     leaves, structure = flatten_space(space)
     return plain(structure.unflatten([_bounds(leaf, role) for leaf in leaves]))
-
-
-def convert_space(space: Space, role: str) -> spaces.Space:
-    """A new Gymnasium space, with random numbers of its own."""
-    return to_space(bounds_of(space, role), role)
 
 
 def numpy_dtype(dtype: Any) -> np.dtype:

@@ -65,7 +65,7 @@ def write_wheel(
 
 def _try_out(wheel: Path, name: str, cpu: str) -> None:
     """Load and step the package in a process that, like its user's, has not loaded JAX."""
-    command = [sys.executable, "-P", "-c", _TRIAL, wheel, name]
+    command = [sys.executable, "-P", "-c", _TRIAL, str(wheel), name]
     if (trial := subprocess.run(command, capture_output=True, text=True)).returncode:
         lines = re.findall(r"^(?!Traceback)\S.*", trial.stderr, re.MULTILINE)
         cause = "; ".join(lines) or f"exit status {trial.returncode}"

@@ -9,11 +9,10 @@ import numpy as np
 from gymnasium import spaces
 from gymnasium.error import ResetNeeded
 
-from enfold._base import PyTree
-from enfold._runtime.spaces import join
+from enfold._runtime.spaces import join, to_space
 from enfold._runtime.trees import map_tree
 from enfold.bridges._stateful.runner import HasOneInstance, StackRunner
-from enfold.bridges._stateful.spaces import convert_space, numpy_dtype
+from enfold.bridges._stateful.spaces import numpy_dtype
 from enfold.bridges._trees import plain
 from enfold.core import Environment, check_environment
 from enfold.core.agents import is_per_agent
@@ -58,13 +57,14 @@ class Game(HasOneInstance):
 
     def _describe(self, program: Any) -> None:
         agents, shapes = self.possible_agents, program.info
-        actions = {agent: program.action_space[agent] for agent in agents}
-        self.action_spaces = {agent: convert_space(actions[agent], "action") for agent in agents}
-        self._idle = {agent: _idle_action(actions[agent]) for agent in agents}
+        observed, acted = program.bounds["observation"], program.bounds["action"]
+        self.action_spaces = {agent: to_space(acted[agent], "action") for agent in agents}
+        # What stands in for an agent that does not act: zero, or the nearest value in the space.
+        self._idle = map_tree(lambda x: np.clip(np.zeros_like(x.low), x.low, x.high), acted)
         self.observation_spaces: dict[str, spaces.Space] = {}
         self._masked = set()
         for agent, action_space in self.action_spaces.items():
-            space = convert_space(program.observation_space[agent], "observation")
+            space = to_space(observed[agent], "observation")
             has_mask = (shapes.get("action_mask") or {}).get(agent) is not None
             if has_mask and isinstance(action_space, spaces.Discrete):
                 self._masked.add(agent)
@@ -140,13 +140,6 @@ class Game(HasOneInstance):
             # PettingZoo hands whatever is named action_mask to `sample`, which cannot read this.
             info["legal_actions"] = masks[agent]
         return info
-
-
-def _idle_action(space: Any) -> PyTree:
-    """What stands in for an agent that does not act: zero, or the nearest value in the space."""
-    leaves, structure = flatten_space(space)
-    nearest = [np.clip(np.zeros(x.shape, x.dtype), x.low, x.high) for x in leaves]
-    return plain(structure.unflatten(nearest))
 
 
 def _box(space: Any) -> spaces.Box:

@@ -58,7 +58,7 @@ class MaskedCategorical(Categorical):
     def mask(self, mask: torch.Tensor | None) -> None:
         # Where nothing is legal, as for a player who waits, the action is not used.
         drawable = None if mask is None else mask | ~mask.any(-1, keepdim=True)
-        vars(self).setdefault("_shared", {})["mask"] = drawable
+        self.__dict__.setdefault("_shared", {})["mask"] = drawable
 
     def clone(self) -> Self:
         other = super().clone()
