@@ -9,13 +9,19 @@ from brax.envs.wrappers import training
 
 from enfold._base import is_default
 from enfold.adapters._shared.base import AdapterState, created
-from enfold.adapters._shared.options import check_suite_env
+from enfold.adapters._shared.options import check_suite_env, refuse_hidden_reset
 from enfold.adapters._shared.physics import PhysicsAdapter, draw_scene
 from enfold.struct import assign
 
 __all__ = ["BraxAdapter", "create", "list_envs"]
 
 _USUAL_LIMIT = 1000
+TRAINING_WRAPPERS = (
+    training.AutoResetWrapper,
+    training.EpisodeWrapper,
+    training.VmapWrapper,
+    training.DomainRandomizationVmapWrapper,
+)
 
 
 class BraxAdapter(PhysicsAdapter):
@@ -41,6 +47,7 @@ class BraxAdapter(PhysicsAdapter):
         if isinstance(env, training.EpisodeWrapper):
             env, length, repeat = env.env, env.episode_length, env.action_repeat
             assign(self, is_timeout=self.is_timeout or False)  # The wrapper keeps the clock.
+        refuse_hidden_reset(env, TRAINING_WRAPPERS)
         if env is not self.suite_env:
             assign(self, suite_env=env)
         if self.action_repeat is None:
@@ -48,9 +55,6 @@ class BraxAdapter(PhysicsAdapter):
         if is_default(self.max_steps):
             assign(self, max_steps=self._steps_in(length))
         super().__post_init__()
-
-    def _own_limit(self) -> None:
-        """brax's limit is in its wrapper."""
 
     def _param_names(self) -> Iterable[str]:
         return (

@@ -12,8 +12,9 @@ from gymnasium.experimental.functional import FuncEnv
 from gymnasium.vector import AutoresetMode, SyncVectorEnv
 
 from enfold._base import Key, PyTree, check_count, is_default
-from enfold.adapters._shared.base import AdapterState, SuiteAdapter, created
+from enfold.adapters._shared.base import AdapterState, created
 from enfold.adapters._shared.gymnasium_spaces import from_gymnasium
+from enfold.adapters._shared.limits import LimitedAdapter
 from enfold.adapters._shared.options import FUNCTIONAL, check_suite_env, resolve_params
 from enfold.adapters.host.gymnasium import engine_for, mend
 from enfold.adapters.host.vector import VectorEngine
@@ -27,7 +28,7 @@ from enfold.wrappers.host import on_host
 __all__ = ["FunctionalAdapter", "create", "list_envs"]
 
 
-class FunctionalAdapter(SuiteAdapter):
+class FunctionalAdapter(LimitedAdapter):
     """A Gymnasium `FuncEnv` that is written in JAX.
 
     Args:
@@ -38,8 +39,6 @@ class FunctionalAdapter(SuiteAdapter):
         is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
-    max_steps: Any = None
-
     static_params = ("natural", "sutton_and_barto")  # Blackjack's rules
 
     def __post_init__(self) -> None:
@@ -47,8 +46,7 @@ class FunctionalAdapter(SuiteAdapter):
         assign(
             self, env_params=resolve_params(self.suite_env.get_default_params(), self.env_params)
         )
-        if self.max_steps is not None:
-            check_count("max_steps", self.max_steps, traceable=True)
+        super().__post_init__()
 
     @property
     def action_space(self) -> Space:

@@ -34,11 +34,6 @@ _PER_AGENT = ("action_mask", "agents_view", "searcher_views", "positions")
 
 _JOINT_MASKS = (environments.BinPack, environments.Minesweeper, environments.Tetris)
 
-# Bounds in place of declared ones that the values leave, by class and field.
-_TRUE_BOUNDS: dict[tuple[str, str], tuple[float, float]] = {
-    ("TSP", "position"): (-1, np.inf),
-}
-
 
 class JumanjiAdapter(LimitedAdapter):
     """A jumanji environment: `JumanjiAdapter(jumanji.make("Snake-v1"))`.
@@ -185,8 +180,9 @@ class JumanjiAdapter(LimitedAdapter):
         return getattr(state, "step_count", None) if is_known else None
 
     def observation_bounds(self) -> Space:
-        kind = type(self.suite_env.unwrapped).__name__
-        true = {name: bounds for (cls, name), bounds in _TRUE_BOUNDS.items() if cls == kind}
+        true: dict[str, Any] = {}  # bounds in place of declared ones that the values leave
+        if isinstance(self.suite_env.unwrapped, environments.TSP):
+            true["position"] = (-1, np.inf)
         if hasattr(self.suite_env, "time_limit"):
             true["step_count"] = (0, np.inf if self.max_steps is None else self.max_steps)
         whole = _convert(self._spec("observation"), true)

@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import mujoco
 import numpy as np
-from mujoco_playground import MjxEnv, dm_control_suite, registry
+from mujoco_playground import MjxEnv, dm_control_suite, registry, wrapper
 from mujoco_playground._src import mjx_env
 from mujoco_playground._src.manipulation.aloha.handover import HandOver
 from mujoco_playground._src.manipulation.franka_emika_panda.pick_cartesian import (
@@ -19,8 +19,9 @@ from mujoco_playground._src.manipulation.franka_emika_panda.pick_cartesian impor
 
 from enfold._base import Key, PyTree, is_default
 from enfold.adapters._shared.base import AdapterState, created
-from enfold.adapters._shared.options import check_suite_env
+from enfold.adapters._shared.options import check_suite_env, refuse_hidden_reset
 from enfold.adapters._shared.physics import PhysicsAdapter, draw_scene
+from enfold.adapters.brax import TRAINING_WRAPPERS
 from enfold.core import Environment, Info
 from enfold.struct import assign
 
@@ -42,6 +43,8 @@ class PlaygroundAdapter(PhysicsAdapter):
     def __post_init__(self) -> None:
         env = self.suite_env
         check_suite_env(env, MjxEnv, 'PlaygroundAdapter(registry.load("CheetahRun"))')
+        own = wrapper.BraxAutoResetWrapper, wrapper.BraxDomainRandomizationVmapWrapper
+        refuse_hidden_reset(env, (*own, *TRAINING_WRAPPERS))
         if self.action_repeat is None:
             assign(self, action_repeat=env.unwrapped._config.get("action_repeat", 1))
         super().__post_init__()

@@ -2,7 +2,7 @@
 
 import pkgutil
 import re
-from collections.abc import Iterable, Mapping
+from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
@@ -35,9 +35,6 @@ class OctaxAdapter(AttributeAdapter):
     def __post_init__(self) -> None:
         check_suite_env(self.suite_env, OctaxEnv, 'OctaxAdapter(create_environment("brix")[0])')
         super().__post_init__()
-
-    def _param_names(self) -> Iterable[str]:
-        return ()
 
     def _own_limit(self) -> int:
         return self.suite_env.max_num_steps_per_episodes

@@ -39,7 +39,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 def _write(text: str) -> None:
     try:
-        print(text, flush=True)
+        encoding = sys.stdout.encoding or "utf-8"  # It may lack a letter of a user's name.
+        print(text.encode(encoding, "backslashreplace").decode(encoding), flush=True)
     except OSError:
         # Python flushes stdout once more on exit, which would fail again.
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())

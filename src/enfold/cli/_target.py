@@ -5,22 +5,19 @@ import importlib
 import importlib.util
 import inspect
 import operator
-import site
 import sys
-import sysconfig
 import traceback
 from collections.abc import Iterator
 from pathlib import Path
 from types import ModuleType
+from typing import Any
 
 from enfold.adapters._choosing import adapt
 from enfold.adapters.mujoco import from_mujoco
 from enfold.core import Environment
 from enfold.registry import create, list_suites
 
-_LIBRARIES = (sysconfig.get_path("stdlib"), site.getusersitepackages(), *site.getsitepackages())
 _MODEL_SECONDS = 0.02  # of a step of a MuJoCo model, so that a person can play it
-_ENFOLD = str(Path(__file__).parents[1])
 
 
 class OwnCodeError(Exception):
@@ -116,17 +113,24 @@ def showing_own_lines(target: str | None) -> Iterator[None]:
 
 
 def _own_frames(error: BaseException | None, source: str) -> list[traceback.FrameSummary]:
-    """The frames outside libraries, of the error or else of its cause."""
-    package = getattr(sys.modules.get(source.partition(".")[0]), "__file__", None) or source
-    installed = Path(package).parent if Path(package).stem == "__init__" else Path(package)
+    """The frames of the target and of the modules beside it, in the error or else in its cause."""
+    home = Path(source).expanduser().resolve().parent if source.endswith(".py") else Path.cwd()
 
-    def is_users(path: Path) -> bool:
-        in_library = any(map(path.is_relative_to, (*_LIBRARIES, _ENFOLD)))
-        return path.is_file() and (path.is_relative_to(installed) or not in_library)
+    def is_users(module: dict[str, Any]) -> bool:
+        package, file = (
+            module.get("__name__", "").partition(".")[0],
+            Path(module.get("__file__", "")),
+        )
+        is_beside = file.parent == home or file.is_relative_to(home / package)
+        return (
+            file.is_file()
+            and package != "enfold"
+            and (is_beside or package == source.partition(".")[0])
+        )
 
     while error is not None:
-        frames = traceback.extract_tb(error.__traceback__)
-        if own := [frame for frame in frames if is_users(Path(frame.filename))]:
-            return own
+        frames = traceback.walk_tb(error.__traceback__)
+        if own := [x for x in frames if is_users(x[0].f_globals)]:
+            return traceback.StackSummary.extract(own)
         error = error.__cause__
     return []

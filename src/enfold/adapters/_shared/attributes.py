@@ -39,7 +39,7 @@ class AttributeAdapter(LimitedAdapter):
 
     def _param_names(self) -> Iterable[str]:
         """The attributes that the suite can take as tracers. It need not have them all."""
-        raise NotImplementedError
+        return ()
 
 
 def _with_model(value: Any, model: Any) -> Any:

@@ -48,7 +48,7 @@ class LimitedAdapter(SuiteAdapter):
 
     def _own_limit(self) -> Any:
         """The number of steps that the suite allows an episode, or None."""
-        raise NotImplementedError
+        return None
 
     def _limit_in_task(self) -> str | None:
         """If the suite's object has its limit built in, why: it completes "its time limit ..."."""

@@ -90,15 +90,15 @@ def layers(env: Any) -> Iterator[Any]:
             yield from layers(vars(env)[name])
 
 
-def refuse_hidden_reset(layer: Any, resetting: tuple[type, ...]) -> None:
-    """Refuse a chain of the suite's wrappers, linked by `_env`, if one of them resets."""
-    while layer is not None:
+def refuse_hidden_reset(env: Any, resetting: tuple[type, ...]) -> None:
+    """Refuse an object that is inside one of the suite's wrappers that reset or batch."""
+    for layer in layers(env):
         if isinstance(layer, resetting):
             raise ValueError(
-                f"The suite's {type(layer).__name__} resets or batches inside step. Pass the "
-                "environment without it, and use enfold's AutoResetWrapper and VmapWrapper."
+                f"The suite's {type(layer).__name__} resets, limits or batches inside step. Pass "
+                "the environment without it, and use max_steps, enfold.AutoResetWrapper and "
+                "enfold.VmapWrapper."
             )
-        layer = vars(layer).get("_env")
 
 
 @contextlib.contextmanager

@@ -30,13 +30,6 @@ class PhysicsAdapter(AttributeAdapter):
 
     def __post_init__(self) -> None:
         check_count("action_repeat", self.action_repeat)
-        for layer in layers(self.suite_env):
-            name = type(layer).__name__
-            if name.endswith(("AutoResetWrapper", "EpisodeWrapper", "VmapWrapper")):
-                raise ValueError(
-                    f"The environment is inside the suite's {name}. Pass it without that, and use "
-                    "max_steps, enfold.AutoResetWrapper and enfold.VmapWrapper."
-                )
         super().__post_init__()
 
     def _steps_in(self, episode_length: int) -> int:

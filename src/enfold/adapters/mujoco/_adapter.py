@@ -53,9 +53,6 @@ class MujocoAdapter(LimitedAdapter):
                 f'env_params is {{"mjx_model": model}}, got {summarize(self.env_params)}.'
             )
 
-    def _own_limit(self) -> None:
-        """A model has no limit."""
-
     @property
     def mj_model(self) -> mujoco.MjModel:
         """The model as MuJoCo's C engine takes it."""

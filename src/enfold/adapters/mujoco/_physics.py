@@ -34,7 +34,8 @@ def _with_reverse_mode(fn: Callable[[Any, State], PyTree]) -> Callable[[Any, Sta
         point, unravel = ravel_pytree({i: leaves[i] for i in moved})
 
         def at(point: jax.Array) -> PyTree:
-            return fn(*structure.unflatten((dict(enumerate(leaves)) | unravel(point)).values()))
+            changed = dict(enumerate(leaves)) | unravel(point)
+            return fn(*jax.tree.unflatten(structure, changed.values()))
 
         def along(direction: jax.Array) -> tuple[PyTree, PyTree]:
             return jax.jvp(at, (point,), (direction,))

@@ -92,7 +92,7 @@ def _collides(model: Any) -> np.ndarray:
     return (model.geom_contype | model.geom_conaffinity != 0) | is_paired
 
 
-def _elements(model: Any, field: str, values: np.ndarray) -> str:
+def _elements(model: Any, field: str, values: Any) -> str:
     """The elements whose row of `values`, an array like the model's `field`, is not zero."""
     kind, rows = field.partition("_")[0], np.unique(np.nonzero(values)[0])
     if kind == "dof":
