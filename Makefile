@@ -25,7 +25,7 @@ CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym test
 GO1 = lib/python3.12/site-packages/envpool_assets_mujoco_large/mujoco/playground/assets/mujoco_menagerie
 # What a new JAX is most likely to break.
 NEWEST_TESTS = tests/core $(wildcard tests/_compiler/test_*.py) tests/_compiler/xla tests/test_struct.py tests/tools/test_checkpoint.py \
-	$(addprefix tests/wrappers/test_,jax.py large_observations.py random_stacks.py sharding.py) \
+	$(addprefix tests/_engine/test_,jax.py large_observations.py random_stacks.py) tests/wrappers/test_sharding.py \
 	tests/_compiler/native/test_backend.py tests/_compiler/native/test_threads.py \
 	tests/_compiler/native/frontend/test_settings.py \
 	$(addprefix tests/_compiler/native/test_,derivatives.py sharing.py) tests/adapters/test_mujoco.py
@@ -61,7 +61,7 @@ test-newest: .venv-newest/ready
 	.venv-newest/bin/python $(PYTEST) $(NEWEST_TESTS)
 
 test-stacks: .venv/with-test
-	STACK_SEEDS=$(SEEDS) .venv/bin/python $(PYTEST) --dist load tests/wrappers/test_random_stacks.py
+	STACK_SEEDS=$(SEEDS) .venv/bin/python $(PYTEST) --dist load tests/_engine/test_random_stacks.py
 
 # The bridges and the fast path's switch run here too, on the suites' older JAX and Gymnasium.
 test-suites: .venv-suites/ready

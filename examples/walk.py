@@ -14,11 +14,11 @@ import mujoco
 import numpy as np
 import optax
 from matplotlib.figure import Figure
-from tqdm import trange
+from tqdm import tqdm, trange
 
 import enfold
 
-HORIZON, EPOCHS, MINIBATCHES, HIDDEN = 24, 3, 8, 128
+HORIZON, EPOCHS, MINIBATCHES, HIDDEN = 24, 3, 4, 128
 GAMMA, LAMBDA, CLIP, ENTROPY, REWARD_SCALE, TARGET_KL = 0.97, 0.95, 0.2, 0.02, 5.0, 0.015
 TRACKING = "reward/tracking_lin_vel"  # 1 at the commanded velocity; standing still scores 0.25
 JOYSTICK = [(1, 0, 0), (0.6, 0, 1), (0, 0.5, 0), (-0.8, 0, 0)]  # forward, left, turn; 2 s each
@@ -144,7 +144,7 @@ def replay(model, policy, commands):
     data, act = mujoco.MjData(model), jax.jit(lambda x: apply(policy["actor"], x))
     mujoco.mj_resetDataKeyframe(model, data, model.keyframe("home").id)
     mujoco.mj_forward(model, data)
-    pose, actions = data.qpos[7:].copy(), np.zeros((2, model.nu))
+    pose, actions, is_up = data.qpos[7:].copy(), np.zeros((2, model.nu)), True
     velocity, gyro = data.sensor("local_linvel").data, data.sensor("gyro").data
     for command in commands:
         down = -data.site("imu").xmat[6:]
@@ -155,14 +155,15 @@ def replay(model, policy, commands):
         actions = actions[1], np.clip(act(standard), -1.5, 1.5)  # The task shows the older one.
         data.ctrl = pose + 0.5 * actions[1]
         mujoco.mj_step(model, data, nstep=5)
-        yield data, np.exp(-np.square(command[:2] - velocity[:2]).sum() / 0.25)
+        is_up = is_up and down[2] < 0
+        yield data, is_up * np.exp(-np.square(command[:2] - velocity[:2]).sum() / 0.25)
 
 
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=13_000_000, help="of all instances together")
-    parser.add_argument("--envs", type=int, default=512, help="the number of instances")
+    parser.add_argument("--steps", type=int, default=10_000_000, help="of all instances together")
+    parser.add_argument("--envs", type=int, default=256, help="the number of instances")
     parser.add_argument("--out", type=Path, default="runs/walk", help="the folder for the results")
     parser.add_argument("--menagerie", help="MuJoCo Menagerie's folder; by default it is cloned")
     args = parser.parse_args(argv)
@@ -180,10 +181,12 @@ def main(argv=None):
         axes.plot(np.arange(1, len(curve) + 1) * args.envs * HORIZON, curve)
         axes.figure.savefig(args.out / "curve.png")
         score, commands = evaluate(env, params)
-        in_c = np.mean([x for episode in commands[:8] for _, x in replay(model, policy, episode)])
+        in_c = np.mean([x for episode in commands[:64] for _, x in replay(model, policy, episode)])
         print(f"Tracking reward over whole episodes: {score:.2f}; in MuJoCo's C engine: {in_c:.2f}")
         frames, shown = [], replay(model, policy, np.repeat(JOYSTICK, 100, axis=0))
-        for data, _ in itertools.islice(shown, 0, None, 2):
+        slow = [mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION]
+        renderer.scene.flags[list(map(int, slow))] = False
+        for data, _ in tqdm(itertools.islice(shown, 0, None, 2), "video", total=200, unit="frame"):
             renderer.update_scene(data, camera="track")
             frames.append(renderer.render())
     imageio.mimwrite(args.out / "walk.gif", frames, duration=40, loop=0)

@@ -124,7 +124,7 @@ def test_adapt_takes_an_object_with_gymnaxs_methods_and_imports_no_suite():
         def observation_space(self, params):
             return types.SimpleNamespace(low=0, high=1, shape=(), dtype=float)
 
-    before, env = set(sys.modules), enfold.adapt(Coin(), {"prize": 3.0})
+    before, env = set(sys.modules), enfold.adapt(Coin(), {"prize": 3.0}, is_timeout=False)
     assert env.step(env.init(jax.random.key(0))[0], 1)[1].reward == 3
     assert "gymnax" not in set(sys.modules) - before
 

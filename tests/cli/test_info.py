@@ -84,9 +84,8 @@ def test_names_pass_through_a_wrapper_unless_it_changes_what_an_action_means():
     assert enfold.ClipActionWrapper(pendulum).metadata["action_names"] == ("torque",)
     assert enfold.DiscretizeActionWrapper(pendulum, 3).metadata == {"render_fps": 20}
     assert enfold.FlattenActionWrapper(maze).metadata == {"render_fps": 10}
-    assert enfold.MapActionWrapper(maze, lambda x: 3 - x, Discrete(4)).metadata == {
-        "render_fps": 10
-    }
+    turned = enfold.MapActionWrapper(maze, lambda x: 3 - x, Discrete(4), mask_fn=lambda x: x[::-1])
+    assert turned.metadata == {"render_fps": 10}
 
 
 def test_list_keeps_the_ids_that_have_every_word(command):
