@@ -1,6 +1,8 @@
 """What may import what, and which names a user's subclass is free to use."""
 
 import ast
+import collections
+import graphlib
 import inspect
 import re
 import subprocess
@@ -42,14 +44,19 @@ def package(path):
     return path.relative_to(ROOT).parts[0].removesuffix(".py")
 
 
+def found(path, kind):
+    return [x for x in ast.walk(ast.parse(path.read_text(encoding="utf-8"))) if isinstance(x, kind)]
+
+
+def imported_names(path):
+    for node in found(path, ast.Import | ast.ImportFrom):
+        prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
+        yield from (prefix + alias.name for alias in node.names)
+
+
 def dotted_names(path):
     """All that a file imports, and every chain of attributes in it."""
-    for node in ast.walk(ast.parse(path.read_text(encoding="utf-8"))):
-        if isinstance(node, ast.Import | ast.ImportFrom):
-            prefix = f"{node.module}." if isinstance(node, ast.ImportFrom) else ""
-            yield from (prefix + alias.name for alias in node.names)
-        elif isinstance(node, ast.Attribute):
-            yield ast.unparse(node)
+    return [*imported_names(path), *map(ast.unparse, found(path, ast.Attribute))]
 
 
 def test_imports_go_one_way():
@@ -57,6 +64,29 @@ def test_imports_go_one_way():
         imported = {name.split(".")[1] for name in dotted_names(path) if name.startswith("enfold.")}
         for other in imported - {package(path)}:
             assert RANK[other] < RANK[package(path)], f"{path} imports {other}"
+
+
+def test_no_files_import_one_another_in_a_circle():
+    modules = {
+        ".".join(("enfold", *path.relative_to(ROOT).with_suffix("").parts)).removesuffix(
+            ".__init__"
+        ): path
+        for path in FILES
+    }
+
+    def source(name):
+        return name if name in modules else name.rpartition(".")[0]
+
+    imports = {
+        name: set(map(source, imported_names(path))) & modules.keys()
+        for name, path in modules.items()
+    }
+    assert len(list(graphlib.TopologicalSorter(imports).static_order())) == len(FILES)
+
+
+def test_no_folder_has_many_files():
+    counts = collections.Counter(path.parent for path in FILES if path.name != "__init__.py")
+    assert {folder: n for folder, n in counts.items() if n > 20} == {}
 
 
 def test_only_the_compiler_package_touches_jaxprs_and_jaxs_internals():

@@ -101,8 +101,8 @@ def _refilling_parts(
 ) -> list[Part]:
     """The three stages in lanes, or none if the loop is faster for one instance at a time."""
     start, turn, finish = (
-        Job(name, *getattr(stages, name), repeats, lies_in_lanes=True)
-        for name in ("start", "turn", "finish")
+        Job(name, region, places, repeats, lies_in_lanes=True)
+        for name, (region, places) in zip(("start", "turn", "finish"), stages[:3], strict=True)
     )
     if (middle := fastest(turn, width, options, _STEP_SHARE)).lanes == 1:
         return []

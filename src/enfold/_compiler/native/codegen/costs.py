@@ -18,6 +18,7 @@ from enfold._compiler.native.ir.instructions import (
 
 _ROUNDS = 4  # of a while loop, whose count is unknown
 _LIBRARY_CALL = 40
+_FIRST_CACHE, _BYTES_A_STEP = 2**15, 16  # The second cache gives so many in an instruction's time.
 
 
 def largest_array(part: Part) -> int:
@@ -65,6 +66,7 @@ class _Clock:
             if isinstance(statement, Switch):
                 total += 2 + sum(x * odds for x, odds in zip(times, statement.odds, strict=True))
             elif isinstance(statement, Loop):
+                times[0] += _waiting(statement.blocks[0])
                 is_vector = statement.mean >= 8 and all(map(_vectorises, statement.blocks[0]))
                 total += statement.mean * (times[0] + 1) / (self.register / 8 if is_vector else 1)
             else:
@@ -79,7 +81,8 @@ class _Clock:
             return self.functions[op.name]
         if op == "copy":
             return args[0][1].size / self.register
-        if op in ("bitcast", "add nsw", "mul nsw", "insertelement"):
+        is_splat = op == "shufflevector" and args[-1][1] == "zeroinitializer"
+        if is_splat or op in ("bitcast", "add nsw", "mul nsw", "insertelement"):
             return 0
         if op[0] == "@" and not op.startswith("@llvm"):
             return _LIBRARY_CALL
@@ -87,6 +90,15 @@ class _Clock:
         if op.startswith("@llvm.masked") or (op in ("sdiv", "udiv", "srem", "urem") and size > 8):
             return self.register / 2
         return -(-size // self.register)
+
+
+def _waiting(block: Block) -> float:
+    """How long a round of a tile's loop waits for operands that are not in the first cache."""
+    own = [x for x in block if isinstance(x, Instruction)]
+    if sum(x.op in ("fadd reassoc contract", "fsub reassoc contract") for x in own) < 2:
+        return 0
+    far = (x for x in own if x.op == "load" and x.args[0][1].size > _FIRST_CACHE)
+    return sum(size_of(x.type) for x in far) / _BYTES_A_STEP
 
 
 def _vectorises(statement: object) -> bool:

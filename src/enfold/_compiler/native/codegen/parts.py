@@ -75,7 +75,8 @@ def in_lanes(job: Job, narrow: Part, lanes: int) -> Part:
 
 
 def _write(job: Job, code: Code) -> Part:
-    region, arguments, count = job.region, [], len(job.region.inputs)
+    region, count = job.region, len(job.region.inputs)
+    arguments: list[Argument] = []
     given, wanted = job.places[:count], job.places[count:]
     shared = set(given) & set(wanted) if job.is_in_place else set()
 

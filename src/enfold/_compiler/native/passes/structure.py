@@ -37,7 +37,8 @@ def _keeps_a_factor(makers: dict[Value, Op], mask: Value, *cases: Value) -> bool
         return False
     if len(cases) != 2 or mask.known is None or cases[0].known is None or not mask.shape:
         return False
-    return not unbroadcast(cases[0].known).any() and np.array_equal(mask.known, np.tri(*mask.shape))
+    is_lower = np.array_equal(mask.known, np.tri(mask.shape[0]))
+    return is_lower and not unbroadcast(cases[0].known).any()
 
 
 def _unscaled(makers: dict[Value, Op], x: Value, kept: int, summed: int) -> tuple[Value, int, int]:
