@@ -70,7 +70,7 @@ def sort_in_loop(x: jax.Array, p: jax.Array) -> jax.Array:
 
 def cases() -> Iterator[Case]:
     def layer(x: jax.Array, p: jax.Array) -> jax.Array:
-        return jnp.tanh(x @ p)
+        return jnp.tanh(x @ p / len(p) ** 0.5)
 
     def ranked(x: jax.Array, p: jax.Array) -> jax.Array:
         return jnp.tanh(x + jnp.sort(p)[: len(x)])
@@ -105,19 +105,19 @@ def cases() -> Iterator[Case]:
         yield Case(f"4096x32 by 32x32, batch {size}", layer, (4096, 32), (32, 32), size)
         yield Case(
             f"4096x32 and back, batch {size}",
-            lambda x, p: jnp.tanh(p @ x) @ p / 64,
+            lambda x, p: jnp.tanh(p @ x) @ p / 2000,
             (32,),
             (4096, 32),
             size,
         )
     for n in (16, 128):
-        yield Case(f"own product {n}", lambda x, p: jnp.tanh(x @ x.T), (n, n), (), 32)
+        yield Case(f"own product {n}", lambda x, p: jnp.tanh(x @ x.T / len(x)), (n, n), (), 32)
     for n, size in ((128, 1), (128, 32), (48, 32), (12, 256)):
         yield Case(f"own solve {n}, batch {size}", own_solve, (n,), (n, n), size)
         yield Case(f"own Cholesky {n}, batch {size}", own_cholesky, (n,), (n,), size)
     yield Case(
         "convolution 32x32x16",
-        lambda x, p: jnp.tanh(lax.conv(x[None], p, (1, 1), "SAME")[0]),
+        lambda x, p: jnp.tanh(lax.conv(x[None], p, (1, 1), "SAME")[0] / 12),
         (16, 32, 32),
         (16, 16, 3, 3),
         32,

@@ -14,7 +14,7 @@ from enfold._compiler.native.options import options
 from enfold._compiler.native.pipeline import write_source
 from enfold._compiler.progress import waiting
 
-_NUMBERS = struct.Struct("<2Q")  # The cache holds the scratch bytes and the lanes, then the code.
+_NUMBERS = struct.Struct("<2Q?")  # The cache holds `scratch`, `lanes` and `refills`, then the code.
 
 
 class Kernel(NamedTuple):
@@ -24,12 +24,14 @@ class Kernel(NamedTuple):
         name: Differs between kernels that may differ.
         scratch: The bytes of scratch space that each thread needs.
         lanes: The instances that run side by side. A range is fastest if it is a multiple of this.
+        refills: Whether a lane that is done takes the range's next instance, so long ranges pay.
     """
 
     name: str
     scratch: int
     lanes: int
     code: bytes
+    refills: bool
 
 
 def compile_kernel(
@@ -56,8 +58,8 @@ def start_kernel(
     name = cache.name_for(jaxpr, list(repeats), sorted(reused.items()), target, switches)
 
     def unpack(data: bytes) -> Kernel:
-        scratch, lanes = _NUMBERS.unpack_from(data)
-        return Kernel(name, scratch, lanes, data[_NUMBERS.size :])
+        scratch, lanes, refills = _NUMBERS.unpack_from(data)
+        return Kernel(name, scratch, lanes, data[_NUMBERS.size :], refills)
 
     if not chosen.dump and (known := cache.find(name)):
         return lambda: unpack(known)
@@ -66,7 +68,7 @@ def start_kernel(
             flatten(jaxpr), repeats, reused, target.lanes, chosen, name, target.triple
         )
     code = start_compiling(source.text, target, min(source.lanes) > 1)
-    numbers = _NUMBERS.pack(source.scratch, source.lanes[0])
+    numbers = _NUMBERS.pack(source.scratch, source.lanes[0], source.refills)
 
     def finish() -> Kernel:
         with waiting("compiling a kernel"):

@@ -16,14 +16,16 @@
 %Metadata = type { i64, %Version, i32 }
 %Version = type { i64, ptr, i32, i32 }
 
-; The function of `batch.py`, its lanes, and the picoseconds that a block took in the last call.
-%Kernel = type { ptr, i64, i64 }
+; The function of `batch.py`, its lanes, the picoseconds that a block took in the last call, and the
+; chunks in a range.
+%Kernel = type { ptr, i64, i64, i64 }
 
 ; Those who hold it, threads, threads that have joined, blocks done, the task, and each range's next
 ; block on a cache line of its own. The addresses of the arrays follow.
 %Job = type { i64, i64, i64, i64, %Task, [0 x [8 x i64]] }
-; The kernel's function, its lanes, instances, blocks, arrays, scratch space, and its bytes a thread.
-%Task = type { ptr, i64, i64, i64, ptr, ptr, i64 }
+; The kernel's function, its lanes, instances, blocks, arrays, scratch space, its bytes a thread, and
+; the chunks in a range.
+%Task = type { ptr, i64, i64, i64, ptr, ptr, i64, i64 }
 
 @no.memory = private constant [30 x i8] c"No memory for a native kernel\00"
 @mismatch = private constant [60 x i8] c"This jaxlib cannot call native kernels. Use backend=\22xla\22.\00\00"
@@ -111,7 +113,10 @@ fill:
   %d = insertvalue %Task %c, i64 %blocks, 3
   %e = insertvalue %Task %d, ptr %arrays, 4
   %f = insertvalue %Task %e, ptr %scratch, 5
-  %task = insertvalue %Task %f, i64 %bytes, 6
+  %g = insertvalue %Task %f, i64 %bytes, 6
+  %chunks.at = getelementptr %Kernel, ptr %kernel, i64 0, i32 3
+  %chunks = load i64, ptr %chunks.at
+  %task = insertvalue %Task %g, i64 %chunks, 7
   %task.at = getelementptr %Job, ptr %job, i64 0, i32 4
   store %Task %task, ptr %task.at
   br label %end
@@ -269,8 +274,7 @@ define internal void @help(ptr %job) {
   ret void
 }
 
-; Run chunks until none is left, and give the number of blocks that were run. A range has about 16
-; chunks, so that a thread that finishes early can take over from another.
+; Run chunks until none is left, and give the number of blocks that were run.
 define internal i64 @work(ptr %job, i64 %thread) noinline {
 entry:
   %threads.at = getelementptr %Job, ptr %job, i64 0, i32 1
@@ -286,7 +290,8 @@ entry:
   %bytes = extractvalue %Task %task, 6
   %offset = mul i64 %thread, %bytes
   %scratch = getelementptr i8, ptr %scratches, i64 %offset
-  %parts = mul i64 %threads, 16
+  %chunks = extractvalue %Task %task, 7
+  %parts = mul i64 %threads, %chunks
   %share = udiv i64 %blocks, %parts
   %part = add i64 %share, 1
   %is.alone = icmp eq i64 %threads, 1

@@ -34,8 +34,11 @@ _MAY_GROW = ("Api", "Buffer", "CallFrame", "Metadata")
 _FUNCTIONS = ("Error_Create", "Error_Destroy", "ThreadPool_NumThreads", "ThreadPool_Schedule")
 _FIRST_SLOT = 6  # The fields of `Api` that are listed above take six words.
 
+_CHUNKS = 16  # in a thread's range, so that one that finishes early can take over from another
+_LONG_BLOCK = 10**9  # picoseconds; a guess for whole loops, whose first call may be their last
+
 _HANDLER = """
-@kernel = internal global {{ ptr, i64, i64 }} {{ ptr @instances, i64 {lanes}, i64 0 }}
+@kernel = internal global {{ ptr, [3 x i64] }} {{ ptr @instances, [3 x i64] {numbers} }}
 declare void @instances()
 declare ptr @handle(ptr, ptr)
 define ptr @handler(ptr %frame) {{
@@ -94,7 +97,9 @@ def register(kernel: Kernel) -> None:
     with _lock:
         if kernel.name not in _registered:
             imports = {"handle": _runtime(), "instances": machine.load(kernel.code, "instances")}
-            code = machine.compile_text(_HANDLER.format(lanes=kernel.lanes), machine.host())
+            plan = (_LONG_BLOCK, 1) if kernel.refills else (0, _CHUNKS)
+            numbers = f"[{', '.join(f'i64 {x}' for x in (kernel.lanes, *plan))}]"
+            code = machine.compile_text(_HANDLER.format(numbers=numbers), machine.host())
             handler = jax.ffi.pycapsule(machine.load(code, "handler", imports))
             jax.ffi.register_ffi_target(kernel.name, handler, platform="cpu")
             _registered.add(kernel.name)
