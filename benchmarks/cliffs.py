@@ -42,7 +42,7 @@ def definite(x: jax.Array) -> jax.Array:
 def substeps(count: int) -> Callable[[Any, Any], Any]:
     def step(x: jax.Array, p: jax.Array) -> jax.Array:
         for i in range(count):
-            x = x + 0.01 * (jnp.sin(jnp.roll(x, 1)) * p - x / (i + 1))
+            x = x + 0.01 * (jnp.sin(x) * p - x.mean() - x / (i + 1))
         return x
 
     return step
@@ -66,6 +66,10 @@ def sort_in_loop(x: jax.Array, p: jax.Array) -> jax.Array:
         return carry[0] + 1, jnp.tanh(carry[1] + jnp.sort(p)[: len(x)])
 
     return lax.while_loop(lambda carry: carry[0] < 2 + (x[0] > 0), turn, (0, x))[1]
+
+
+def diffusion(x: jax.Array, p: jax.Array) -> jax.Array:
+    return x.at[1:-1, 1:-1].set((x[2:, 1:-1] + x[:-2, 1:-1] + x[1:-1, 2:] + x[1:-1, :-2]) * p / 4)
 
 
 def cases() -> Iterator[Case]:
@@ -110,6 +114,19 @@ def cases() -> Iterator[Case]:
             (4096, 32),
             size,
         )
+    yield Case(
+        "layer 8192x32", lambda x, p: x * jnp.tanh(x @ p / 90).mean(), (8192,), (8192, 32), 64
+    )
+    for n in (4096, 8192):
+        yield Case(
+            f"own product 32x{n}x32",
+            lambda x, p: x / (1 + (x.T @ x).max() / len(x)),
+            (n, 32),
+            (),
+            4,
+        )
+    for size in (1, 4, 16):
+        yield Case(f"diffusion 64x64, batch {size}", diffusion, (64, 64), (), size)
     for n in (16, 128):
         yield Case(f"own product {n}", lambda x, p: jnp.tanh(x @ x.T / len(x)), (n, n), (), 32)
     for n, size in ((128, 1), (128, 32), (48, 32), (12, 256)):
@@ -122,7 +139,10 @@ def cases() -> Iterator[Case]:
         (16, 16, 3, 3),
         32,
     )
-    yield Case("elementwise 100000", lambda x, p: jnp.tanh(x * p) + x.mean(), (100_000,), (), 4)
+    for f in (jnp.tanh, jnp.exp, jnp.sin):
+        yield Case(
+            f"{f.__name__} of 100000", lambda x, p, f=f: f(-x * x) - x.mean(), (100_000,), (), 4
+        )
     for count, n in ((200, 32), (1000, 4)):
         yield Case(f"{count} unrolled substeps on {n}", substeps(count), (n,), (n,), 256)
 

@@ -83,7 +83,7 @@ def test_a_program_from_the_compilation_cache_still_resets(tmp_path):
     code = """
 import jax, enfold
 env = enfold.AutoResetWrapper(enfold.create("enfold::Maze-v0", max_steps=1), strategy="sparse")
-env = enfold.VmapWrapper(env, 64)
+env = enfold.VmapWrapper(env, 64, backend="xla")
 state = jax.jit(env.init)(jax.random.key(0))[0]
 for _ in range(2):
     after = jax.jit(lambda state: env.step(state, state.episodes.astype(int))[0])(state)

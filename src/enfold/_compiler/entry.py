@@ -74,10 +74,6 @@ def platform_in_use() -> str:
     return getattr(device, "platform", device)
 
 
-def call_rewritten(fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
-    return fn(*args)
-
-
 def apply_where(
     mask: jax.Array,
     fn: Callable[..., PyTree],
@@ -123,11 +119,6 @@ def call_on(
         report_choice("xla", reason)
 
     return call_instance(backend, required, rule_out, fn, *args)
-
-
-def map_instances(backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree) -> PyTree:
-    """`jax.vmap(fn)(*args)` over `size` instances, on a backend."""
-    return jax.vmap(functools.partial(call_on, backend, fn), axis_size=size)(*args)
 
 
 def vmap(

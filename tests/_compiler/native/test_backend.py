@@ -129,7 +129,7 @@ def randomized(env, key):
 
 def among_tasks(env, key):
     tasks = enfold.MultiTaskWrapper([env, enfold.with_backend(env, "xla")])
-    return play(VmapWrapper(tasks, 4), key)
+    return play(VmapWrapper(tasks, 4, backend=VmapWrapper(env, 1).backend), key)
 
 
 USES = {
@@ -147,10 +147,10 @@ USES = {
 
 @pytest.mark.parametrize("use", USES)
 def test_whatever_batches_an_environment_takes_its_backend(use, kernel_calls):
-    expected = jax.jit(functools.partial(USES[use], cartpole(None)))(KEY)
+    expected = jax.jit(functools.partial(USES[use], cartpole("xla")))(KEY)
     assert not kernel_calls
     assert_alike(jax.jit(functools.partial(USES[use], cartpole("native")))(KEY), expected, 1e-4)
-    assert len(kernel_calls) >= 2
+    assert len(kernel_calls) >= (1 if use == "evaluate" else 2)
     assert {size for _, size in kernel_calls} == {4}
 
 
@@ -158,13 +158,17 @@ def test_the_setting_changes_nothing_else_and_the_last_one_wins():
     plain, native = cartpole(None), cartpole("native")
     assert (type(native), native.id) == (type(plain), plain.id)
     assert repr(native) == "CartPole(max_steps=5, backend='native')"
-    assert enfold.with_backend(native, "xla") == plain != native
+    assert enfold.with_backend(native, "auto") == plain != native
     assert pickle.loads(pickle.dumps(native)) == native
-    assert VmapWrapper(plain, 2).backend == VmapWrapper(native, 2, backend="xla").backend == "xla"
+    assert VmapWrapper(plain, 2).backend == VmapWrapper(native, 2, backend="auto").backend == "auto"
     batch = AutoResetWrapper(VmapWrapper(plain, 2, backend="native")).replace(gravity=1.0)
     assert batch.backend == "native"
     assert batch.replace(backend="auto", gravity=2.0).backend == "auto"
     assert enfold.with_backend(batch, "xla").backend == "xla"
+
+
+def test_who_sets_nothing_gets_kernels():
+    assert kernels(lambda: play(stack(None))) == 2
 
 
 def test_a_registered_factory_keeps_an_argument_of_its_own_that_is_named_backend():
@@ -197,7 +201,9 @@ def test_auto_is_asked_about_the_whole_batch_and_logs_its_answer(taken, monkeypa
         run = jax.vmap(functools.partial(play, stack(backend)))
         return jax.jit(run).lower(jax.random.split(KEY, 3)).as_text()
 
-    monkeypatch.setattr(choice, "choose", lambda _, size: choice.Choice(taken, f"{size} of them"))
+    monkeypatch.setattr(
+        choice, "choose", lambda _, size, shared: choice.Choice(taken, f"{size} of them")
+    )
     with caplog.at_level(logging.INFO, "enfold"):
         text = seeds("auto")
     assert f"Took the backend {taken}: 12 of them" in caplog.messages

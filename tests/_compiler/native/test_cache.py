@@ -130,10 +130,10 @@ def test_beyond_the_limit_those_that_were_used_longest_ago_go(compiled, tmp_path
 
 RUN = """
 import sys, jax, enfold
-from enfold._compiler.native import choice
+from enfold._compiler.native import estimates
 from enfold._compiler.native.cpu import kernel
 if sys.argv[1] == "9":
-    kernel.flatten = choice.flatten = None
+    kernel.flatten = estimates.flatten = None
 env = enfold.AutoResetWrapper(enfold.create("enfold::Maze-v0", backend="native"))
 run = enfold.rollout(enfold.VmapWrapper(env, int(sys.argv[1])), None, jax.random.key(0), 3)
 print(run.info.reward.shape)

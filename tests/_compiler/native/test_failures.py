@@ -10,7 +10,7 @@ import pytest
 import enfold
 from enfold._compiler import entry
 from enfold._compiler.choices import recorded_choices
-from enfold._compiler.native import call, choice
+from enfold._compiler.native import call, estimates
 from enfold._compiler.native.cpu import cache, kernel, lowering, machine, usable, workers
 
 X = np.arange(3, dtype=np.float32)
@@ -28,7 +28,7 @@ def fail(*args):
 
 STAGES = {
     "binding": (call, "dce_jaxpr", fail),
-    "flattening": (choice, "flatten", fail),
+    "flattening": (estimates, "flatten", fail),
     "writing": (kernel, "write_source", fail),
     "parsing": (kernel, "start_compiling", lambda _, *xs: workers.start_compiling("no IR", *xs)),
     "LLVM": (kernel, "start_compiling", lambda _, *xs: workers.start_compiling(FATAL, *xs)),

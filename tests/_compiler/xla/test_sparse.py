@@ -7,15 +7,7 @@ import pytest
 from jax.experimental import checkify
 
 import enfold
-from enfold import (
-    AutoResetWrapper,
-    Continuous,
-    Discrete,
-    Environment,
-    Info,
-    VmapWrapper,
-    static_field,
-)
+from enfold import Continuous, Discrete, Environment, Info, VmapWrapper, static_field
 from enfold._base.keys import base_key, episode_key
 from enfold._compiler.entry import apply_where
 from enfold._compiler.xla.compaction import compact
@@ -23,6 +15,10 @@ from enfold._compiler.xla.tuning import Cost, choose_tiers
 from tests.toys import Walk, assert_trees_match, play
 
 resets_run = []
+
+
+def AutoResetWrapper(env, **options):
+    return enfold.AutoResetWrapper(enfold.with_backend(env, "xla"), **options)
 
 
 class Logged(Environment):

@@ -39,10 +39,7 @@ def run_fastest(*operands: jax.Array, jaxpr: ClosedJaxpr, batch: Batch) -> list[
     """The batch on its backend, and on XLA after any failure of the compiler."""
     try:
         given, each, wider = _with_shared_work_done(operands, jaxpr, batch)
-        backend, reason = batch.backend, "it was asked for"
-        if backend == "auto":
-            work = choice.estimate(each, [not any(has) for has in wider.axes])
-            backend, reason = choice.choose(work, math.prod(batch.shape))
+        backend, reason = _choose(each, wider)
         results = _run_kernel(given, each, wider) if backend == "native" else None
     except Exception as error:
         if batch.required and batch.backend == "native":
@@ -52,22 +49,34 @@ def run_fastest(*operands: jax.Array, jaxpr: ClosedJaxpr, batch: Batch) -> list[
     return run_plainly(*operands, jaxpr=jaxpr, batch=batch) if results is None else results
 
 
+def _sharing(batch: Batch, depth: int) -> tuple[int, list[bool]]:
+    """How many instances differ only on the axes from `depth` on, and the operands they share."""
+    size = math.prod(batch.shape[depth:])
+    return size, [size > 1 and not any(has[depth:]) for has in batch.axes]
+
+
+def _choose(jaxpr: ClosedJaxpr, batch: Batch) -> choice.Choice:
+    if batch.backend == "native":
+        return choice.Choice("native", "it was asked for")
+    depths = range(len(batch.shape) or 1)
+    choices = [choice.choose(jaxpr, *_sharing(batch, depth)) for depth in depths]
+    return next((x for x in choices if x.backend == "xla"), choices[0])
+
+
 def _with_shared_work_done(
     operands: Sequence[jax.Array], jaxpr: ClosedJaxpr, batch: Batch
 ) -> tuple[Sequence[jax.Array], ClosedJaxpr, Batch]:
     """XLA does what is the same for all instances, and then what neighbours have in common."""
     for depth in range(len(batch.shape)):
-        shared = [not any(has[depth:]) for has in batch.axes]
-        if math.prod(batch.shape[depth:]) > 1 and choice.estimate(jaxpr, shared).should_share:
+        size, shared = _sharing(batch, depth)
+        if size > 1 and choice.should_share(jaxpr, shared):
             once, jaxpr = split_shared(jaxpr, shared)
             axes = tuple(has[:depth] for has in kept(batch.axes, shared))
             outer = batch._replace(shape=batch.shape[:depth], axes=axes)
             done = run_plainly(*kept(operands, shared), jaxpr=once, batch=outer)
             has = tuple(level < depth for level in range(len(batch.shape)))
-            operands, batch = (
-                [*operands, *done],
-                batch._replace(axes=batch.axes + (has,) * len(done)),
-            )
+            operands = [*operands, *done]
+            batch = batch._replace(axes=batch.axes + (has,) * len(done))
     return operands, jaxpr, batch
 
 

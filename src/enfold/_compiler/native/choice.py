@@ -1,28 +1,25 @@
-"""What `backend="auto"` takes for a jaxpr on a CPU."""
+"""How a batch runs on a CPU: what is done once, and whether a kernel or XLA does the rest.
 
-import json
+The thresholds are where the two take equal times in `benchmarks/cliffs.py`. On ordinary work a
+kernel is some five times as fast as XLA, so XLA wins only where its strengths far outweigh that.
+"""
+
 from collections.abc import Sequence
 from typing import Literal, NamedTuple
 
 from jax.extend.core import ClosedJaxpr
 
 from enfold._compiler.choices import reason_from
-from enfold._compiler.native.codegen.emission import check_supported
-from enfold._compiler.native.cpu import cache
-from enfold._compiler.native.frontend.flattening import flatten
-from enfold._compiler.native.ir.program import Region, Value, rounds, work
+from enfold._compiler.fingerprints import fingerprint
+from enfold._compiler.native.estimates import estimate
 from enfold._compiler.native.sharing import split_shared
-from enfold._compiler.progress import waiting
 from enfold._compiler.settings import Backend
 
 EFFECTS = (
     "a kernel has no callbacks, checks or collectives, such as CheckWrapper and jax.debug.print use"
 )
 
-_SIDE = 48  # the least rows and columns of a large matrix
-_ROWS = 4  # the least instances for which XLA multiplies matrices, and not vectors one by one
-_DENSE = 4  # A product's instructions are so much cheaper than the others.
-_HEAVY = 256  # the least work of one operation that is worth sharing
+_LARGE = 512  # elements of a mean operation; vectors along such arrays are as good as lanes
 
 
 class Choice(NamedTuple):
@@ -32,52 +29,33 @@ class Choice(NamedTuple):
     reason: str
 
 
-class Estimate(NamedTuple):
-    """One instance's work, in instructions.
-
-    Attributes:
-        refusal: Why no kernel can do it, if that is so.
-        dense: The part that is products of large matrices.
-        shared: The part that is heavy, and the same for all instances.
-    """
-
-    refusal: str | None
-    total: int
-    dense: int
-    shared: int
-
-    @property
-    def should_share(self) -> bool:
-        """Whether the shared part is better done once, outside the kernel."""
-        return 4 * self.shared > self.total
-
-
-def estimate(jaxpr: ClosedJaxpr, shared: Sequence[bool]) -> Estimate:
-    """That of a jaxpr whose `shared` operands are the same for all instances."""
-
-    @waiting("reading the program")
-    def measure() -> bytes:
-        region, refusal = flatten(jaxpr), None
-        try:
-            check_supported(region)
-        except NotImplementedError as error:
-            refusal = reason_from(error)
-        common = {x for x, is_shared in zip(region.inputs, shared, strict=True) if is_shared}
-        parts = sum(map(work, region.ops)), _dense_work(region), _shared_work(region, common)
-        return json.dumps([refusal, *parts]).encode()
-
-    return Estimate(*json.loads(cache.remembered(cache.name_for(jaxpr, list(shared)), measure)))
-
-
-def choose(each: Estimate, size: int) -> Choice:
-    """The backend for `size` instances."""
+def choose(jaxpr: ClosedJaxpr, size: int, shared: Sequence[bool]) -> Choice:
+    """The backend for `size` instances, which have the `shared` operands in common."""
+    each = estimate(jaxpr, shared)
     if each.refusal:
         return Choice("xla", each.refusal)
-    if size >= _ROWS and each.dense > _DENSE * (each.total - each.dense):
-        return Choice(
-            "xla", "the step is mostly products of large matrices, at which XLA is faster"
-        )
+    if size > 1 and each.shared > 4 * each.rest:
+        return Choice("xla", "most of the work is the same for all instances, and XLA does it once")
+    # Under XLA, an environment that the function steps still has its own kernel.
+    is_around_kernel = "enfold_instances" in map(str, fingerprint(jaxpr).objects)
+    least, ratio = (16, 0.5) if is_around_kernel else (3, 8)
+    if (size >= least and each.layers > ratio * each.rest) or each.long_sums > 2 * each.rest:
+        return Choice("xla", "the work is mostly products of large matrices, where XLA is faster")
     return Choice("native", "every operation has a native rule")
+
+
+def should_share(jaxpr: ClosedJaxpr, shared: Sequence[bool]) -> bool:
+    """Whether the work on `shared` operands is better done once, outside the kernel."""
+    each = estimate(jaxpr, shared)
+    return 4 * each.movable > each.total
+
+
+def wastes_lanes(jaxpr: ClosedJaxpr, size: int, lanes: int) -> bool:
+    """Whether so few instances are faster one at a time."""
+    if 2 * size >= lanes:
+        return False
+    each = estimate(jaxpr, [False] * len(jaxpr.in_avals))
+    return each.total > _LARGE * each.operations
 
 
 def choose_for(backend: Backend, jaxpr: ClosedJaxpr, size: int) -> Choice:
@@ -88,34 +66,9 @@ def choose_for(backend: Backend, jaxpr: ClosedJaxpr, size: int) -> Choice:
         return Choice("native", "it was asked for")
     shared = [False] * len(jaxpr.in_avals)
     try:
-        if estimate(jaxpr, shared).should_share:
+        if should_share(jaxpr, shared):
             once, jaxpr = split_shared(jaxpr, shared)
             shared += [True] * len(once.out_avals)
-        return choose(estimate(jaxpr, shared), size)
+        return choose(jaxpr, size, shared)
     except Exception as error:
         return Choice("xla", reason_from(error))
-
-
-def _shared_work(region: Region, common: set[Value]) -> int:
-    """The heavy work on constants and the `common` values, to which its results are added."""
-    total = 0
-    for op in region.ops:
-        if all(x.known is not None or x in common for x in op.reads):
-            common.update(op.outputs)
-            total += cost if (cost := work(op)) >= _HEAVY else 0
-        elif op.name == "scan":
-            total += rounds(op) * _shared_work(op.regions[0], common)
-    return total
-
-
-def _dense_work(region: Region) -> int:
-    """The part of the region's work that is products of large matrices."""
-    products = {op.outputs[0] for op in region.ops if op.name == "mul"}
-    total = 0
-    for op in region.ops:
-        if op.regions:
-            total += rounds(op) * max(map(_dense_work, op.regions))
-        elif op.name == "reduce_sum" and op.inputs[0] in products:
-            whole, length = op.inputs[0].size, op.outputs[0].size
-            total += 2 * whole if min(length, whole // max(length, 1)) >= _SIDE else 0
-    return total

@@ -13,6 +13,7 @@ from enfold._compiler.native import choice
 from enfold._compiler.native.call import split_constants
 from enfold._compiler.native.cpu.kernel import Kernel, start_kernel
 from enfold._compiler.native.cpu.machine import Target
+from enfold._compiler.native.estimates import estimate
 from enfold._compiler.native.ir.code import refusal
 from enfold._compiler.native.sharing import split_shared
 from enfold._compiler.progress import waiting
@@ -34,18 +35,24 @@ class Traced(NamedTuple):
         """Raise `NotImplementedError` with the reason, unless so many instances take a kernel."""
         if self.closed.effects:
             raise refusal("callbacks, checks or collectives, as in CheckWrapper or jax.debug.print")
-        each = choice.estimate(self.closed, self.is_shared)
-        taken, reason = choice.choose(each, size)
-        if each.refusal or (backend != "native" and taken != "native"):
+        taken, reason = choice.choose(self.closed, size, self.is_shared)
+        if taken != "native" and (
+            backend != "native" or estimate(self.closed, self.is_shared).refusal
+        ):
             raise NotImplementedError(reason)
 
 
 def compile_together(
-    jobs: Sequence[tuple[Traced, int]], target: Target | None = None
+    jobs: Sequence[tuple[Traced, int]], target: Target | None = None, size: int | None = None
 ) -> list[Kernel]:
-    """Each function's kernel, which writes so many first results over its first arguments."""
+    """Each function's kernel, which writes so many first results over its first arguments.
+
+    A kernel serves any batch, and is made for one of this `size`, if that is known.
+    """
     started = [
-        start_kernel(x.closed, [int(not y) for y in x.is_shared], {i: i for i in range(n)}, target)
+        start_kernel(
+            x.closed, [int(not y) for y in x.is_shared], {i: i for i in range(n)}, target, size
+        )
         for x, n in jobs
     ]
     return [finish() for finish in started]
@@ -62,7 +69,7 @@ def trace(fn: Callable[..., Sequence[jax.Array]], *args: PyTree) -> Traced:
     jaxpr = closed.jaxpr.replace(constvars=list(fixed), invars=[*closed.jaxpr.invars, *passed])
     shared = list(passed.values())
     traced = Traced(ClosedJaxpr(jaxpr, list(fixed.values())), list(map(_copy, shared)))
-    if closed.effects or not choice.estimate(traced.closed, traced.is_shared).should_share:
+    if closed.effects or not choice.should_share(traced.closed, traced.is_shared):
         return traced
     once, each = split_shared(traced.closed, traced.is_shared)
     return Traced(each, [*traced.shared, *map(_copy, jax.jit(jaxpr_as_fun(once))(*shared))])

@@ -6,6 +6,7 @@ from typing import NamedTuple
 
 from jax.extend.core import ClosedJaxpr
 
+from enfold._compiler.native.choice import wastes_lanes
 from enfold._compiler.native.cpu import cache
 from enfold._compiler.native.cpu.machine import Target, host
 from enfold._compiler.native.cpu.workers import start_compiling
@@ -35,7 +36,11 @@ class Kernel(NamedTuple):
 
 
 def compile_kernel(
-    jaxpr: ClosedJaxpr, repeats: Sequence[int], reused: dict[int, int], target: Target | None = None
+    jaxpr: ClosedJaxpr,
+    repeats: Sequence[int],
+    reused: dict[int, int],
+    target: Target | None = None,
+    size: int | None = None,
 ) -> Kernel:
     """Compile what one instance does.
 
@@ -45,15 +50,22 @@ def compile_kernel(
             A kernel with several lanes takes any number above 1 as 1.
         reused: For an operand, the result that is written over it.
         target: The processor, if not this one.
+        size: The batch that it is first meant for, if that is known.
     """
-    return start_kernel(jaxpr, repeats, reused, target)()
+    return start_kernel(jaxpr, repeats, reused, target, size)()
 
 
 def start_kernel(
-    jaxpr: ClosedJaxpr, repeats: Sequence[int], reused: dict[int, int], target: Target | None = None
+    jaxpr: ClosedJaxpr,
+    repeats: Sequence[int],
+    reused: dict[int, int],
+    target: Target | None = None,
+    size: int | None = None,
 ) -> Callable[[], Kernel]:
     """`compile_kernel`, of which LLVM's part goes on until the caller asks for the result."""
     target, chosen = target or host(), options()
+    if size and not chosen.lanes and wastes_lanes(jaxpr, size, target.lanes):
+        chosen = chosen._replace(lanes=1)
     switches = chosen._replace(without=frozenset(), dump=None), sorted(chosen.without)
     name = cache.name_for(jaxpr, list(repeats), sorted(reused.items()), target, switches)
 
