@@ -15,7 +15,7 @@ from enfold.bridges._stateful.xla import XlaBatch
 from enfold.bridges.gymnasium import to_env, to_vector_env
 from enfold.bridges.pettingzoo import to_parallel
 from enfold.envs import CartPole, Maze, Pendulum, Rendezvous
-from tests.bridges.games import Fuse, assert_alike
+from tests.bridges.games import Fuse, assert_alike, play_at_random
 from tests.toys import Counter
 
 
@@ -193,3 +193,20 @@ def test_the_values_of_a_jax_array_are_checked_too(on):
     env.reset()
     with pytest.raises(ValueError, match="holds 2"):
         env.step(jnp.int32(2))
+
+
+def test_a_batch_on_a_mesh_gives_what_any_batch_gives():
+    mesh = jax.sharding.Mesh(jax.devices()[:1], ("instances",))
+    sharded = to_vector_env(enfold.VmapWrapper(Fuse(), 4, mesh))
+    assert_alike(play_at_random(sharded), play_at_random(to_vector_env(Fuse(), 4)))
+
+
+def test_a_seed_repeats_the_episodes_of_an_engine_on_the_host():
+    envs = to_vector_env(enfold.create("gymnasium::CartPole-v1", batch_size=2), None, "SameStep")
+
+    def play():
+        return envs.reset(seed=3)[0], [envs.step([1, 1])[:4] for _ in range(12)]
+
+    assert_alike(first := play(), play())
+    assert any(step[2].any() for step in first[1])
+    assert (envs.reset()[0] != first[0]).all()
