@@ -100,22 +100,5 @@ def refill(region: Region, repeats: Sequence[int]) -> Refilled | None:
 
 def _differs(before: list[Op], loop: Op, own: set[Value]) -> bool:
     """Whether the loop's condition depends on the values that each instance has for itself."""
-    (condition, body), varying, count = loop.regions, set(own), -1
-
-    def spread(ops: list[Op]) -> None:
-        for op in ops:
-            if not varying.isdisjoint(op.reads):
-                varying.update(op.outputs)
-
-    spread(before)
-    while count < len(varying):
-        count = len(varying)
-        for start, result, *inner in zip(
-            loop.inputs, body.outputs, condition.inputs, body.inputs, strict=True
-        ):
-            varying.update(inner if start in varying or result in varying else ())
-        spread(condition.ops)
-        if condition.outputs[0] in varying:
-            return True
-        spread(body.ops)
-    return False
+    needed = prune(Region([], [*before, loop], loop.regions[0].outputs))
+    return not own.isdisjoint(needed.free)
