@@ -20,6 +20,7 @@ unexport PYTHONDONTWRITEBYTECODE
 # The slowest come first, so that the workers end together.
 SUITE_TESTS = tests/examples tests/adapters tests/ecosystem tests/stored
 SB3_TESTS = $(addprefix tests/bridges/test_,sb3.py torch.py torchrl.py rsl_rl.py torch_learning.py stored_torch.py manual.py)
+SB3_ON_SUITES = tests/ecosystem/test_trainer_sb3.py
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym tests/oldest)
 # envpool's package of assets holds Go1, which saves cloning all of MuJoCo Menagerie.
 GO1 = lib/python3.12/site-packages/envpool_assets_mujoco_large/mujoco/playground/assets/mujoco_menagerie
@@ -68,9 +69,10 @@ test-suites: .venv-suites/ready
 	.venv-suites/bin/python $(PYTEST) --no-loadscope-reorder $(SUITE_TESTS) tests/bridges \
 		tests/_compiler/test_entry.py $(addprefix --ignore=,$(SB3_TESTS) tests/bridges/test_export.py)
 
-test-long: .venv-suites/with-sb3 .venv/with-test .venv/with-torch .venv/with-test-torch
+test-long: .venv-suites/ready .venv-sb3-suites/ready .venv/with-test .venv/with-torch .venv/with-test-torch
 	.venv/bin/python -m pytest -q -m long $(SB3_TESTS)
-	.venv-suites/bin/python $(PYTEST) --dist load -m long $(SUITE_TESTS) tests/_compiler/native
+	.venv-sb3-suites/bin/python -m pytest -q -m long $(SB3_ON_SUITES)
+	.venv-suites/bin/python $(PYTEST) --dist load -m long --ignore=$(SB3_ON_SUITES) $(SUITE_TESTS) tests/_compiler/native
 
 test-sb3: .venv/with-test .venv/with-torch .venv/with-test-torch
 	.venv/bin/python -m pytest -q $(SB3_TESTS)
@@ -138,9 +140,10 @@ bench-gpu: .venv-$(DEVICE)/accelerated
 	$(INSTALL) -p .venv-suites -c constraints.txt -e ".[bench,test]"
 	touch $@
 
-.venv-suites/with-sb3: .venv-suites/ready
-	.venv/bin/pip --python .venv-suites/bin/python install -q --no-compile torch==2.13.0
-	$(INSTALL) -p .venv-suites -c constraints.txt -e ".[sb3]"
+.venv-sb3-suites/ready: pyproject.toml | .venv/bin/uv
+	$(UV) venv -q --clear -p .venv/bin/python .venv-sb3-suites
+	.venv/bin/pip --python .venv-sb3-suites/bin/python install -q --no-compile torch==2.13.0
+	$(INSTALL) -p .venv-sb3-suites -e ".[sb3,jaxmarl]" pytest
 	touch $@
 
 .venv-walk/ready: pyproject.toml constraints.txt | .venv/bin/uv

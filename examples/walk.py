@@ -18,8 +18,9 @@ from tqdm import tqdm, trange
 
 import enfold
 
-HORIZON, EPOCHS, MINIBATCHES, HIDDEN = 24, 3, 4, 128
+HORIZON, EPOCHS, MINIBATCHES, HIDDEN = 24, 3, 8, 128
 GAMMA, LAMBDA, CLIP, ENTROPY, REWARD_SCALE, TARGET_KL = 0.97, 0.95, 0.2, 0.02, 5.0, 0.015
+MOST_NOISE = 0.5  # With much more, the task clips every reward to 0, and learning stops.
 TRACKING = "reward/tracking_lin_vel"  # 1 at the commanded velocity; standing still scores 0.25
 JOYSTICK = [(1, 0, 0), (0.6, 0, 1), (0, 0.5, 0), (-0.8, 0, 0)]  # forward, left, turn; 2 s each
 OPTIMISER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
@@ -84,13 +85,15 @@ def learn(learner, obs, action, info, key):
         steps, moments = OPTIMISER.update(grads, moments)
         rate *= jnp.select([kl > 2 * TARGET_KL, kl < TARGET_KL / 2], [1 / 1.3, 1.3], 1)
         rate = jnp.clip(rate, 3e-5, 3e-3)
-        return (jax.tree.map(lambda x, step: x - rate * step, params, steps), moments, rate), None
+        params = jax.tree.map(lambda x, step: x - rate * step, params, steps)
+        params["log_std"] = jnp.minimum(params["log_std"], jnp.log(MOST_NOISE))
+        return (params, moments, rate), None
 
     params, size = learner[0], info.reward.size
     now, later = value(params, obs), value(params, info.next_obs) * ~info.terminated
     errors = REWARD_SCALE * info.reward + GAMMA * later - now
     advantage = jax.lax.scan(accumulate, 0 * now[0], (errors, info.done), reverse=True)[1]
-    standard = jax.nn.standardize(advantage, axis=(0, 1))
+    standard = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     batch = obs, action, log_prob(params, obs, action), standard, advantage + now
     batch = jax.tree.map(lambda x: x.reshape(size, *x.shape[2:]), batch)
     orders = jax.vmap(lambda key: jax.random.permutation(key, size))(jax.random.split(key, EPOCHS))
@@ -162,8 +165,8 @@ def replay(model, policy, commands):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=10_000_000, help="of all instances together")
-    parser.add_argument("--envs", type=int, default=256, help="the number of instances")
+    parser.add_argument("--steps", type=int, default=13_000_000, help="of all instances together")
+    parser.add_argument("--envs", type=int, default=512, help="the number of instances")
     parser.add_argument("--out", type=Path, default="runs/walk", help="the folder for the results")
     parser.add_argument("--menagerie", help="MuJoCo Menagerie's folder; by default it is cloned")
     args = parser.parse_args(argv)

@@ -305,7 +305,9 @@ def test_the_native_backend_plays_the_same_episodes(command):
 
 
 def test_by_default_it_chooses_a_backend_and_says_why(command, monkeypatch):
-    monkeypatch.setattr(choice, "choose", lambda _, size: choice.Choice("native", f"{size} fit"))
+    monkeypatch.setattr(
+        choice, "choose", lambda _, size, shared: choice.Choice("native", f"{size} fit")
+    )
     report = json.loads(command("run x --envs 3 --steps 2 --json", Counter())[1])
     assert (report["backend"], report["backend_reason"]) == ("native", "3 fit")
     monkeypatch.setitem(sys.modules, "llvmlite", None)
