@@ -290,6 +290,12 @@ def test_a_loop_in_the_style_of_jaxmarls_baselines():
     assert manager.batch_reset(KEY)[0]["player_0"].shape == (2, 3, 3, 2)
 
 
+def test_jaxmarl_has_a_space_for_choices_on_several_axes():
+    space = to_jaxmarl(Echo(Discrete.from_shape(3, (2, 4)))).action_space()
+    assert space.sample(KEY).shape == (2, 4)
+    assert [bool(space.contains(jnp.full((2, 4), x))) for x in (2, 3)] == [True, False]
+
+
 def test_jaxmarl_sees_who_is_out_and_the_world():
     env = to_jaxmarl(Hunt())
     obs, state = env.reset(KEY)

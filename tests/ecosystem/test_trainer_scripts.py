@@ -24,7 +24,7 @@ KEYS = jax.random.split(KEY, 4)
 
 
 def test_purejaxrl_gives_no_parameters_and_stores_no_observation_in_the_info():
-    env = to_gymnax(Maze(size=5, max_steps=1), legacy=True, final_observation=False)
+    env = to_gymnax(Maze(size=5, max_steps=1), legacy=True)
     assert (env.action_space(None).n, env.observation_space(None).shape) == (4, (5, 5, 3))
     obs, state = jax.vmap(env.reset, (0, None))(KEYS, None)
     actions = jax.vmap(env.action_space().sample)(KEYS)
@@ -157,3 +157,11 @@ def test_mava_gets_masks_terminations_and_its_own_type_with_a_global_state():
 def test_what_mava_cannot_train_on_is_refused(make, remedy):
     with pytest.raises(ValueError, match=remedy):
         to_mava(make())
+
+
+def test_mavas_continuous_actions_are_mapped_onto_the_bounds():
+    task = enfold.RescaleActionWrapper(Rendezvous(), 0, 4)
+    ours, plain = to_mava(task), to_mava(Rendezvous())
+    assert (ours.action_spec.minimum.max(), ours.action_spec.maximum.max()) == (-1, 1)
+    seen = [x.step(x.reset(KEY)[0], jnp.full((3, 2), -0.5))[1].observation for x in (ours, plain)]
+    np.testing.assert_allclose(*(x.agents_view for x in seen), atol=1e-6)

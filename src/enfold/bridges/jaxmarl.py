@@ -26,7 +26,11 @@ __all__ = ["to_jaxmarl"]
 
 _spaces = jaxmarl.environments.spaces
 _SPACES = SpaceKinds(
-    _spaces.Discrete, _spaces.MultiDiscrete, _spaces.Box, _spaces.Dict, _spaces.Tuple
+    _spaces.Discrete,
+    lambda n: _spaces.MultiDiscrete(n) if n.ndim == 1 else _spaces.Box(0, n - 1, n.shape, "int32"),
+    _spaces.Box,
+    _spaces.Dict,
+    _spaces.Tuple,
 )
 
 

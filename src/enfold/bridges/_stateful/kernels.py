@@ -72,6 +72,8 @@ def compile_kernels(
         return traced, len(program.flat) if "state" in inputs else 0
 
     jobs = {name: trace(name, *call) for name, call in calls.items()}
+    size = None if target else max(program.env.batch_shape, default=1)  # A wheel's is any.
+    compiled = direct.compile_together([*jobs.values()], target, size)
     return {
         name: Kernel(
             Code(made.code, made.scratch, made.lanes),
@@ -79,7 +81,7 @@ def compile_kernels(
             [x.view(_plain(x.dtype)) for x in jobs[name][0].shared],
             results[name],
         )
-        for name, made in zip(jobs, direct.compile_together([*jobs.values()], target), strict=True)
+        for name, made in zip(jobs, compiled, strict=True)
     }
 
 
