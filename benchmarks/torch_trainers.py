@@ -158,8 +158,8 @@ def make_pool(name: str) -> Any:
 
 
 def create(name: str) -> enfold.Environment:
-    """A built-in environment on the native backend."""
-    return enfold.create(f"enfold::{name}", backend="native")
+    """A built-in environment."""
+    return enfold.create(f"enfold::{name}")
 
 
 def main() -> None:
