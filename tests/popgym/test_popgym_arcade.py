@@ -39,7 +39,7 @@ def test_the_games_own_limit_is_truncated_and_cannot_be_lengthened():
     )
     assert (run.steps[0].sum(), run.steps[1].sum(), run.info.truncated) == (0, 1, True)
     assert (env.render(run.state) == run.info.obs).all()
-    with pytest.raises(ValueError, match="cannot be more"):
+    with pytest.raises(ValueError, match="is fixed at"):
         env.replace(max_steps=env.max_steps + 1)
 
 
@@ -72,5 +72,5 @@ def test_the_limit_comes_from_the_parameters_in_use(game):
     assert env.replace(max_steps=7).replace(env_params=None).max_steps == 7
 
 
-def test_the_public_names_are_as_listed():
+def test_each_public_name_is_documented():
     check_docstrings("enfold.adapters.popgym_arcade")
