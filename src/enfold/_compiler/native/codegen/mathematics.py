@@ -108,8 +108,10 @@ def _pow(x: _Real, y: _Real) -> tuple[_Real, Scalar]:
 
 
 def _tanh(x: _Real) -> _Real:
-    grown = _expm1(x * 2)
-    return grown / (grown + 2)
+    """Lambert's continued fraction, cut after 15 terms. From 9.1 on, the result rounds to 1."""
+    x = x.unless(x < -9.1, -9.1).unless(x > 9.1, 9.1)
+    terms = [math.comb(15, k) / math.perm(30, k) * 2**k for k in range(16)]
+    return x * (x * x).series(terms[1::2]) / (x * x).series(terms[::2])
 
 
 def _atan2(y: _Real, x: _Real) -> tuple[_Real, Scalar]:
