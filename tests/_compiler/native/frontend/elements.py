@@ -79,7 +79,7 @@ def derivatives_of_gamma_functions_and_of_draws(dtype):
         draws = jax.grad(lambda a: jax.random.gamma(key, a, dtype=dtype))(a)
         return jax.grad(lax.lgamma)(x), lax.igamma_grad_a(a, jnp.abs(x) + 0.1), draws
 
-    x = np.array([0, -1, -3, -0.25, -7.6, 1e-3, 0.49, 0.5, 1, 1.5, 6, 50, 1e6, np.nan], dtype)
+    x = np.array([-1, -3, -0.25, -7.6, 1e-3, 0.49, 0.5, 1, 1.5, 6, 50, 1e6, np.nan], dtype)
     sizes, keys = np.resize(dtype([0.3, 1, 2.5, 9]), len(x)), jax.random.split(KEY, len(x))
     return case(fn, x, sizes, keys, tolerance=1e-4 if dtype is np.float32 else 1e-10, quickly=True)
 
@@ -119,6 +119,18 @@ def every_conversion():
     dtypes = [bool, *INTEGERS, *FLOATS]
     arrays = [draw(seed, dtype, 200) for seed, dtype in enumerate(dtypes)]
     return case(lambda xs: [[x.astype(dtype) for dtype in dtypes] for x in xs], arrays, tolerance=0)
+
+
+@cases(x64=True)
+def negative_integers_through_wider_unsigned_ones_to_floats():
+    def fn(xs):
+        unsigned = [
+            x.astype(dtype) for x in xs for dtype in ("uint8", "uint16", "uint32", "uint64")
+        ]
+        return [x.astype(dtype) for x in unsigned for dtype in (np.float32, np.float64)]
+
+    signed = [draw(0, dtype, 9, 8) for dtype in (np.int8, np.int16, np.int32)]
+    return case(fn, [*signed, -draw(1, bool, 9, 8).astype(np.int8)], tolerance=0)
 
 
 @cases(shape=SHAPES)

@@ -134,7 +134,7 @@ def test_a_sum_over_an_axis_round_the_batch_is_refused():
         (lambda x: lax.linalg.qr(jnp.outer(x, x), pivoting=True), "qr with pivoting"),
         (lambda x: x.astype(jnp.float8_e4m3fn), "float8_e4m3fn"),
         (lambda x: x.astype(jnp.int4), "int4"),
-        (lambda x: x * 1j, "complex64"),
+        (lambda x: x.astype(np.complex64), "complex64"),
         (lambda x: x.at[x.argmax()].apply(jnp.sin), "scatter with a function"),
         (lambda x: jnp.dot(x, x, precision="BF16_BF16_F32"), "precision BF16_BF16_F32"),
         (lambda x: jax.random.bits(jax.random.key(x.argmax(), impl="rbg")), "key<rbg>"),

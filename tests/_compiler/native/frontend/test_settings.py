@@ -87,7 +87,7 @@ def test_an_equation_carries_no_other_setting_that_changes_values():
     """If a new JAX adds one, `flattening.py` must honour it, or it belongs in this list."""
     others = "compute_type|compute_on|mesh|xla_metadata|collectives|partitioning|pallas|allow_f16"
     carried = re.findall(r"(?:Context\(|, )(\w+)=", repr(jax.make_jaxpr(jnp.sin)(0.0).eqns[0].ctx))
-    unknown = [name for name in carried if not re.search(f"{others}|axis_types", name)]
+    unknown = [name for name in carried if not re.search(f"{others}|axis_types|layout", name)]
     assert [name.removeprefix("jax_") for name in unknown] == ["threefry_partitionable"]
 
 

@@ -106,6 +106,8 @@ def convert(code: Code, x: Scalar, old: Kind, new: Kind) -> Scalar:
     sign = "s" if old.family == "i" else "u"
     if old.family == "f" and new.family != "f":
         return _to_integer(code, x, old, new)
+    if old.family == "u" and old.size > 1 and new.family == "f":
+        return _from_unsigned(code, x, old, new)
     if old.family == "f":
         cast = "fpext" if new.size > old.size else "fptrunc"
     elif new.family == "f":
@@ -132,6 +134,17 @@ def _to_integer(code: Code, x: Scalar, old: Kind, new: Kind) -> Scalar:
         is_beyond = code.apply(f"fcmp {test}", old.register, x, literal(limit, old))
         result = code.select(is_beyond, new.register, value, result)
     return result
+
+
+def _from_unsigned(code: Code, x: Scalar, old: Kind, new: Kind) -> Scalar:
+    """In two halves. LLVM 22 vectorises `uitofp` wrongly if its operand was a narrow signed one."""
+    half, wide = old.bits // 2, DOUBLE if old.size == 8 else new
+    high, low = (
+        code.let("uitofp", wide.register, (old.register, code.apply(op, old.register, x, operand)))
+        for op, operand in (("lshr", half), ("and", 2**half - 1))
+    )
+    high = compute(code, "mul", wide, high, literal(2**half, wide))
+    return convert(code, compute(code, "add", wide, high, low), wide, new)
 
 
 def _wrap(x: int, kind: Kind) -> int:
