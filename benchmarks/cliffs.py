@@ -143,7 +143,7 @@ def cases() -> Iterator[Case]:
         yield Case(
             f"{f.__name__} of 100000", lambda x, p, f=f: f(-x * x) - x.mean(), (100_000,), (), 4
         )
-    for count, n in ((200, 32), (1000, 4)):
+    for count, n in ((200, 32), (200, 4)):
         yield Case(f"{count} unrolled substeps on {n}", substeps(count), (n,), (n,), 256)
 
 

@@ -54,6 +54,16 @@ def test_it_sees_a_change_and_nests_in_jit_and_vmap(kernel_calls):
     assert [size for _, size in kernel_calls] == [2, 6]
 
 
+def test_an_outer_axis_name_and_jaxs_own_checks_work():
+    def centred(x):
+        return x - jax.lax.pmean(x, "seed") + jax.lax.axis_index("seed")
+
+    run = jax.jit(jax.vmap(vmap(centred), axis_name="seed"))
+    assert run(np.array([[0.0], [4.0]])).tolist() == [[-2], [3]]
+    with jax.enable_checks(True), jax.checking_leaks():
+        assert vmap(lambda x: x + np.ones(2))(np.ones(1)).tolist() == [[2, 2]]
+
+
 def test_bad_arguments_get_clear_errors():
     with pytest.raises(ValueError, match="backend must be one of"):
         vmap(abs, backend="gpu")

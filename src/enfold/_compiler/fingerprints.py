@@ -99,7 +99,7 @@ class _Writer:
         lines.append(self.read(jaxpr.outvars))
         return Fingerprint(hashlib.sha256("\n".join(lines).encode()).hexdigest(), (*self.objects,))
 
-    def number(self, value: Hashable) -> str:
+    def number(self, value: Any) -> str:
         return f"#{self.objects.setdefault(value, len(self.objects))}"
 
     def text(self, value: Any) -> str:

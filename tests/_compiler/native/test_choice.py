@@ -1,5 +1,8 @@
 """Where XLA is faster than a kernel, "auto" takes it."""
 
+import subprocess
+import sys
+
 import jax
 import jax.numpy as jnp
 import numpy as np
@@ -48,3 +51,15 @@ def test_one_instance_with_large_arrays_has_no_idle_lanes():
     jaxpr = jax.make_jaxpr(cliffs.own_cholesky)(*np.ones((2, 64), np.float32))
     alone, many = (compile_kernel(jaxpr, [1, 1], {}, size=size).lanes for size in (1, 64))
     assert alone == 1 < many
+
+
+SHARDED = """
+import jax, enfold
+jax.config.update("jax_num_cpu_devices", 2)
+halves = jax.NamedSharding(jax.sharding.Mesh(jax.devices(), "x"), jax.sharding.PartitionSpec("x"))
+print(enfold.vmap(jax.numpy.sin)(jax.device_put(jax.numpy.ones(4), halves)).sharding == halves)
+"""
+
+
+def test_a_batch_that_xla_divides_among_devices_stays_divided():
+    assert subprocess.check_output([sys.executable, "-c", SHARDED], text=True) == "True\n"

@@ -6,6 +6,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import pytest
+from jax import export
 
 import enfold
 from enfold._compiler import entry
@@ -79,7 +80,7 @@ def test_a_worker_that_was_killed_while_idle_is_replaced():
 
 
 def test_an_exported_program_holds_no_kernel():
-    exported = jax.export.export(jax.jit(entry.vmap(jnp.sin, backend="native")))(X)
+    exported = export.export(jax.jit(entry.vmap(jnp.sin, backend="native")))(X)
     assert "custom_call" not in exported.mlir_module()
     np.testing.assert_allclose(exported.call(X), np.sin(X), 1e-6)
 

@@ -44,4 +44,5 @@ def test_each_seed_does_its_own_shared_work(kernel_calls):
 def test_a_direct_call_does_it_when_it_is_made():
     traced = direct.trace(lambda x: [x * jnp.sort(jnp.ravel(MATRIX))[::40]], ROWS[0])
     assert "= sort" not in str(traced.closed)
-    np.testing.assert_array_equal(traced.shared, [np.sort(MATRIX.ravel())])
+    got = jax.core.eval_jaxpr(traced.closed.jaxpr, traced.closed.consts, ROWS[0], *traced.shared)
+    assert_alike(got, [ROWS[0] * np.sort(MATRIX.ravel())[::40]])

@@ -44,7 +44,7 @@ def call_instance(
     try:
         with waiting("tracing"):
             traced, shapes = jax.make_jaxpr(fn, return_shape=True)(*args)
-        results = None if traced.effects else _bind(backend, required, traced, leaves)
+            results = None if traced.effects else _bind(backend, required, traced, leaves)
     except Exception as error:
         if backend == "native" and required:
             raise
@@ -84,8 +84,9 @@ def _as_arrays(jaxpr: Any, results: Sequence[Any]) -> list[jax.Array]:
     """A jaxpr's results, with its literals and constants as JAX's arrays too."""
 
     def read(out: Any, result: Any) -> jax.Array:
+        aval = out.aval
         if isinstance(out, Literal):
-            return jnp.asarray(out.val, None if out.aval.weak_type else out.aval.dtype)
+            return jnp.asarray(out.val, None if aval.weak_type else aval.dtype)
         return jnp.asarray(result)
 
     return list(map(read, jaxpr.outvars, results))
