@@ -143,8 +143,8 @@ def _from_unsigned(code: Code, x: Scalar, old: Kind, new: Kind) -> Scalar:
         code.let("uitofp", wide.register, (old.register, code.apply(op, old.register, x, operand)))
         for op, operand in (("lshr", half), ("and", 2**half - 1))
     )
-    high = compute(code, "mul", wide, high, literal(2**half, wide))
-    return convert(code, compute(code, "add", wide, high, low), wide, new)
+    scaled = compute(code, "mul", wide, high, literal(2**half, wide))
+    return convert(code, compute(code, "add", wide, scaled, low), wide, new)
 
 
 def _wrap(x: int, kind: Kind) -> int:

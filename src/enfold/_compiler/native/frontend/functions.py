@@ -37,7 +37,7 @@ def as_jax_defines(name: str) -> Callable[..., Any]:
     def expand(*args: Array, **params: Any) -> Any:
         primitive = getattr(lax, f"{name}_p", None) or getattr(lax.linalg, f"{name}_p")
         try:
-            entry = mlir._lowerings[primitive]
+            entry: Any = mlir._lowerings[primitive]
             function = inspect.getclosurevars(getattr(entry, "rule", entry)).nonlocals["fun"]
         except (AttributeError, KeyError, TypeError):
             raise refusal(f"the operation {name}") from None

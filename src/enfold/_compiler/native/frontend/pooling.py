@@ -24,7 +24,7 @@ def _chosen(
     Unless it `takes_first`, a window whose elements are all as bad as padding gets `x.size` too.
     """
     spread, gaps = (np.array(given or [1] * x.ndim) for given in (base_dilation, window_dilation))
-    config = [(*sides, int(n) - 1) for sides, n in zip(padding, spread, strict=True)]
+    config = [(low, high, int(n) - 1) for (low, high), n in zip(padding, spread, strict=True)]
     worst = np.array(-np.inf if select_prim is lax.ge_p else np.inf, x.dtype)
     positions = lax.pad(lax.iota(np.int32, x.size).reshape(x.shape), np.int32(x.size), config)
     padded = lax.pad(x, worst, config), positions
@@ -44,11 +44,11 @@ def _chosen(
     return lax.scan(include, start, corners.astype(np.int32))[0][1]
 
 
-def _gather(tangents: Array, x: Array, **params: Any) -> Array:
+def _gather(tangents: Array, x: Array, /, **params: Any) -> Array:
     return jnp.pad(tangents.ravel(), (0, 1))[_chosen(x, False, **params)]
 
 
-def _scatter(cotangents: Array, x: Array, **params: Any) -> Array:
+def _scatter(cotangents: Array, x: Array, /, **params: Any) -> Array:
     totals = jnp.zeros(x.size + 1, cotangents.dtype).at[_chosen(x, True, **params)].add(cotangents)
     return totals[:-1].reshape(x.shape)
 

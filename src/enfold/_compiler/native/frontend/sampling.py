@@ -14,7 +14,7 @@ from jax.extend.random import threefry_prng_impl
 from enfold._base import Shape
 from enfold._compiler.native.ir.code import refusal
 
-_ROTATIONS = np.uint32([[13, 15, 26, 6], [17, 29, 16, 24]] * 3)[:5]
+_ROTATIONS = np.array([[13, 15, 26, 6], [17, 29, 16, 24]] * 3, np.uint32)[:5]
 _PARITY = np.uint32(0x1BD11BDA)
 
 
@@ -54,7 +54,7 @@ def _threefry(first: Array, second: Array, a: Array, b: Array) -> list[Array]:
     """The cipher with both words of its counter, which only the older layout needs."""
     first, second, a, b = jnp.broadcast_arrays(first, second, a, b)
 
-    def four_rounds(carry: list[Array], step: tuple[Array, Array]) -> tuple[list[Array], None]:
+    def four_rounds(carry: list[Array], step: Any) -> tuple[list[Array], None]:
         (a, b, *keys), (count, rotations) = carry, step
         for bits in rotations:
             a += b
