@@ -231,7 +231,7 @@ def test_an_environment_follows_what_its_code_reads(name, monkeypatch):
     [reward_of_a_step, reward_through_auto_reset, reward_through_bridge, reward_through_rollout],
 )
 def test_an_adapted_object_follows_its_globals_and_attributes(reward, monkeypatch):
-    env = enfold.adapt(own := InGymnaxStyle(READERS["global"]))
+    env = enfold.adapt(own := InGymnaxStyle(READERS["global"]), is_timeout=False)
     check_follows(env, reward, monkeypatch)
     own.read = lambda: 3.0
     assert reward(env) == 3
