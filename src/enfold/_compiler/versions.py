@@ -1,7 +1,7 @@
 """All that differs between the versions of JAX that enfold runs on."""
 
 import importlib
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -123,11 +123,6 @@ def cpu_branch(eqn: Any) -> int:
     """What `platform_index` gives on a CPU. An older JAX leaves the default out of its list."""
     listed = eqn.params["platforms"]
     return next((i for i, x in enumerate(listed) if x is None or "cpu" in x), len(listed))
-
-
-def dead_code_equation(args: Sequence[Any]) -> Any:
-    """The equation among the arguments of a rule for dead code. Newer ones get more before it."""
-    return args[-1]
 
 
 def check_as(primitive: Any, plain: Callable[..., Any]) -> None:

@@ -73,25 +73,16 @@ def apply_sparsely(
         outvars=[jaxpr.outvars[i] for i in targets],
     )
     jaxpr = dce_jaxpr(jaxpr, [True] * len(targets), instantiate=True)[0]
-    shapes, carried = [leaves[i].shape for i in targets], _unflattened_shapes(jaxpr)
-
-    def reshaped(values: Sequence[Any], shapes: list[Shape]) -> Arrays:
-        return _put(values, targets, list(map(jnp.reshape, [values[i] for i in targets], shapes)))
-
-    @jax.jit
-    def update(*xs: jax.Array) -> Arrays:
-        fresh = jax.core.eval_jaxpr(jaxpr, [], *reshaped(xs, shapes))
-        return list(map(jnp.reshape, fresh, carried))
-
+    update = jax.jit(lambda *xs: jax.core.eval_jaxpr(jaxpr, [], *xs))
     is_read = arguments_read(jaxpr)
     cost = estimate_cost(jaxpr, [leaves[i].size for i in targets])
     plan = _Plan(update, targets, [i for i in targets if is_read[i]], lambda size: [])
-    values = [*reshaped(leaves, carried), *map(jnp.asarray, traced.consts)]
+    values = [*leaves, *map(jnp.asarray, traced.consts)]
 
     tiers = functools.partial(choose_tiers, cost=cost, strategy=strategy, chunk_size=chunk_size)
     versions = _versions(plan, list(map(jax.typeof, values)), tiers, platform)
     updated = substitute(versions, mask, *values)
-    return structure.unflatten(reshaped(_put(results, targets, updated), shapes))
+    return structure.unflatten(_put(results, targets, updated))
 
 
 def _versions(plan: _Plan, types: list[Any], tiers: Any, platform: str) -> Versions:
@@ -115,21 +106,7 @@ def _versions(plan: _Plan, types: list[Any], tiers: Any, platform: str) -> Versi
     def plain(varied: Collection[int]) -> Callable[..., Arrays]:
         return functools.partial(_select, plan, guarded=[i - 1 for i in varied])
 
-    return Versions("reset", plain, for_platform, platform, pruned, tuple(tiers.keywords.items()))
-
-
-def _unflattened_shapes(jaxpr: Any) -> list[Shape]:
-    """The shape that each result had before it was flattened, in which the loop carries it.
-
-    The step flattens it too. Were that its last operation before the loop, XLA would compute the
-    whole leaf by flat indices, which took a third longer on Breakout. After the loop it is free.
-    """
-    before = {
-        id(eqn.outvars[0]): eqn.invars[0].aval.shape
-        for eqn in jaxpr.eqns
-        if eqn.primitive.name == "reshape" and eqn.outvars[0].aval.ndim == 1
-    }
-    return [before.get(id(out), out.aval.shape) for out in jaxpr.outvars]
+    return Versions(plain, for_platform, platform, pruned, tuple(tiers.keywords.items()))
 
 
 def _put(values: Sequence[Any], positions: Sequence[int], new: Sequence[Any]) -> list[Any]:

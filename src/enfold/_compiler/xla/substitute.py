@@ -15,7 +15,7 @@ from jax.extend.core import ClosedJaxpr, Primitive, jaxpr_as_fun
 from jax.interpreters import ad, batching, mlir
 from jax.interpreters.partial_eval import dce_rules
 
-from enfold._compiler.versions import check_as, dead_code_equation
+from enfold._compiler.versions import check_as
 
 Function: TypeAlias = Callable[..., Any]
 
@@ -28,7 +28,6 @@ class Versions:
     """Equal functions from arrays to a list of arrays. None may close over tracers.
 
     Attributes:
-        name: What they do.
         plain: Gives the one for JAX's tools, from the places of the arguments that have tangents.
         for_platform: Gives the fastest on "cpu", "cuda" and so on.
         platform: The one that is expected, whose version is traced at once.
@@ -37,7 +36,6 @@ class Versions:
         settings: What tells these versions from others whose traces look the same.
     """
 
-    name: str
     plain: Callable[[Collection[int]], Function] = dataclasses.field(compare=False)
     for_platform: Callable[[str], Function] = dataclasses.field(compare=False)
     platform: str
@@ -45,7 +43,7 @@ class Versions:
     settings: Hashable = None
 
     def __repr__(self) -> str:
-        return self.name
+        return "reset"
 
 
 def substitute(versions: Versions, *args: jax.Array) -> list[jax.Array]:
@@ -105,7 +103,7 @@ def add_dead_code_rule(primitive: Primitive, prune: Function) -> None:
     """`prune(used, **params)` gives the operands that are needed and new parameters, or None."""
 
     def rule(used: list[bool], *rest: Any) -> tuple[list[bool], Any]:
-        eqn = dead_code_equation(rest)
+        eqn = rest[-1]  # A newer JAX passes more before it.
         if not (any(used) or eqn.effects):
             return [False] * len(eqn.invars), None
         pruned = None if eqn.effects else prune(used, **eqn.params)

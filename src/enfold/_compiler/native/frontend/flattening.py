@@ -112,7 +112,7 @@ class _Flattener:
             count = len(ops)
             results = self.inline(params["fast"], inputs, ops)
             for op in ops[count:]:
-                if op.name == "cond" and params["versions"].name == "reset":
+                if op.name == "cond":
                     op.params["is_reset"] = True
             return results
         if name == "enfold_instances":
