@@ -18,6 +18,7 @@ from enfold._compiler.native.options import Options
 from enfold._compiler.native.passes.unrolling import LIMITS, all_ops, usual_limit
 
 _LARGEST_IN_LANES = 2**14  # elements of an array; more would not fit in the cache, 16 times over
+_LONG = 3_000  # operations; to write so many a second time takes a noticeable part of a second
 
 
 class Job(NamedTuple):
@@ -49,14 +50,15 @@ def fastest(job: Job, width: int, options: Options, share: float) -> Part:
     fits = largest_array(narrow) <= _LARGEST_IN_LANES
     if options.lanes or (fits and any("limit" in op.params for op in ops)):
         return in_lanes(job, narrow, options.lanes or width)
-    # Only dense algebra and unrolled scans have other code for one instance.
+    # Only dense algebra has other code for one instance. In a long program it decides nothing.
     is_other = options.unrolled or any(op.name.startswith("enfold_") for op in ops)
-    one = alone(job, width) if is_other else narrow
-    if not fits:
-        return one
-    wide = in_lanes(job, narrow, width)
-    times = [time_of(x.function.body, 4 * width) for x in (one, wide)]
-    return wide if times[1] < share * width * times[0] else one
+    one = alone(job, width) if is_other and len(ops) < _LONG else narrow
+    if fits:
+        wide = in_lanes(job, narrow, width)
+        times = [time_of(x.function.body, 4 * width) for x in (one, wide)]
+        if times[1] < share * width * times[0]:
+            return wide
+    return alone(job, width) if is_other and one is narrow else one
 
 
 def for_lanes(job: Job, options: Options) -> Part:
