@@ -188,7 +188,7 @@ def main() -> None:
     parser.add_argument("--max-steps", type=int, help="a time limit in place of the suite's")
     parser.add_argument("--end-share", type=float, default=0, help="end so many more at random")
     parser.add_argument("--rivals", "--contenders", default=ALL, help=f"default: {ALL}")
-    parser.add_argument("--seconds", type=float, default=8, help="repeat passes for this long")
+    parser.add_argument("--seconds", type=float, default=4, help="repeat passes for this long")
     parser.add_argument("--sum-all", action="store_true", help="also sum every observation")
     parser.add_argument("--avx2", action="store_true", help="use no wider vectors")
     parser.add_argument("--other", help="another checkout of enfold, to time beside this one")

@@ -19,8 +19,9 @@ from tqdm import tqdm, trange
 import enfold
 
 HORIZON, EPOCHS, MINIBATCHES, HIDDEN = 24, 3, 8, 128
-GAMMA, LAMBDA, CLIP, ENTROPY, REWARD_SCALE, TARGET_KL = 0.97, 0.95, 0.2, 0.02, 5.0, 0.015
-MOST_NOISE = 0.5  # With much more, the task clips every reward to 0, and learning stops.
+GAMMA, LAMBDA, CLIP, ENTROPY, TARGET_KL = 0.97, 0.95, 0.2, 0.01, 0.015
+# The most noise, by the share of training done. With much, the robot needs it to take a first step.
+NOISE = {0.5: 0.5, 0.9: 0.12}
 TRACKING = "reward/tracking_lin_vel"  # 1 at the commanded velocity; standing still scores 0.25
 JOYSTICK = [(1, 0, 0), (0.6, 0, 1), (0, 0.5, 0), (-0.8, 0, 0)]  # forward, left, turn; 2 s each
 OPTIMISER = optax.chain(optax.clip_by_global_norm(1.0), optax.scale_by_adam())
@@ -49,13 +50,22 @@ def log_prob(params, obs, action):
     return jax.scipy.stats.norm.logpdf(action, mean, std).sum(-1)
 
 
-def collect(env, params, carry, key, noise):
+def reward(info):
+    """The task clips the sum of its terms at 0, which hides nearly all of a beginner's progress.
+
+    So this is the sum itself. Tracking counts three times, and a bonus makes a fall never pay.
+    """
+    terms = sum(x for name, x in info.suite.items() if name.startswith("reward/"))
+    return 0.03 * (terms + 2 * info.suite[TRACKING] + 1)
+
+
+def collect(env, params, carry, key):
     """`HORIZON` steps of each instance, as observations, actions and Infos."""
 
     def step(carry, key):
         state, obs = carry
         mean = apply(params["actor"], obs["state"])
-        action = mean + noise * jnp.exp(params["log_std"]) * jax.random.normal(key, mean.shape)
+        action = mean + jnp.exp(params["log_std"]) * jax.random.normal(key, mean.shape)
         state, info = env.step(state, jnp.clip(action, -1.5, 1.5))
         return (state, info.obs), (obs, action, info)
 
@@ -63,7 +73,7 @@ def collect(env, params, carry, key, noise):
 
 
 @jax.jit
-def learn(learner, obs, action, info, key):
+def learn(learner, obs, action, info, key, most_noise):
     """PPO's update. The learning rate follows how far the policy moves."""
 
     def accumulate(later, step):
@@ -86,12 +96,12 @@ def learn(learner, obs, action, info, key):
         rate *= jnp.select([kl > 2 * TARGET_KL, kl < TARGET_KL / 2], [1 / 1.3, 1.3], 1)
         rate = jnp.clip(rate, 3e-5, 3e-3)
         params = jax.tree.map(lambda x, step: x - rate * step, params, steps)
-        params["log_std"] = jnp.minimum(params["log_std"], jnp.log(MOST_NOISE))
+        params["log_std"] = jnp.minimum(params["log_std"], jnp.log(most_noise))
         return (params, moments, rate), None
 
     params, size = learner[0], info.reward.size
     now, later = value(params, obs), value(params, info.next_obs) * ~info.terminated
-    errors = REWARD_SCALE * info.reward + GAMMA * later - now
+    errors = reward(info) + GAMMA * later - now
     advantage = jax.lax.scan(accumulate, 0 * now[0], (errors, info.done), reverse=True)[1]
     standard = (advantage - advantage.mean()) / (advantage.std() + 1e-8)
     batch = obs, action, log_prob(params, obs, action), standard, advantage + now
@@ -118,10 +128,11 @@ def train(robot, args):
         [],
     )
     size = args.envs * HORIZON
-    for _ in (bar := trange(max(1, args.steps // size), unit="step", unit_scale=size)):
+    for i in (bar := trange(max(1, args.steps // size), unit="step", unit_scale=size)):
         key, play_key, learn_key = jax.random.split(key, 3)
-        carry, (obs, action, info) = play(learner[0], carry, play_key, 1.0)
-        learner = learn(learner, obs, action, info, learn_key)
+        carry, (obs, action, info) = play(learner[0], carry, play_key)
+        most_noise = np.interp(i * size / args.steps, list(NOISE), list(NOISE.values()))
+        learner = learn(learner, obs, action, info, learn_key, most_noise)
         curve.append(float(info.suite[TRACKING].mean()))
         bar.set_postfix(tracking=f"{np.mean(curve[-40:]):.2f}", refresh=False)
     return learner[0], enfold.freeze(env, carry[0]), curve
@@ -165,7 +176,7 @@ def replay(model, policy, commands):
 def main(argv=None):
     parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=13_000_000, help="of all instances together")
+    parser.add_argument("--steps", type=int, default=10_000_000, help="of all instances together")
     parser.add_argument("--envs", type=int, default=512, help="the number of instances")
     parser.add_argument("--out", type=Path, default="runs/walk", help="the folder for the results")
     parser.add_argument("--menagerie", help="MuJoCo Menagerie's folder; by default it is cloned")

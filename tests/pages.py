@@ -16,9 +16,7 @@ TEXTS = {
 }
 PAGES = [page for page, text in TEXTS.items() if BLOCK.search(text)]
 NEED_SUITES = [
-    page
-    for page in PAGES
-    if page.name.startswith(("suites", "trainers", "host", "robots", "README"))
+    page for page in PAGES if page.name.startswith(("suites", "trainers", "host", "robots"))
 ]
 NEED_SB3 = [ROOT / "docs" / "bridges.md", ROOT / "docs" / "pytorch.md"]
 NEED_NOTHING = [page for page in PAGES if page not in NEED_SUITES + NEED_SB3]

@@ -61,4 +61,4 @@ def test_the_headline_cases_lower_for_cuda_with_each_strategy(env_id):
         text = export(key, jax.eval_shape(rival.init, key), actions).mlir_module()
         loops[name] = text.count("stablehlo.while")
     assert loops["enfold-sparse"] > loops["enfold-select"]
-    assert loops["enfold"] in (loops["enfold-sparse"], loops["enfold-select"])
+    assert loops["enfold-xla"] in (loops["enfold-sparse"], loops["enfold-select"])
