@@ -16,7 +16,7 @@ def main():
         to_brax(enfold.create("gymnax::Pendulum-v1")),
         wrap_env_fn=wrap_for_training,
         episode_length=200,
-        num_timesteps=200_000,
+        num_timesteps=500_000,
         num_evals=2,
         num_envs=64,
         num_eval_envs=64,

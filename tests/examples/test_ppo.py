@@ -91,7 +91,7 @@ class Choices(enfold.Environment):
 
     @property
     def action_space(self):
-        return enfold.Discrete(self.n, start=[0, 1])
+        return enfold.Discrete(self.n, start=[0, 1], joint_mask=self.n == (3, 2))
 
     def init(self, key):
         extras = {} if self.mask is None else {"action_mask": jnp.asarray(self.mask)}
