@@ -76,10 +76,18 @@ def _distances(got, expected):
     found = {}
     for name, b in expected.items():
         if not np.array_equal(a := got[name], b, equal_nan=True):
-            differs = (a != b) & ~(np.isnan(a) & np.isnan(b))
-            gap = np.abs(np.float64(a[differs]) - np.float64(b[differs])).max()
+            differs = (a != b) & ~(np.isnan(a) & np.isnan(b)) & ~_are_next_halves(a, b)
+            gap = np.abs(np.float64(a[differs]) - np.float64(b[differs])).max(initial=0)
             found[name] = float(np.nan_to_num(gap, nan=np.inf))
     return found
+
+
+def _are_next_halves(a, b):
+    """Craftax computes a part of its observation in float16, whose rounding is that coarse."""
+    if a.dtype.kind != "f":
+        return np.False_
+    with np.errstate(over="ignore"):
+        return (np.float16(a) == a) & (np.nextafter(np.float16(a), np.float16(b)) == b)
 
 
 def _scale(x):
