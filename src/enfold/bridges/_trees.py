@@ -10,13 +10,7 @@ from enfold.spaces import Space
 
 def children(node: PyTree) -> tuple[list[tuple[Any, Any]], Any]:
     """A node's children with their paths, and its structure. A leaf has one, with no path."""
-    seen: list[None] = []
-
-    def is_child(_: Any) -> bool:
-        seen.append(None)
-        return len(seen) > 1
-
-    return jax.tree.flatten_with_path(node, is_leaf=is_child)
+    return jax.tree.flatten_with_path(node, is_leaf=lambda x: x is not node)
 
 
 def plain(tree: PyTree, tuples: bool = True) -> PyTree:

@@ -42,13 +42,6 @@ def register(name: str) -> list[str]:
     return ids
 
 
-def register_built_ins() -> None:
-    """Register the built-in environments that have one agent."""
-    for env_id in list_envs("enfold"):
-        if not create(env_id).agents:
-            register(env_id)
-
-
 def make_env(env_id: str, render_mode: str | None = None, **kwargs: Any) -> gymnasium.Env:
     """The entry point for `gymnasium.make`."""
     return to_env(create(env_id, **kwargs), render_mode=render_mode)
@@ -72,3 +65,9 @@ def make_vector_env(
     if max_episode_steps not in (None, -1):  # on top of the environment's own, as in `make`
         env = with_limit(env, max_episode_steps)
     return to_vector_env(env, num_envs, autoreset_mode, arrays, render_mode=render_mode)
+
+
+# The built-in environments that have one agent are known from the start.
+for _id in list_envs("enfold"):
+    if not create(_id).agents:
+        register(_id)
