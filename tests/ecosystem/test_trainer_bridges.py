@@ -232,6 +232,12 @@ def test_it_runs_in_a_scan_in_64_bit_mode(name):
     assert (obs.dtype, truncated.tolist()) == (np.float64, [False, True] * 2)
 
 
+def test_brax_leaves_an_action_alone_that_is_inside_its_one_bound():
+    env = to_brax(Echo(Continuous(np.array([-10, -np.inf]), np.array([np.inf, 5]))))
+    seen = [env.step(env.reset(KEY), jnp.full(2, x)).obs.tolist() for x in (-1.0, 0.0, 1.0)]
+    assert seen == [[-1, -1], [0, 0], [1, 1]]
+
+
 def test_brax_maps_each_bounded_action_and_shows_a_dicts_shapes():
     space = Continuous(np.array([0, -np.inf, 5, -np.inf]), np.array([1, np.inf, np.inf, -4]))
     env = to_brax(Echo(space))

@@ -159,6 +159,17 @@ def test_what_mava_cannot_train_on_is_refused(make, remedy):
         to_mava(make())
 
 
+def test_mavas_actions_stay_in_a_space_that_has_some_infinite_bounds():
+    space = Continuous(np.array([0.0, 0.0]), np.array([1.0, np.inf]))
+    ours = to_mava(enfold.MapActionWrapper(Rendezvous(), jnp.asarray, space))
+    plain = to_mava(Rendezvous())
+    seen = [
+        x.step(x.reset(KEY)[0], jnp.tile(jnp.array(action), (3, 1)))[1].observation.agents_view
+        for x, action in ((ours, [0.0, -0.75]), (plain, [0.5, 0.25]))
+    ]
+    np.testing.assert_allclose(*seen, atol=1e-6)
+
+
 def test_mavas_continuous_actions_are_mapped_onto_the_bounds():
     task = enfold.RescaleActionWrapper(Rendezvous(), 0, 4)
     ours, plain = to_mava(task), to_mava(Rendezvous())

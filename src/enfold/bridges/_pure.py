@@ -18,7 +18,7 @@ from enfold.core import Environment, Fresh, Info, State, check_environment, conf
 from enfold.core.compiling import call_compiled
 from enfold.core.info import across_reset
 from enfold.core.state import KeyBits
-from enfold.spaces import Discrete, Space, flatten_space
+from enfold.spaces import Discrete, PyTreeSpace, Space, flatten_space
 from enfold.struct import FrozenPyTreeNode, declared_fields, migrate
 from enfold.wrappers.actions import MapActionWrapper, RescaleActionWrapper
 from enfold.wrappers.base import Wrapper
@@ -136,9 +136,11 @@ def with_unit_actions(env: Environment) -> Environment:
     low, high = np.asarray(space.low), np.asarray(space.high)
     if np.all((low == -1) & (high == 1) | np.isinf(low) & np.isinf(high)):
         return env
-    if not np.isfinite([low, high]).all():
-        start = np.where(np.isfinite(low), low, np.minimum(high - 2, -1))
-        bounded = space.replace(low=start, high=np.where(np.isfinite(high), high, start + 2))
+    if (is_open := np.isinf(low) | np.isinf(high)).any():
+        start = np.where(is_open, np.clip(-1, low, high - 2), low)
+        end = np.where(is_open, start + 2, high)
+        rows = {x: space.replace(low=start[i], high=end[i]) for i, x in enumerate(env.agents)}
+        bounded = PyTreeSpace(rows) if rows else space.replace(low=start, high=end)
         env = MapActionWrapper(env, jnp.asarray, bounded)
     return RescaleActionWrapper(env, -1.0, 1.0)
 

@@ -66,7 +66,7 @@ def to_mava(env: Environment, observation_type: Any = None, agent_ids: bool = Tr
             f"Mava needs one choice from 0 or one continuous vector for each agent, got {acted}. "
             "Use FlattenActionWrapper, with joint=True for choices."
         )
-    if not is_choice and np.isfinite([acted.low, acted.high]).all():  # type: ignore[attr-defined]
+    if not is_choice:
         env = with_unit_actions(env)
     return _EnfoldMava(env, observation_type or _Observation, agent_ids)
 
