@@ -14,7 +14,8 @@ from craftax.environment_base.environment_bases import EnvironmentAutoReset, Env
 
 from enfold._base import Key, PyTree
 from enfold.adapters._shared.attributes import bind
-from enfold.adapters._shared.base import NO_LIMIT, AdapterState, SuiteAdapter, created
+from enfold.adapters._shared.base import NO_LIMIT, AdapterState, created
+from enfold.adapters._shared.limits import ParamsAdapter
 from enfold.adapters._shared.options import check_suite_env, layers, resolve_params
 from enfold.adapters._shared.own import innermost, is_own, step_without_reset
 from enfold.adapters._shared.spaces import convert_space
@@ -32,7 +33,7 @@ _NAMES = (
 )
 
 
-class CraftaxAdapter(SuiteAdapter):
+class CraftaxAdapter(ParamsAdapter):
     """A craftax environment: `CraftaxAdapter(make_craftax_env_from_name(name, False))`.
 
     Args:
@@ -42,20 +43,14 @@ class CraftaxAdapter(SuiteAdapter):
         is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
+    _limit_name = "max_timesteps"
+
     def __post_init__(self) -> None:
         example = 'CraftaxAdapter(make_craftax_env_from_name("Craftax-Symbolic-v1", False))'
         check_suite_env(
             list(layers(self.suite_env))[-1], EnvironmentAutoReset | EnvironmentNoAutoReset, example
         )
         assign(self, env_params=resolve_params(self.suite_env.default_params, self.env_params))
-
-    @property
-    def max_steps(self) -> Any:
-        return self.env_params.max_timesteps
-
-    @property
-    def action_space(self) -> Space:
-        return convert_space(self.suite_env.action_space(self._params))
 
     def render(self, state: AdapterState) -> np.ndarray:
         pixels = _renderer(self._game)(innermost(state.suite_state))
@@ -67,16 +62,8 @@ class CraftaxAdapter(SuiteAdapter):
         return "craftax.craftax_classic" if classic else "craftax.craftax"
 
     @property
-    def _params(self) -> PyTree:
-        return self._unlimited if self.max_steps is None else self.env_params
-
-    @property
     def _calls_step(self) -> bool:
         return is_own(self.suite_env, "craftax")
-
-    @property
-    def _unlimited(self) -> PyTree:
-        return self.env_params.replace(max_timesteps=NO_LIMIT)
 
     def suite_reset(self, key: Key) -> tuple[PyTree, Info]:
         env = self.suite_env
@@ -90,7 +77,8 @@ class CraftaxAdapter(SuiteAdapter):
         )
         obs, state, reward, done, extras = result
         in_time = self.step_count(state) < self._params.max_timesteps
-        terminated = done & (in_time | env.is_terminal(innermost(state), self._unlimited))
+        endless = self._with_limit(NO_LIMIT)
+        terminated = done & (in_time | env.is_terminal(innermost(state), endless))
         # craftax shows its achievements only at an end that it knows of; a wrapper may add others.
         common = importlib.import_module(f"{self._game}.envs.common")
         report = getattr(common, "compute_score", None) or common.log_achievements_to_info

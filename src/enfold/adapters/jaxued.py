@@ -11,11 +11,11 @@ from jaxued.environments.maze.level import prefabs
 
 from enfold._base import Key, PyTree, fix_dtypes
 from enfold.adapters._shared.attributes import bind
-from enfold.adapters._shared.base import AdapterState, SuiteAdapter, created, refuse_no_limit
+from enfold.adapters._shared.base import AdapterState, created, refuse_no_limit
 from enfold.adapters._shared.held import Held
-from enfold.adapters._shared.options import check_suite_env, resolve_params, with_fields
-from enfold.adapters._shared.own import FAR_LIMIT, timeouts_by_limit
-from enfold.adapters._shared.spaces import convert_space
+from enfold.adapters._shared.limits import ParamsAdapter
+from enfold.adapters._shared.options import check_suite_env, resolve_params
+from enfold.adapters._shared.own import FAR_LIMIT, step_with_timeouts
 from enfold.core import Info
 from enfold.spaces import Continuous, Discrete, PyTreeSpace, Space
 from enfold.struct import assign, static_field
@@ -25,7 +25,7 @@ __all__ = ["JaxUedAdapter", "create", "list_envs"]
 _WALLS = 25
 
 
-class JaxUedAdapter(SuiteAdapter):
+class JaxUedAdapter(ParamsAdapter):
     """A jaxued `UnderspecifiedEnv`, which plays one level, or a new random maze in each episode.
 
     Args:
@@ -39,6 +39,8 @@ class JaxUedAdapter(SuiteAdapter):
 
     level: PyTree = None
     num_walls: int = static_field(default=_WALLS, kw_only=True)
+
+    _no_limit = FAR_LIMIT
 
     def __post_init__(self) -> None:
         check_suite_env(self.suite_env, UnderspecifiedEnv, "JaxUedAdapter(Maze())")
@@ -57,14 +59,6 @@ class JaxUedAdapter(SuiteAdapter):
         if self.max_steps is None and getattr(env, "penalize_time", False):
             refuse_no_limit(self.id or type(env).__name__, "scales the reward")
 
-    @property
-    def max_steps(self) -> Any:
-        return getattr(self.env_params, "max_steps_in_episode", None)
-
-    @property
-    def action_space(self) -> Space:
-        return convert_space(self.suite_env.action_space(self.env_params))
-
     def observation_bounds(self) -> Space | None:
         if not isinstance(self.suite_env, Maze):
             return None
@@ -74,27 +68,16 @@ class JaxUedAdapter(SuiteAdapter):
         env, level = self.suite_env, self.level
         if level is None:
             level = make_level_generator(env.max_height, env.max_width, self.num_walls)(key)
-        obs, state = bind(env, {}).reset_to_level(key, level, self._with_limit(self.max_steps))
+        obs, state = bind(env, {}).reset_to_level(key, level, self._params)
         return state, Info(obs, 0, False)
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        def step(limit: Any) -> tuple[PyTree, Info]:
-            obs, after, reward, done, extras = bind(self.suite_env, {}).step(
-                key, state, action, self._with_limit(limit)
-            )
+        def step(params: PyTree) -> tuple[PyTree, Info]:
+            env = bind(self.suite_env, {})
+            obs, after, reward, done, extras = env.step(key, state, action, params)
             return after, Info(obs, reward, done, suite=extras)
 
-        after, info = step(self.max_steps)
-        if self.is_timeout is not None:
-            return after, info
-        return after, timeouts_by_limit(info, step(None)[1])
-
-    def _with_limit(self, limit: Any) -> PyTree:
-        if not hasattr(self.env_params, "max_steps_in_episode"):
-            return self.env_params
-        return with_fields(
-            self.env_params, max_steps_in_episode=FAR_LIMIT if limit is None else limit
-        )
+        return step_with_timeouts(self, step, self._params, self._with_limit(FAR_LIMIT))
 
     def render(self, state: AdapterState) -> np.ndarray:
         if not isinstance(self.suite_env, Maze):

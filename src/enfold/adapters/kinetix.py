@@ -18,7 +18,8 @@ from kinetix.util import saving
 
 from enfold._base import Key, PyTree, check_count, fix_dtypes
 from enfold.adapters._shared.attributes import bind
-from enfold.adapters._shared.base import NO_LIMIT, AdapterState, SuiteAdapter, created
+from enfold.adapters._shared.base import NO_LIMIT, AdapterState, created
+from enfold.adapters._shared.limits import ParamsAdapter
 from enfold.adapters._shared.options import check_suite_env, resolve_params
 from enfold.adapters._shared.own import refuse_overrides
 from enfold.adapters._shared.spaces import convert_space
@@ -32,7 +33,7 @@ _LEVELS = pathlib.Path(saving.BASE_DIR)
 _SIZES = ("s", "m", "l")
 
 
-class KinetixAdapter(SuiteAdapter):
+class KinetixAdapter(ParamsAdapter):
     """A `KinetixEnv`, stepped without its auto-reset. `GoalR` and `distance` are `info.suite`.
 
     Args:
@@ -47,6 +48,7 @@ class KinetixAdapter(SuiteAdapter):
     level: PyTree = None
 
     static_params = ("pixels_per_unit", "num_shape_roles")
+    _limit_name = "max_timesteps"
 
     def __post_init__(self) -> None:
         if isinstance(self.suite_env, LogWrapper):  # EpisodeStatisticsWrapper does its job.
@@ -54,7 +56,6 @@ class KinetixAdapter(SuiteAdapter):
         env = self.suite_env
         check_suite_env(env, suite.KinetixEnv, "KinetixAdapter(make_kinetix_env(...))")
         refuse_overrides(env, "kinetix gymnax", step="step_env", reset="reset_env")
-        super().__post_init__()
         assign(self, env_params=resolve_params(env.observation_type.env_params, self.env_params))
         if not isinstance(self.env_params, suite.EnvParams):
             raise TypeError(f"env_params is an EnvParams, got {type(self.env_params).__name__}.")
@@ -65,10 +66,6 @@ class KinetixAdapter(SuiteAdapter):
             assign(self, level=fix_dtypes(self.level))
         elif env.reset_function is None:
             raise ValueError("This KinetixEnv has no reset function. Give it one, or pass level=.")
-
-    @property
-    def max_steps(self) -> Any:
-        return self.env_params.max_timesteps
 
     @property
     def metadata(self) -> Mapping[str, Any]:
@@ -100,7 +97,7 @@ class KinetixAdapter(SuiteAdapter):
 
     def suite_step(self, key: Key, state: suite.EnvState, action: PyTree) -> tuple[PyTree, Info]:
         # The limit enters only `done` and `last_distance`, so without one `done` is a termination.
-        params = self.env_params.replace(max_timesteps=NO_LIMIT)
+        params = self._with_limit(NO_LIMIT)
         # Kinetix's own jit takes unlike environments for equal.
         obs, state, reward, ended, extras = bind(self.suite_env, {}).step_env(
             key, state, action, params

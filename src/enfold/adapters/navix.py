@@ -10,14 +10,9 @@ from navix import observations
 from navix.rendering.cache import RenderingCache
 
 from enfold._base import Key, PyTree, is_traced
-from enfold.adapters._shared.base import (
-    NO_LIMIT,
-    AdapterState,
-    SuiteAdapter,
-    created,
-    refuse_no_limit,
-)
+from enfold.adapters._shared.base import AdapterState, created, refuse_no_limit
 from enfold.adapters._shared.held import has_only_code_of
+from enfold.adapters._shared.limits import ParamsAdapter
 from enfold.adapters._shared.options import check_suite_env, resolve_params
 from enfold.adapters._shared.own import refuse_overrides
 from enfold.adapters._shared.spaces import box
@@ -49,7 +44,7 @@ class NavixParams(FrozenPyTreeNode):
     penalty_coeff: Any
 
 
-class NavixAdapter(SuiteAdapter):
+class NavixAdapter(ParamsAdapter):
     """A navix environment: `NavixAdapter(navix.make("Navix-Empty-5x5-v0"))`.
 
     `state.suite_state` is navix's `Timestep`, less the observation, which is `info.obs`, and less
@@ -62,6 +57,8 @@ class NavixAdapter(SuiteAdapter):
         is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
+    _limit_name = "max_steps"
+
     def __post_init__(self) -> None:
         env = self.suite_env
         check_suite_env(env, navix.Environment, 'NavixAdapter(navix.make("Navix-Empty-5x5-v0"))')
@@ -71,10 +68,6 @@ class NavixAdapter(SuiteAdapter):
         penalty = params.penalty_coeff
         if self.max_steps is None and (is_traced(penalty) or np.any(penalty)):
             refuse_no_limit(self.id or type(env).__name__, "scales the penalty in the reward")
-
-    @property
-    def max_steps(self) -> Any:
-        return self.env_params.max_steps
 
     @property
     def action_space(self) -> Space:
@@ -100,10 +93,7 @@ class NavixAdapter(SuiteAdapter):
 
     @property
     def _configured(self) -> Any:
-        return self.suite_env.replace(
-            max_steps=NO_LIMIT if self.max_steps is None else self.max_steps,
-            penalty_coeff=self.env_params.penalty_coeff,
-        )
+        return self.suite_env.replace(**vars(self._params))
 
     def _slim(self, timestep: Any) -> PyTree:
         """Drop what no step reads. The cache is a picture of the grid: most of the state's size."""

@@ -14,7 +14,7 @@ from enfold.adapters._shared.attributes import bind
 from enfold.adapters._shared.base import AdapterState, created
 from enfold.adapters._shared.limits import LimitedAdapter
 from enfold.adapters._shared.options import check_suite_env, resolve_params, with_fields
-from enfold.adapters._shared.own import FAR_LIMIT, refuse_overrides, timeouts_by_limit
+from enfold.adapters._shared.own import FAR_LIMIT, refuse_overrides, step_with_timeouts
 from enfold.adapters._shared.spaces import convert_space
 from enfold.core import Info
 from enfold.core.compiling import call_compiled
@@ -86,19 +86,17 @@ class PopgymArcadeAdapter(LimitedAdapter):
         return state, Info(obs, 0, False)
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        def step(env: Any, params: PyTree) -> tuple[PyTree, Info]:
+        def step(game: tuple[Any, PyTree]) -> tuple[PyTree, Info]:
+            env, params = game
             obs, after, reward, done, _ = env.step_env(key, state, action, params)
             return after, Info(obs, reward, done)
 
-        after, info = step(self.suite_env, self.env_params)
-        if self.is_timeout is not None:
-            return after, info
         far = {name: FAR_LIMIT for name in _LIMITS if hasattr(self.env_params, name)}
         unlimited = (
             bind(self.suite_env, dict.fromkeys(_LIMITS, FAR_LIMIT)),
             with_fields(self.env_params, **far),
         )
-        return after, timeouts_by_limit(info, step(*unlimited)[1])
+        return step_with_timeouts(self, step, (self.suite_env, self.env_params), unlimited)
 
     def render(self, state: AdapterState) -> np.ndarray:
         return np.asarray(call_compiled(_draw, self, state.suite_state), np.uint8)

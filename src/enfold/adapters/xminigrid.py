@@ -13,14 +13,15 @@ from xminigrid.environment import Environment as XMiniGridEnvironment
 from xminigrid.types import StepType, TimeStep
 
 from enfold._base import Key, PyTree
-from enfold.adapters._shared.base import AdapterState, SuiteAdapter, created, refuse_no_limit
+from enfold.adapters._shared.base import AdapterState, created, refuse_no_limit
+from enfold.adapters._shared.limits import ParamsAdapter
 from enfold.adapters._shared.options import (
     check_suite_env,
     layers,
     refuse_hidden_reset,
     resolve_params,
 )
-from enfold.adapters._shared.own import own_methods, timeouts_by_limit, without_hidden_reset
+from enfold.adapters._shared.own import own_methods, step_with_timeouts, without_hidden_reset
 from enfold.adapters._shared.spaces import box
 from enfold.core import Info
 from enfold.spaces import Discrete, Space
@@ -29,7 +30,7 @@ from enfold.struct import assign
 __all__ = ["XMiniGridAdapter", "create", "list_envs"]
 
 
-class XMiniGridAdapter(SuiteAdapter):
+class XMiniGridAdapter(ParamsAdapter):
     """An xminigrid environment: `XMiniGridAdapter(*xminigrid.make("MiniGrid-Empty-5x5"))`.
 
     An XLand environment has no goal until they hold a `ruleset`.
@@ -41,6 +42,8 @@ class XMiniGridAdapter(SuiteAdapter):
         is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
+    _limit_name = "max_steps"
+
     def __post_init__(self) -> None:
         env = self.suite_env
         example = 'XMiniGridAdapter(*xminigrid.make("MiniGrid-Empty-5x5"))'
@@ -49,10 +52,6 @@ class XMiniGridAdapter(SuiteAdapter):
         assign(self, env_params=resolve_params(env.default_params(), self.env_params))
         if self.max_steps is None:
             refuse_no_limit(self.id or type(env).__name__, "scales every reward")
-
-    @property
-    def max_steps(self) -> Any:
-        return self.env_params.max_steps
 
     @property
     def action_space(self) -> Space:
@@ -67,19 +66,17 @@ class XMiniGridAdapter(SuiteAdapter):
         return timestep.state, Info(timestep.observation, 0, False)
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        has_own_step = any(own_methods(x, "xminigrid", "step") for x in layers(self.suite_env))
-        after, info = self._step(self.env_params, state, action)
-        if has_own_step and self.is_timeout is None:  # Its timeouts may have discount 0.
-            later = self.env_params.replace(max_steps=self.max_steps + 1)
-            info = timeouts_by_limit(info, self._step(later, state, action)[1])
-        return after, info
+        def step(params: PyTree) -> tuple[PyTree, Info]:
+            env = without_hidden_reset(self.suite_env, "xminigrid")
+            after = env.step(params, _timestep(state), action)
+            terminated = after.last() & (after.discount == 0)
+            info = Info(after.observation, after.reward, terminated, after.last(), suite={})
+            return after.state, info
 
-    def _step(self, params: PyTree, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
-        env = without_hidden_reset(self.suite_env, "xminigrid")
-        timestep = env.step(params, _timestep(state), action)
-        terminated = timestep.last() & (timestep.discount == 0)
-        info = Info(timestep.observation, timestep.reward, terminated, timestep.last(), suite={})
-        return timestep.state, info
+        # A user's own step may give its timeouts the discount 0.
+        has_own_step = any(own_methods(x, "xminigrid", "step") for x in layers(self.suite_env))
+        later = self._with_limit(self.max_steps + 1) if has_own_step else None
+        return step_with_timeouts(self, step, self.env_params, later)
 
     def step_count(self, state: PyTree) -> jax.Array:
         return state.step_num

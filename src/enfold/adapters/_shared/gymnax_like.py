@@ -10,16 +10,17 @@ import numpy as np
 
 from enfold._base import Key, PyTree, is_traced, needs_package
 from enfold.adapters._shared.attributes import bind
-from enfold.adapters._shared.base import NO_LIMIT, AdapterState, SuiteAdapter, refuse_no_limit
-from enfold.adapters._shared.options import check_suite_env, layers, resolve_params, with_fields
+from enfold.adapters._shared.base import AdapterState, refuse_no_limit
+from enfold.adapters._shared.limits import ParamsAdapter
+from enfold.adapters._shared.options import check_suite_env, layers, resolve_params
 from enfold.adapters._shared.own import (
     FAR_LIMIT,
     innermost,
     is_own,
     own_methods,
     require_is_timeout,
+    step_with_timeouts,
     step_without_reset,
-    timeouts_by_limit,
 )
 from enfold.adapters._shared.spaces import convert_space
 from enfold.adapters._shared.state import is_suites_own
@@ -27,7 +28,6 @@ from enfold.core import Info
 from enfold.spaces import Continuous, Space
 from enfold.struct import assign
 
-_LIMIT = "max_steps_in_episode"
 _REPORTED = ("terminated", "truncated", "final_observation")  # by Info, and so no extras
 
 # These leave the bounds that they declare.
@@ -42,7 +42,7 @@ _DRAWN_BY_GYMNASIUM = ("Acrobot", "CartPole", "MountainCar", "Pendulum")
 _DRAWN_BY_VISUALIZER = ("-MinAtar", "Pong-misc")
 
 
-class GymnaxAdapter(SuiteAdapter):
+class GymnaxAdapter(ParamsAdapter):
     """A gymnax environment: `GymnaxAdapter(*gymnax.make("CartPole-v1"))`.
 
     It may be a class of your own, with six values from `step` or the old five, and it may be
@@ -68,22 +68,12 @@ class GymnaxAdapter(SuiteAdapter):
             and not env.transition_gradients_enabled
         ):
             assign(self, suite_env=env.with_transition_gradients())
-        params = resolve_params(getattr(env, "default_params", None), self.env_params)
-        limit = getattr(params, _LIMIT, None)
-        if isinstance(limit, float) and limit.is_integer():
-            params = with_fields(params, **{_LIMIT: int(limit)})
-        assign(self, env_params=params)
+        default = getattr(env, "default_params", None)
+        assign(self, env_params=resolve_params(default, self.env_params))
+        if isinstance(self.max_steps, float) and self.max_steps.is_integer():
+            assign(self, env_params=self._with_limit(int(self.max_steps)))
         if self.max_steps is None and self._name == "DiscountingChain-bsuite":
             refuse_no_limit(self._name, "scales the observation")
-
-    @property
-    def max_steps(self) -> Any:
-        return getattr(self.env_params, _LIMIT, None)
-
-    @property
-    def action_space(self) -> Space:
-        with jax.ensure_compile_time_eval():
-            return convert_space(self.suite_env.action_space(self._params))
 
     @property
     def metadata(self) -> Mapping[str, Any]:
@@ -122,12 +112,6 @@ class GymnaxAdapter(SuiteAdapter):
         return getattr(self.suite_env, "name", type(self.suite_env).__name__)
 
     @property
-    def _params(self) -> PyTree:
-        if self.max_steps is None and hasattr(self.env_params, _LIMIT):
-            return with_fields(self.env_params, **{_LIMIT: NO_LIMIT})
-        return self.env_params
-
-    @property
     def _calls_step(self) -> bool:
         """Whether a wrapper or an override has a part in the step, beside `step_env`."""
         env = self.suite_env
@@ -140,19 +124,15 @@ class GymnaxAdapter(SuiteAdapter):
 
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         env = self.suite_env
-        after, info = self._step(self._params, key, state, action)
         # Before gymnax 1.0, a step's one flag covered the time limit too.
         is_current = hasattr(env, "is_truncated") and not is_own(env, "gymnax")
-        if (
-            self.is_timeout is not None
-            or self.max_steps is None
-            or (is_current and not self._calls_step)
-        ):
-            return after, info
-        # A static limit may set a size.
-        later = FAR_LIMIT if is_traced(self.max_steps) else self.max_steps + 1
-        far = with_fields(self.env_params, **{_LIMIT: later})
-        return after, timeouts_by_limit(info, self._step(far, key, state, action)[1])
+        later = None
+        if self.max_steps is not None and (self._calls_step or not is_current):
+            # A static limit may set a size.
+            later = self._with_limit(FAR_LIMIT if is_traced(self.max_steps) else self.max_steps + 1)
+        return step_with_timeouts(
+            self, lambda params: self._step(params, key, state, action), self._params, later
+        )
 
     def _step(self, params: PyTree, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         env, state = self.suite_env, jax.tree.map(lambda x: x, state)
@@ -163,7 +143,7 @@ class GymnaxAdapter(SuiteAdapter):
         obs, state, reward, terminated, *truncated, extras = result
         if not truncated:  # The adapter applies the limit itself, with or without a `state.time`.
             has_own = own_methods(env, "gymnax", "is_truncated")
-            if not (has_own or hasattr(params, _LIMIT)):
+            if not (has_own or hasattr(params, self._limit_name)):
                 require_is_timeout(self)
             truncated = [env.is_truncated(state, params) if has_own else False]
         if self._calls_step:

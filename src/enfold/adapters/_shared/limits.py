@@ -1,12 +1,41 @@
-"""Adapters that hold the time limit themselves, since the suite's parameters do not."""
+"""Where an adapter keeps its time limit: in the suite's parameters, or in a field of its own."""
 
 from typing import Any, ClassVar, Self
 
+import jax
 import numpy as np
 
-from enfold._base import check_count, is_default, is_traced
-from enfold.adapters._shared.base import SuiteAdapter, refuse_no_limit
+from enfold._base import PyTree, check_count, is_default, is_traced
+from enfold.adapters._shared.base import NO_LIMIT, SuiteAdapter, refuse_no_limit
+from enfold.adapters._shared.options import with_fields
+from enfold.adapters._shared.spaces import convert_space
+from enfold.spaces import Space
 from enfold.struct import assign, copy_with
+
+
+class ParamsAdapter(SuiteAdapter):
+    """An adapter whose suite has the limit among its parameters, and gymnax's `action_space`."""
+
+    _limit_name: ClassVar[str] = "max_steps_in_episode"
+    _no_limit: ClassVar[int] = NO_LIMIT  # what the suite is given for None
+
+    @property
+    def max_steps(self) -> Any:
+        return getattr(self.env_params, self._limit_name, None)
+
+    @property
+    def action_space(self) -> Space:
+        with jax.ensure_compile_time_eval():
+            return convert_space(self.suite_env.action_space(self._params))
+
+    @property
+    def _params(self) -> PyTree:
+        return self._with_limit(self._no_limit) if self.max_steps is None else self.env_params
+
+    def _with_limit(self, limit: Any) -> PyTree:
+        if not hasattr(self.env_params, self._limit_name):
+            return self.env_params
+        return with_fields(self.env_params, **{self._limit_name: limit})
 
 
 class LimitedAdapter(SuiteAdapter):

@@ -1,5 +1,6 @@
 """Users' own classes, which need not keep the conventions of a suite's built-in ones."""
 
+from collections.abc import Callable
 from typing import Any, NoReturn
 
 import jax.numpy as jnp
@@ -62,10 +63,18 @@ def step_without_reset(env: Any, reset: str, *args: PyTree) -> Any:
     return env.step(*args)
 
 
-def timeouts_by_limit(info: Info, unlimited: Info) -> Info:
-    """Count as truncated an end that the same step with no time limit does not have."""
-    terminated = jnp.logical_and(info.terminated, unlimited.terminated)
-    return info.update(
+def step_with_timeouts(
+    adapter: Any, step: Callable[[Any], tuple[PyTree, Info]], usual: Any, later: Any
+) -> tuple[PyTree, Info]:
+    """`step(usual)`, where an end that a `later` time limit does not have counts as truncated.
+
+    With no later one, or with the adapter's `is_timeout`, the step's flags stay as they are.
+    """
+    after, info = step(usual)
+    if later is None or adapter.is_timeout is not None:
+        return after, info
+    terminated = jnp.logical_and(info.terminated, step(later)[1].terminated)
+    return after, info.update(
         terminated=terminated, truncated=~terminated & info.terminated | info.truncated
     )
 

@@ -17,8 +17,8 @@ from enfold.adapters._shared.own import (
     innermost,
     own_methods,
     require_is_timeout,
+    step_with_timeouts,
     step_without_reset,
-    timeouts_by_limit,
 )
 from enfold.adapters._shared.quiet_jaxmarl import jaxmarl
 from enfold.adapters._shared.spaces import convert_space
@@ -106,10 +106,10 @@ class JaxMarlAdapter(AttributeAdapter):
     def suite_step(self, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         if type(self._rules) is Rules and self._rules.limit() is None:
             require_is_timeout(self)
-        after, info = self._step(self.max_steps, key, state, action)
-        if type(self._rules) is Rules and self.is_timeout is None:
-            info = timeouts_by_limit(info, self._step(FAR_LIMIT, key, state, action)[1])
-        return after, info
+        later = FAR_LIMIT if type(self._rules) is Rules else None
+        return step_with_timeouts(
+            self, lambda limit: self._step(limit, key, state, action), self.max_steps, later
+        )
 
     def _step(self, limit: Any, key: Key, state: PyTree, action: PyTree) -> tuple[PyTree, Info]:
         rules = self._rules.bound(self.env_params, limit)
