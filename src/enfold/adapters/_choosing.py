@@ -10,6 +10,7 @@ from enfold.adapters._shared.gymnax_like import GymnaxAdapter, is_gymnax_like
 from enfold.adapters._shared.held import package_of
 from enfold.adapters._shared.options import layers
 from enfold.core import Environment
+from enfold.wrappers.host import on_host
 
 # By package: the names of its base classes, then the adapter's module and class.
 _BY_BASE = {
@@ -80,8 +81,9 @@ def _adapter_for(obj: Any, params: Any) -> Environment:
                 "An AtariVectorEnv does not tell its time limit, or what it does with rewards and "
                 'lives. Write enfold.create("ale::pong", env_kwargs={...}, batch_size=...).'
             )
-        is_pool = any(package == "envpool" for package, _ in own)
-        return _module("envpool" if is_pool else "gymnasium").adapt(obj)
+        if any(package == "envpool" for package, _ in own):
+            return on_host(_module("host.envpool").PoolEngine(obj))
+        return on_host(_module("host.gymnasium").engine_for(obj))
     if any(package == "popgym_arcade" for package, _ in own):
         return _module("popgym_arcade").PopgymArcadeAdapter(obj, params)
     for bases in () if isinstance(obj, type) else map(_bases, layers(obj)):

@@ -18,11 +18,6 @@ __all__ = ["create", "list_envs"]
 _UNLISTED = ("DmcSoccer", "dm_control/locomotion/soccer", "Mjlab-Tracking", "VizdoomCustom")
 
 
-def adapt(pool: Any) -> Environment:
-    """A pool from `envpool.make_gymnasium`. Each start makes a like one with new seeds."""
-    return on_host(PoolEngine(pool))
-
-
 def accepts(name: str) -> bool:
     """Whether envpool has the task, so that `create` can say why it refuses one."""
     return name in registry.specs

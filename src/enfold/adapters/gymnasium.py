@@ -16,7 +16,7 @@ from enfold.adapters._shared.base import AdapterState, created
 from enfold.adapters._shared.gymnasium_spaces import from_gymnasium
 from enfold.adapters._shared.limits import LimitedAdapter
 from enfold.adapters._shared.options import FUNCTIONAL, check_suite_env, resolve_params
-from enfold.adapters.host.gymnasium import engine_for, mend
+from enfold.adapters.host.gymnasium import mend
 from enfold.adapters.host.vector import VectorEngine
 from enfold.core import Environment, Info
 from enfold.spaces import Space
@@ -77,11 +77,6 @@ class FunctionalAdapter(LimitedAdapter):
         canvas, image = env.render_image(state.suite_state, env.render_init(), *self._params)
         env.render_close(canvas)
         return np.array(image, np.uint8)
-
-
-def adapt(env: Any) -> Environment:
-    """An environment or a vector environment, on the host."""
-    return on_host(engine_for(env))
 
 
 def accepts(name: str) -> bool:

@@ -7,7 +7,7 @@ import numpy as np
 from ale_py.vector_env import AtariVectorEnv
 
 from enfold._base import PyTree
-from enfold.adapters.host.atari import AtariEngine
+from enfold.adapters.host.atari import WITH_LIVES, AtariEngine
 from enfold.adapters.host.infos import with_rows
 
 
@@ -17,28 +17,20 @@ class AleEngine(AtariEngine):
     def __init__(self, env: AtariVectorEnv, max_steps: int, clips: bool, flags_lives: bool) -> None:
         super().__init__(env, None, max_steps)
         self._clips, self._flags_lives = clips, flags_lives
-        kinds = dict.fromkeys(["lives", "frame_number", "episode_frame_number"], "int32")
-        kinds |= {"life_lost": "bool", "game_over": "bool", "raw_reward": "float32"}
-        self.extras = {
-            "suite": {name: jax.ShapeDtypeStruct((), np.dtype(x)) for name, x in kinds.items()}
-        }
+        counts = ("lives", "frame_number", "episode_frame_number")
+        self.extras["suite"] = dict.fromkeys(counts, jax.ShapeDtypeStruct((), "int32")) | WITH_LIVES
 
     def seed(self, seeds: np.ndarray) -> tuple[Any, dict[str, Any]]:
         return self.env.reset(seed=seeds.astype(np.int32))
 
     def advance(self, action: Any) -> tuple[Any, ...]:
         obs, reward, terminated, truncated, info = self.env.step(action)
-        self._only_a_life = (info["lives"] > 0) & (info["lives"] < self.lives)
+        only_a_life = (info["lives"] > 0) & (info["lives"] < self.lives)
         self._restarts = terminated | truncated
-        self._game_over = terminated if self._flags_lives else terminated & ~self._only_a_life
+        game_over = terminated if self._flags_lives else terminated & ~only_a_life
         if self._flags_lives:
-            terminated = terminated | self._only_a_life
-        return obs, reward, terminated, truncated, info
-
-    def describe(
-        self, reward: np.ndarray, terminated: np.ndarray, info: dict[str, Any], probe: bool = False
-    ) -> dict[str, Any]:
-        return self.with_lives(info, reward, self._game_over, probe)
+            terminated = terminated | only_a_life
+        return obs, reward, terminated, truncated, self.with_lives(info, reward, game_over)
 
     def step(self, action: PyTree) -> tuple[dict[str, PyTree], dict[str, PyTree]]:
         fields, self._shown = super().step(action)
@@ -46,9 +38,7 @@ class AleEngine(AtariEngine):
             fields["reward"] = np.clip(fields["reward"], -1, 1)
         return fields, self._shown
 
-    def restart(
-        self, ended: np.ndarray, fields: dict[str, PyTree], action: Any, last: dict[str, PyTree]
-    ) -> dict[str, PyTree]:
+    def restart(self, ended: np.ndarray, action: Any, last: dict[str, PyTree]) -> dict[str, PyTree]:
         if not (rows := self._restarts).any():
             return last
         obs, info = self.env.reset(options={"reset_mask": rows})

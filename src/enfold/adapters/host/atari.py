@@ -2,10 +2,14 @@
 
 from typing import Any
 
+import jax
 import numpy as np
 
 from enfold._base import PyTree
 from enfold.adapters.host.vector import VectorEngine
+
+_FLAG, _SCORE = jax.ShapeDtypeStruct((), bool), jax.ShapeDtypeStruct((), np.float32)
+WITH_LIVES = {"life_lost": _FLAG, "game_over": _FLAG, "raw_reward": _SCORE}
 
 
 class AtariEngine(VectorEngine):
@@ -18,11 +22,9 @@ class AtariEngine(VectorEngine):
         self.lives = np.array(info.get("lives", 0))
         return self.seen(obs, info)
 
-    def with_lives(
-        self, info: dict[str, Any], raw_reward: np.ndarray, game_over: np.ndarray, probe: bool
-    ) -> dict[str, Any]:
+    def with_lives(self, info: dict[str, Any], raw_reward: Any, game_over: Any) -> dict[str, Any]:
         """The info with those three."""
-        lost = np.zeros_like(game_over) if probe else info["lives"] < self.lives
+        lost = info["lives"] < self.lives
         self.lives = np.array(info["lives"])
         return {
             **info,

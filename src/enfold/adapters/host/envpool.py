@@ -6,13 +6,16 @@ import jax
 import numpy as np
 
 from enfold._base import PyTree
-from enfold.adapters.host.atari import AtariEngine
+from enfold.adapters.host.atari import WITH_LIVES, AtariEngine
 from enfold.adapters.host.infos import with_rows
 from enfold.adapters.host.vector import in_a_row
 
 
 class PoolEngine(AtariEngine):
-    """With `cuts`, it keeps the time limit itself, which some of the families ignore."""
+    """Each start makes a like pool with new seeds.
+
+    With `cuts`, it keeps the time limit itself, which some of the families ignore.
+    """
 
     def __init__(self, pool: Any, cuts: bool = False) -> None:
         if pool.is_async or pool.config.get("max_num_players", 1) > 1:
@@ -23,6 +26,8 @@ class PoolEngine(AtariEngine):
         probe = _like(pool, num_envs=1, batch_size=1, env_seed=[])
         super().__init__(pool, probe, pool.config["max_episode_steps"])
         self._cuts = cuts
+        if "ram" in self.extras["suite"]:
+            self.extras["suite"] |= WITH_LIVES
 
     def seed(self, seeds: np.ndarray) -> tuple[Any, dict[str, Any]]:
         # A pool's seeds are fixed when it is made. Procgen reads `seed` beside `env_seed`.
@@ -35,18 +40,11 @@ class PoolEngine(AtariEngine):
         obs, reward, terminated, truncated, info = self.env.step(action)
         self._steps += 1
         self._cut = self._cuts & (self._steps >= self.max_steps) & ~(terminated | truncated)
+        if "ram" in info:
+            info = self.with_lives(info, info["reward"], info["terminated"] != 0)
         return obs, reward, terminated, truncated | self._cut, info
 
-    def describe(
-        self, reward: np.ndarray, terminated: np.ndarray, info: dict[str, Any], probe: bool = False
-    ) -> dict[str, Any]:
-        if "ram" not in info:
-            return info
-        return self.with_lives(info, info["reward"], info["terminated"] != 0, probe)
-
-    def restart(
-        self, ended: np.ndarray, fields: dict[str, PyTree], action: Any, last: dict[str, PyTree]
-    ) -> dict[str, PyTree]:
+    def restart(self, ended: np.ndarray, action: Any, last: dict[str, PyTree]) -> dict[str, PyTree]:
         self._steps[ended] = 0
         if (rows := np.flatnonzero(self._cut)).size:
             last = self._with_starts(last, *self.env.reset(rows))

@@ -39,28 +39,18 @@ class VectorEngine:
 
     def find_extras(self, probe: Any) -> None:
         """Take a step in a like environment, and note the arrays of numbers in its info."""
+
+        def nearest_zero(space: Any) -> np.ndarray:
+            return np.clip(np.zeros((probe.num_envs, *space.shape)), space.low, space.high)
+
         probe.reset(**{} if hasattr(probe, "all_env_ids") else {"seed": 0})
-        lowest = jax.tree.map(
-            lambda x: np.zeros((probe.num_envs, *x.shape)), self.action_space.template
-        )
-        leaves = flatten_space(self.action_space)[0]
-        inside = [
-            np.clip(x, s.low, s.high) for x, s in zip(jax.tree.leaves(lowest), leaves, strict=True)
-        ]
-        action = jax.tree.unflatten(jax.tree.structure(lowest), inside)
-        _, reward, terminated, _, info = probe.step(arrange(self._acted, action, to_host=True))
-        found = layout_of(
-            self.describe(reward, terminated, {**info, **info.get("final_info", {})}, probe=True)
-        )
+        leaves, structure = flatten_space(self.action_space)
+        action = structure.unflatten(map(nearest_zero, leaves))
+        *_, info = probe.step(arrange(self._acted, action, to_host=True))
+        found = layout_of({**info, **info.get("final_info", {})})
         if isinstance(self._acted, spaces.Discrete) and "action_mask" in found:
             self.extras["action_mask"] = jax.ShapeDtypeStruct(found.pop("action_mask").shape, bool)
         self.extras["suite"] = found
-
-    def describe(
-        self, reward: np.ndarray, terminated: np.ndarray, info: dict[str, Any], probe: bool = False
-    ) -> dict[str, Any]:
-        """A step's extras, from the engine's info."""
-        return info
 
     def reset(self, seeds: np.ndarray) -> dict[str, PyTree]:
         return self.seen(*self.seed(seeds))
@@ -97,21 +87,17 @@ class VectorEngine:
                 "obs": with_rows(last["obs"], rows, jax.tree.map(lambda *x: np.stack(x), *finals))
             }
         if "suite" in self.extras:
-            fields["suite"] = fill(
-                self.extras["suite"], self.describe(fields["reward"], terminated, info), self.size
-            )
+            fields["suite"] = fill(self.extras["suite"], info, self.size)
         if rows.size and self.mode is not AutoresetMode.SAME_STEP:
             last = jax.tree.map(np.array, last)
-            first = self.restart(ended, fields, action, last)
+            first = self.restart(ended, action, last)
         return fields | last, first
 
     def advance(self, action: Any) -> tuple[Any, ...]:
         """The engine's own step."""
         return self.env.step(action)
 
-    def restart(
-        self, ended: np.ndarray, fields: dict[str, PyTree], action: Any, last: dict[str, PyTree]
-    ) -> dict[str, PyTree]:
+    def restart(self, ended: np.ndarray, action: Any, last: dict[str, PyTree]) -> dict[str, PyTree]:
         """Start the next episode of the instances that ended, and give what all then see."""
         fresh, rows = self.seen(*reset_some(self.env, ended)), np.flatnonzero(ended)
         return with_rows(last, rows, jax.tree.map(lambda x: x[rows], fresh))
