@@ -7,7 +7,7 @@ from typing import Any, NoReturn
 
 from enfold._compiler.settings import BACKENDS
 from enfold.bridges.exporting import CPUS
-from enfold.cli import _commands, _export
+from enfold.cli import _commands
 
 
 class UsageError(Exception):
@@ -108,7 +108,7 @@ def parse(argv: Sequence[str] | None) -> argparse.Namespace:
     add = command("check", _commands.check)
     add("env_id", metavar="ID", help=target)
 
-    add = command("export", _export.export)
+    add = command("export", _commands.export)
     add("env_id", metavar="ID", help=target)
     add("--name", required=True, help="the name to import the package by")
     add("--out", default="dist", metavar="FOLDER", help="(default: dist)")

@@ -12,6 +12,7 @@ from typing import Any
 import jax
 
 from enfold._compiler.settings import Backend
+from enfold.bridges import exporting
 from enfold.cli._game import Game, play_in
 from enfold.cli._info import as_text, facts_of
 from enfold.cli._machine import choose_devices, quiet_cache, use_cache
@@ -22,6 +23,7 @@ from enfold.registry import create, list_envs, list_suites, runs_on_host
 from enfold.tools.checking import check_env
 from enfold.tools.recording import record
 from enfold.tools.window import Window
+from enfold.wrappers.agents import StackAgentsWrapper
 
 DEFAULT_ID = "enfold::CartPole-v1"
 DEFAULT_ENVS = 1024
@@ -140,6 +142,16 @@ def check(env_id: str) -> str:
     with quiet_cache():
         check_env(load(env_id))
     return f"{env_id} keeps the contract."
+
+
+def export(env_id: str, name: str, out: str, cpu: str | None, version: str) -> str:
+    """Write an environment as a wheel that needs no JAX, and print its path."""
+    use_cache()
+    with quiet_cache():
+        env = load(env_id)
+        if env.agents and not env.turn_based and not env.traits.stacks_agents:
+            env = StackAgentsWrapper(env)
+        return str(exporting.export(env, name, out, cpu=cpu, version=version))
 
 
 def _progress(steps: int) -> Callable[[int, float], None]:

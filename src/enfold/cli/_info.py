@@ -10,9 +10,10 @@ from typing import Any
 import jax
 import numpy as np
 
-from enfold._base import PyTree, is_key, summarize
+from enfold._base import is_key, summarize
 from enfold.adapters import SuiteAdapter
 from enfold.adapters._shared.faults import known_faults
+from enfold.bridges._trees import children
 from enfold.cli._random_play import with_episodes
 from enfold.core import Environment
 from enfold.core.environment import with_backend
@@ -54,11 +55,6 @@ def facts_of(env: Environment, target: str, envs: int) -> dict[str, Any]:
     }
 
 
-def _children(node: PyTree) -> dict[str, Any]:
-    pairs = jax.tree.leaves_with_path(node, is_leaf=lambda x: x is not node)
-    return {jax.tree_util.keystr(path, simple=True): x for path, x in pairs if x is not None}
-
-
 def _tree(node: Any, batch_axes: int = 0) -> dict[str, Any]:
     """A space, or a tree of arrays' shapes. An inner node has `parts`, and a leaf has none."""
     if isinstance(node, PyTreeSpace):
@@ -71,7 +67,8 @@ def _tree(node: Any, batch_axes: int = 0) -> dict[str, Any]:
         return {"type": type(node).__name__, **array, **bounds}
     if isinstance(node, Space):
         return {"type": type(node).__name__, "repr": repr(node)}
-    return {"parts": {name: _tree(x, batch_axes) for name, x in _children(node).items()}}
+    parts = {jax.tree_util.keystr(path, simple=True): x for path, x in children(node)[0]}
+    return {"parts": {name: _tree(x, batch_axes) for name, x in parts.items() if x is not None}}
 
 
 def _bound(bound: Any) -> Any:
@@ -85,11 +82,8 @@ def _numbers(array: Any) -> Any:
     array = np.asarray(array)
     if array.dtype.kind in "biu":
         return array.tolist()
-    return jax.tree.map(lambda x: x if math.isfinite(x) else str(x), _shortest(array).tolist())
-
-
-def _shortest(array: np.ndarray) -> np.ndarray:
-    return (array.astype(str) if array.dtype.kind == "f" else array).astype(float)
+    shortest = (array.astype(str) if array.dtype.kind == "f" else array).astype(float)
+    return jax.tree.map(lambda x: x if math.isfinite(x) else str(x), shortest.tolist())
 
 
 def _parameters(env: Any) -> dict[str, Any]:

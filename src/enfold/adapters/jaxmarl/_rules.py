@@ -27,14 +27,11 @@ class Rules:
     overrun: ClassVar[int] = 0  # steps that an episode lasts beyond `env.max_steps`
     observes_limit: ClassVar[bool] = False
     limit_in_task: ClassVar[str | None] = None
+    terminates: ClassVar[bool] = True  # whether anything but the clock ends an episode
+    bounded: ClassVar[bool] = True  # whether observations keep within their declared bounds
 
     def __init__(self, env: Any) -> None:
         self.env = env
-
-    @property
-    def bounded(self) -> bool:
-        """Whether observations keep within their declared bounds."""
-        return True
 
     def limit(self) -> int | None:
         """The number of steps after which the suite ends an episode."""
@@ -56,7 +53,7 @@ class Rules:
 
     def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
         """On a step that the suite calls done, whether it would be so without the clock."""
-        return True
+        return self.terminates
 
     def world(self, state: Any) -> PyTree:
         """The global observation, where the agents' come without one; or None."""
@@ -112,10 +109,7 @@ class _Smax(Rules):
         *("unit_type_weapon_cooldowns", "time_per_step", "won_battle_bonus"),
     )
     overrun = 1
-
-    @property
-    def bounded(self) -> bool:
-        return False  # Units can be pushed off the map, where their position exceeds 1.
+    bounded = False  # Units can be pushed off the map, where their position exceeds 1.
 
     def bound(self, params: Mapping[str, Any], max_steps: Any) -> Self:
         rules = super().bound(params, max_steps)
@@ -164,18 +158,15 @@ class _SwitchRiddle(_NoDeaths):
 
 class _Overcooked(_NoDeaths):
     observes_limit = True
-
-    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
-        return False
+    terminates = False
 
 
 class _OvercookedV2(_NoDeaths):
-    @property
-    def bounded(self) -> bool:
-        return bool(self.env.observation_type == ObservationType.DEFAULT)  # Features are signed.
+    terminates = False
 
-    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
-        return False
+    @property
+    def bounded(self) -> bool:  # type: ignore[override]
+        return bool(self.env.observation_type == ObservationType.DEFAULT)  # Features are signed.
 
 
 class _JaxNav(Rules):
@@ -206,6 +197,7 @@ class _Rounds(_NoDeaths):
     """Episodes of several rounds, whose number and length are fixed at construction."""
 
     limit_in_task = "is a number of rounds"
+    terminates = False
 
     def limit(self) -> int:
         return int(self.env.num_inner_steps * self.env.num_outer_steps)
@@ -231,16 +223,11 @@ class _Rounds(_NoDeaths):
         env.step_env = step
         return rules
 
-    def is_termination(self, before: Any, actions: PyTree, after: Any) -> Any:
-        return False
-
 
 class _Storm(_Rounds):
     """Its agents are numbers, which index tuples and arrays."""
 
-    @property
-    def bounded(self) -> bool:
-        return False
+    bounded = False
 
     def pack(self, actions: Sequence[PyTree]) -> PyTree:
         return tuple(actions)
