@@ -101,4 +101,4 @@ def create(
         del kwargs["episode_length"]
         max_steps = None if is_default(max_steps) else max_steps
     env = BraxAdapter(envs.create(name, **kwargs), env_params, max_steps, id=f"brax::{name}")
-    return created(env, name, kwargs)
+    return created(env, name, kwargs, factory=envs._envs[name])

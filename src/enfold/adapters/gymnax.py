@@ -43,4 +43,5 @@ def create(
     with needs_download(name == "MNISTBandit-bsuite", env_id, "the MNIST images", remedy):
         env, default = gymnax.make(name, **(env_kwargs or {}))
     params = resolve_params(default, env_params, max_steps_in_episode=max_steps)
-    return created(GymnaxAdapter(env, params, id=env_id), name, env_kwargs)
+    factory = getattr(gymnax.registration, "_registry", {}).get(name)  # Older forks have none.
+    return created(GymnaxAdapter(env, params, id=env_id), name, env_kwargs, factory=factory)

@@ -260,11 +260,13 @@ def create(
         The adapter.
     """
     env_id, options = f"jumanji::{name}", dict(env_kwargs or {})
-    constructor = registration.load(registration._REGISTRY[name].entry_point)
+    spec = registration._REGISTRY[name]
+    constructor = registration.load(spec.entry_point)
     takes_limit = "time_limit" in inspect.signature(constructor).parameters
     if takes_limit and isinstance(max_steps, int | np.integer):
         options["time_limit"] = int(max_steps)
     remedy = "Allow jumanji to download them, or pass a generator in env_kwargs."
     with needs_download(constructor is environments.Sokoban, env_id, "the Boxoban levels", remedy):
         env = jumanji.make(name, **options)
-    return created(JumanjiAdapter(env, max_steps=max_steps, id=env_id), name, options)
+    adapter = JumanjiAdapter(env, max_steps=max_steps, id=env_id)
+    return created(adapter, name, options, factory=spec.kwargs)

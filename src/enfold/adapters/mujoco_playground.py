@@ -10,7 +10,7 @@ from typing import Any
 import jax
 import mujoco
 import numpy as np
-from mujoco_playground import MjxEnv, dm_control_suite, registry, wrapper
+from mujoco_playground import MjxEnv, dm_control_suite, locomotion, manipulation, registry, wrapper
 from mujoco_playground._src import mjx_env
 from mujoco_playground._src.manipulation.aloha.handover import HandOver
 from mujoco_playground._src.manipulation.franka_emika_panda.pick_cartesian import (
@@ -119,7 +119,8 @@ def create(
     if menagerie is not None and not folder.is_dir():
         raise FileNotFoundError(f"There is no folder {folder}. Name a copy of mujoco_menagerie.")
     env = PlaygroundAdapter(_load(name, config, folder), env_params, max_steps, id=env_id)
-    return created(env, name, overrides, str(folder))
+    factory = (dm_control_suite._envs | locomotion._envs | manipulation._envs)[name]
+    return created(env, name, config.to_dict(), str(folder), factory=factory)
 
 
 def _load(name: str, config: Any, folder: Any) -> MjxEnv:

@@ -11,7 +11,6 @@ from navix.rendering.cache import RenderingCache
 
 from enfold._base import Key, PyTree, is_traced
 from enfold.adapters._shared.base import AdapterState, created, refuse_no_limit
-from enfold.adapters._shared.held import has_only_code_of
 from enfold.adapters._shared.limits import ParamsAdapter
 from enfold.adapters._shared.options import check_suite_env, resolve_params
 from enfold.adapters._shared.own import refuse_overrides
@@ -153,7 +152,5 @@ def create(
     params = resolve_params(
         NavixParams(env.max_steps, env.penalty_coeff), env_params, max_steps=max_steps
     )
-    adapter, factory = NavixAdapter(env, params, id=f"navix::{name}"), navix.registry()[name]
-    if not has_only_code_of("navix", factory):
-        return adapter
-    return created(adapter, name, repr(factory), env_kwargs, observations.RADIUS)
+    adapter = NavixAdapter(env, params, id=f"navix::{name}")
+    return created(adapter, name, env_kwargs, observations.RADIUS, factory=navix.registry()[name])

@@ -156,13 +156,15 @@ SuiteAdapter.suite_env = property(
 )
 
 
-def created(env: AdapterT, *recipe: Any) -> AdapterT:
-    """Note that the suite's object was built from `recipe` alone, so that it is traced once."""
+def created(env: AdapterT, *recipe: Any, factory: Any = None) -> AdapterT:
+    """Note that the suite's object was built from `recipe` alone, so that it is traced once.
+
+    `factory` is what the suite's registry holds under the name, which a user may have put there.
+    """
     suite, made = str(env.id).partition("::")[0], env.suite_env
-    if package_of(made) == suite and has_only_code_of(suite, recipe):
-        assign(
-            env, suite_env=Held(made, (type(made), jax.config.values["jax_enable_x64"], *recipe))
-        )
+    if package_of(made) == suite and has_only_code_of(suite, (recipe, factory)):
+        recipe = type(made), jax.config.values["jax_enable_x64"], repr(factory), *recipe
+        assign(env, suite_env=Held(made, recipe))
     return env
 
 
