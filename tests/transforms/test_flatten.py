@@ -23,15 +23,15 @@ def test_floats_of_two_widths_flatten_to_the_wider():
 def test_a_part_without_a_mask_allows_all_its_values():
     space = PyTreeSpace([Discrete(2), Discrete(3)])
     mask = [None, np.array([False, True, True])]
-    np.testing.assert_array_equal(flatten_mask(space)(mask), [[1, 1, 0], [0, 1, 1]])
-    np.testing.assert_array_equal(flatten_mask(space, True)(mask), [0, 1, 1, 0, 1, 1])
+    np.testing.assert_array_equal(flatten_mask(space, mask), [[1, 1, 0], [0, 1, 1]])
+    np.testing.assert_array_equal(flatten_mask(space, mask, True), [0, 1, 1, 0, 1, 1])
 
 
 def test_what_cannot_be_flattened_is_refused():
     with pytest.raises(ValueError, match="no leaves"):
         flatten_observation(PyTreeSpace({}))
     with pytest.raises(ValueError, match="joint mask would have 100,000,000 entries"):
-        flatten_mask(Discrete.from_shape(100, (4,)), True)(np.ones((4, 100), bool))
+        flatten_mask(Discrete.from_shape(100, (4,)), np.ones((4, 100), bool), True)
     space = PyTreeSpace([Discrete([3, 2]), Discrete(2)])
     with pytest.raises(ValueError, match="cannot be split into rows"):
-        flatten_mask(space)([np.ones((3, 2), bool), None])
+        flatten_mask(space, [np.ones((3, 2), bool), None])

@@ -8,6 +8,7 @@ import jax
 
 from enfold._base import PyTree, is_traced
 from enfold.core import Environment, Result, call
+from enfold.core.compiling import bound, split_leaves
 
 _traces: contextvars.ContextVar[dict[Hashable, Callable[..., Result]]] = contextvars.ContextVar("")
 
@@ -28,13 +29,7 @@ def call_once(env: Environment, method: str, *args: PyTree) -> Result:
         return call(env, method, *args)
     if method == "reset" and type(env).reset is Environment.reset:
         method, args = "init", args[:1]
-    leaves, structure = jax.tree.flatten(env)
-    traced = {i: x for i, x in enumerate(leaves) if is_traced(x)}
-    fixed = [None if i in traced else x for i, x in enumerate(leaves)]
-
-    def run(traced: dict[int, jax.Array], *args: PyTree) -> Result:
-        merged = [traced.get(i, x) for i, x in enumerate(fixed)]
-        return call(jax.tree.unflatten(structure, merged), method, *args)
-
+    traced, (structure, fixed) = split_leaves(env, jax.core.Tracer, ())
+    run = bound(lambda env, *args: call(env, method, *args), (structure, fixed))
     known = method, structure, *map(id, fixed)
     return traces.setdefault(known, jax.jit(run, inline=True))(traced, *args)

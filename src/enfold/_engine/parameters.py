@@ -7,7 +7,7 @@ import jax
 
 from enfold._base import Key, PyTree, named_leaves
 from enfold._engine.layer import own_traits
-from enfold.core import Environment, Result, State, Traits, WrapperHooks
+from enfold.core import Environment, Result, State, WrapperHooks
 from enfold.core.state import RandomizeState, find_states
 from enfold.spaces import Space
 from enfold.struct import copy_with
@@ -32,10 +32,6 @@ class DuringEpisode(WrapperHooks):
     @property
     def extra_observation_spaces(self) -> Mapping[str, Space]:
         return self.env.extra_observation_spaces
-
-    @property
-    def traits(self) -> Traits:
-        return self.env.traits
 
     def init(self, key: Key) -> Result:
         return self.env.init(key)

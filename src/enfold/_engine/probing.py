@@ -3,7 +3,7 @@
 from typing import Any, ClassVar
 
 from enfold._engine.agents import Whole
-from enfold.core import Environment, Info, State, Traits, WrapperHooks, wrappers_of
+from enfold.core import Environment, Info, State, WrapperHooks, wrappers_of
 from enfold.struct import copy_with
 
 _EXTRA = "_env_state"
@@ -13,10 +13,6 @@ class _Probe(WrapperHooks):
     """Sends the environment's state up the stack in the Info. It has no state of its own."""
 
     per_agent: ClassVar[bool] = False
-
-    @property
-    def traits(self) -> Traits:
-        return self.env.traits
 
     def on_env_state(self, env_state: State, info: Info) -> Info:
         return info.update(**{_EXTRA: Whole(env_state)})

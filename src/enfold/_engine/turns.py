@@ -24,14 +24,8 @@ class _Script(Environment):
 
     env: Environment
     result: Result
-
-    @property
-    def observation_space(self) -> Space:
-        return self.env.observation_space
-
-    @property
-    def action_space(self) -> Space:
-        return self.env.action_space
+    observation_space: Space
+    action_space: Space
 
     def init(self, key: Key) -> Result:
         return self.step(None, zeros_like(self.action_space.template))
@@ -59,7 +53,8 @@ def check_turns(wrapper: WrapperHooks) -> None:
 
     def showing(**fields: PyTree) -> Environment:
         result = zeros_like(state), zeros_like(info).update(**fields)
-        return copy_with(wrapper, env=noted(_Script(env, result), "xla"))
+        script = _Script(env, result, env.observation_space, env.action_space)
+        return copy_with(wrapper, env=noted(script, "xla"))
 
     def next_turn(key: Key, seen: PyTree, earned: PyTree, action: PyTree) -> PyTree:
         state = call(showing(**seen), "init", key)[0]

@@ -27,11 +27,11 @@ def call_compiled(fn: Function, setup: PyTree, *args: PyTree) -> Any:
     """
     if is_traced((setup, args)):
         return fn(setup, *args)
-    traced, rest = _split(setup, _NUMBERS, SetsShapes)
+    traced, rest = split_leaves(setup, _NUMBERS, SetsShapes)
     try:
         if is_fixed(setup):
             return _call_kept(fn, ByValue(rest), traced, *args)
-        return call_traced(_bound(fn, rest), traced, *args)
+        return call_traced(bound(fn, rest), traced, *args)
     except jax.errors.JaxRuntimeError as error:
         if _INTERRUPTED.search(str(error)):  # JAX passes on what a callback raises as its own.
             raise KeyboardInterrupt from None
@@ -42,24 +42,25 @@ def call_cached(fn: Function, setup: PyTree, *args: PyTree) -> Any:
     """Call `fn(setup, *args)` in a trace. Unless it has a user's code, later traces reuse this."""
     if not is_fixed(setup):
         return fn(setup, *args)
-    traced, rest = _split(setup, jax.core.Tracer, ())
+    traced, rest = split_leaves(setup, jax.core.Tracer, ())
     return _call_kept(fn, ByValue(rest), traced, *args)
 
 
 def compiled_now(fn: Function, setup: PyTree, *args: PyTree) -> Function:
     """`call_compiled` for many calls with arguments like these, from a single trace."""
-    traced, rest = _split(setup, _NUMBERS, SetsShapes)
-    return functools.partial(program_for(_bound(fn, rest), traced, *args), traced)
+    traced, rest = split_leaves(setup, _NUMBERS, SetsShapes)
+    return functools.partial(program_for(bound(fn, rest), traced, *args), traced)
 
 
-def _split(setup: PyTree, kinds: Any, whole: Any) -> tuple[list[Any], Any]:
+def split_leaves(setup: PyTree, kinds: Any, whole: Any) -> tuple[list[Any], Any]:
     """The leaves of some kinds, and all the rest. A node of the class `whole` is one leaf."""
     leaves, tree = jax.tree.flatten(setup, is_leaf=lambda node: isinstance(node, whole))
     others = [None if isinstance(x, kinds) else x for x in leaves]
     return [x if isinstance(x, kinds) else None for x in leaves], (tree, others)
 
 
-def _bound(fn: Function, rest: Any) -> Function:
+def bound(fn: Function, rest: Any) -> Function:
+    """`fn`, which takes the first part from `split_leaves` in place of the whole tree."""
     tree, others = rest
 
     def run(traced: list[Any], *args: PyTree) -> Any:
@@ -78,7 +79,7 @@ def _call_kept(fn: Function, rest: ByValue, *args: PyTree) -> Any:
 @functools.lru_cache(maxsize=128)
 def _jitted(fn: Function, _: ByValue) -> Function:
     def run(rest: ByValue, *args: PyTree) -> Any:
-        return _bound(fn, rest.value)(*args)
+        return bound(fn, rest.value)(*args)
 
     run.__name__ = fn.__name__
     return jax.jit(run, static_argnums=0)

@@ -5,7 +5,7 @@ from collections.abc import Callable, Iterator, Mapping
 from typing import Any, ClassVar, Generic, Self, TypeVar
 
 from enfold._base import Key, PyTree, Shape
-from enfold.core.environment import Environment, State, changed_fields, overridable
+from enfold.core.environment import Environment, State, Traits, changed_fields, overridable
 from enfold.core.info import Info
 from enfold.core.state import HookState
 from enfold.spaces import Space
@@ -147,6 +147,10 @@ class WrapperHooks(Environment[State], Generic[OwnT]):
     @property
     def unwrapped(self) -> Environment:
         return self.env.unwrapped
+
+    @property
+    def traits(self) -> Traits:
+        return self.env.traits
 
     def close(self) -> None:
         self.env.close()

@@ -1,7 +1,6 @@
 """What all spaces share, and what the two spaces of one array share."""
 
 import functools
-from collections.abc import Callable
 from typing import Any
 
 import jax
@@ -9,6 +8,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, Shape, as_key, is_traced, summarize
+from enfold._base.keys import for_each_key
 from enfold.struct import FrozenPyTreeNode, assign, copy_with, static_field
 
 
@@ -59,10 +59,7 @@ def sample_batch(space: Space, key: Key, batch: Shape, mask: PyTree) -> PyTree:
     """Draw a whole batch from one key. A user's space needs only `sample`."""
     if type(space).sample is Space.sample:
         raise NotImplementedError(f"{type(space).__name__} must define sample(key).")
-    draw: Callable[..., PyTree] = space.sample
-    for _ in batch:
-        draw = jax.vmap(draw)
-    return draw(jax.random.split(key, batch))
+    return for_each_key(space.sample, jax.random.split(key, batch))
 
 
 class ArraySpace(Space):

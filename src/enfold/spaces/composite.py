@@ -10,6 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import Key, PyTree, Shape, as_key, check_count, instance_keys, summarize
+from enfold._base.keys import for_each_key
 from enfold.spaces.base import ArraySpace, Space, sample_batch
 from enfold.struct import assign, static_field
 
@@ -163,10 +164,7 @@ def _(space: PyTreeSpace, key: Key, batch: Shape, mask: PyTree) -> PyTree:
 def _(space: BatchedSpace, key: Key, batch: Shape, mask: PyTree) -> PyTree:
     if not space.per_instance:
         return sample_batch(space.space, key, (*batch, space.batch_size), mask)
-    draw: Callable[..., PyTree] = space.sample
-    for _ in batch:
-        draw = jax.vmap(draw)
-    return draw(jax.random.split(key, batch), mask)
+    return for_each_key(space.sample, jax.random.split(key, batch), mask)
 
 
 def _map(batch: BatchedSpace, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:

@@ -20,7 +20,7 @@ from jax.experimental import multihost_utils
 
 from enfold._base import PyTree, is_key, is_traced, needs_package
 from enfold._base.files import replacing
-from enfold.core.state import HostState
+from enfold.core.state import HostState, find_states
 
 T = TypeVar("T")
 
@@ -88,10 +88,7 @@ def load(path: str | os.PathLike[str], like: T) -> T:
     with needs_package("load", extra="checkpoint"):
         from safetensors import SafetensorError, safe_open
 
-    if any(
-        isinstance(x, HostState)
-        for x in jax.tree.leaves(like, is_leaf=lambda x: isinstance(x, HostState))
-    ):
+    if find_states(like, HostState):
         raise CheckpointError(
             f"Cannot load {path}: the state of an environment on the host is not in the file. Save "
             "the policy and the statistics without it, and start the environment anew."

@@ -2,7 +2,7 @@
 
 import functools
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import jax
@@ -65,15 +65,11 @@ def flatten_action(space: Space, joint: bool = False) -> SpaceRule:
     return Discrete(blocks[0]), decode
 
 
-def flatten_mask(space: Space, joint: bool = False) -> Callable[[PyTree], Any]:
-    """The function that makes an action mask follow `flatten_action`."""
+def flatten_mask(space: Space, mask: PyTree, joint: bool = False) -> Any:
+    """An action mask, made to follow `flatten_action`."""
     leaves, structure = flatten_space(space)
-
-    def apply(mask: PyTree) -> Any:
-        parts = list(zip(leaves, structure.flatten_up_to(mask), strict=True))
-        return _joint_mask(parts) if joint else _row_mask(parts)
-
-    return apply
+    parts = list(zip(leaves, structure.flatten_up_to(mask), strict=True))
+    return _joint_mask(parts) if joint else _row_mask(parts)
 
 
 def _join(xp: Any, arrays: Sequence[Any], dtype: Any) -> Any:

@@ -8,10 +8,10 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from enfold._base import PyTree, Shape
-from enfold.spaces import Continuous, Space, as_space, flatten_space, namespace
+from enfold._base import Shape
+from enfold.spaces import Continuous, Space, flatten_space, namespace
 from enfold.spaces.base import ArraySpace
-from enfold.transforms.trees import SpaceRule
+from enfold.transforms.trees import SpaceRule, on_kind
 
 _LUMINANCE = (0.2125, 0.7154, 0.0721)  # ITU-R BT.709
 _MOST_CHANNELS = 4
@@ -19,29 +19,20 @@ _MOST_CHANNELS = 4
 
 def on_images(rule: Callable[[ArraySpace], Any], space: Space, needs: str) -> SpaceRule:
     """Apply `rule(leaf)`, which gives a shape and a function, or None for no image."""
-    leaves, structure = flatten_space(space)
-    rules = [rule(leaf) for leaf in leaves]
-    if not any(rules):
+    if not any(map(rule, flatten_space(space)[0])):
         raise ValueError(f"{space} has no image, which is {needs}. Leave the wrapper out.")
 
-    def space_of(leaf: ArraySpace, shape: Shape) -> Space:
+    def on_leaf(leaf: ArraySpace) -> SpaceRule:
+        if (found := rule(leaf)) is None:
+            return leaf, lambda x: x
+        shape, function = found
         xp = namespace(leaf)
-        return leaf.replace(
+        new = leaf.replace(
             low=xp.full(shape, xp.min(leaf.low)), high=xp.full(shape, xp.max(leaf.high))
         )
+        return new, lambda x: _like(new, function(_as_float(x)))
 
-    spaces = [
-        space_of(leaf, found[0]) if found else leaf
-        for leaf, found in zip(leaves, rules, strict=True)
-    ]
-
-    def apply(obs: PyTree) -> PyTree:
-        parts = zip(rules, spaces, structure.flatten_up_to(obs), strict=True)
-        return structure.unflatten(
-            [_like(new, found[1](_as_float(x))) if found else x for found, new, x in parts]
-        )
-
-    return as_space(structure.unflatten(spaces)), apply
+    return on_kind(Space, on_leaf, space, "")
 
 
 def _as_float(x: jax.Array) -> jax.Array:

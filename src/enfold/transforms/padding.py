@@ -121,7 +121,7 @@ def _pad_group(spaces: Sequence[Any]) -> PaddedActions:
     def mask(index: int, masks: list[Any]) -> jax.Array:
         for leaf, own in zip(spaces[index].tree if masks else (), masks, strict=True):
             _refuse_joint(leaf, own)
-        rows = vector.mask(index, flatten_mask(spaces[index])(masks) if masks else None)
+        rows = vector.mask(index, flatten_mask(spaces[index], masks) if masks else None)
         return rows[0] if is_scalar else rows
 
     if not is_scalar:

@@ -161,7 +161,7 @@ class FlattenActionWrapper(_NewActionsWrapper):
     def on_info(self, info: Info) -> Info:
         if (mask := info.get("action_mask")) is None:
             return info
-        return info.update(action_mask=flatten_mask(self.env.action_space, self.joint)(mask))
+        return info.update(action_mask=flatten_mask(self.env.action_space, mask, self.joint))
 
 
 @_rule.register

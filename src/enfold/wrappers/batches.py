@@ -20,6 +20,7 @@ from enfold._engine.lifting import instancewise
 from enfold._engine.order import reset_reads_state
 from enfold.core import AutoResetState, Environment, Result, State, Traits
 from enfold.core.backend import backend_of
+from enfold.core.compiling import bound
 from enfold.core.environment import with_backend
 from enfold.spaces import Space
 from enfold.struct import assign, copy_with, static_field
@@ -199,13 +200,9 @@ class VmapEnvsWrapper(BatchWrapper):
 class _VmapEnvsLayer(CopiesLayer[VmapEnvsWrapper]):
     def map(self, fn: Callable[..., PyTree], *args: PyTree) -> PyTree:
         leaves, structure = jax.tree.flatten(self.env)
-
-        def run(own: list[Any], *parts: PyTree) -> PyTree:
-            merged = (a if b is None else b for a, b in zip(leaves, own, strict=True))
-            return fn(jax.tree.unflatten(structure, merged), *parts)
-
+        own = [jnp.asarray(x) if np.ndim(x) else None for x in leaves]
         with stepping.scope(self.wrapper):
-            return jax.vmap(run)([jnp.asarray(x) if np.ndim(x) else None for x in leaves], *args)
+            return jax.vmap(bound(fn, (structure, leaves)))(own, *args)
 
     def map_space(self, get: Callable[[Environment], Space]) -> tuple[Space, bool]:
         known = []

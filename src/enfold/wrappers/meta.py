@@ -102,9 +102,7 @@ def _advance(wrapper: MetaEpisodeWrapper, state: MetaEpisodeState, action: PyTre
 
     def restart(inner: State, last: Info, key: Key, episode: jax.Array) -> tuple[PyTree, ...]:
         start_key = jax.random.fold_in(key, episode)
-        fresh, first = stepping.start(_keeping_task(env, inner), start_key, inner)
-        stepping.check_boundary(inner, fresh, "state")
-        stepping.check_boundary(last, first, "info")
+        fresh, first = stepping.restart(_keeping_task(env, inner), inner, last, start_key)
         return fresh, across_reset(last, first, observed_extras(env)), key, episode + 1
 
     inner, last = stepping.advance(env, state.inner_state, action)
