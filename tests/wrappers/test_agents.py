@@ -241,3 +241,27 @@ def test_the_cost_of_a_space_does_not_grow_as_a_power_of_the_agents():
     reads.clear()
     assert len(env.observation_space.tree) == 8
     assert len(reads) == 1
+
+
+class Fading(e.Wrapper):
+    """Observes a trace of the observations since the first step."""
+
+    def on_start(self, state, info):
+        return jnp.zeros_like(info.obs), info
+
+    def on_step(self, trace, action, info):
+        return trace | info.obs, info.update(obs=trace | info.obs)
+
+
+class PaysMuchLater(e.Wrapper):
+    def on_start(self, state, info):
+        return (jnp.zeros_like(info.reward),) * 5, info
+
+    def on_step(self, due, action, info):
+        return (*due[1:], info.reward), info.update(reward=due[0])
+
+
+@pytest.mark.parametrize("wrapper", [Fading, PaysMuchLater])
+def test_a_turn_is_not_carried_over_however_late_it_is_stored_or_shown(wrapper):
+    with pytest.raises(ValueError, match="carry one player's turn"):
+        wrapper(MOVER)

@@ -58,8 +58,13 @@ def check_turns(wrapper: WrapperHooks) -> None:
 
     def next_turn(key: Key, seen: PyTree, earned: PyTree, action: PyTree) -> PyTree:
         state = call(showing(**seen), "init", key)[0]
+        idle = zeros_like(action)
+        state = call(showing(**seen), "step", state, idle)[0]
         state, view = call(showing(**earned), "step", state, action)
-        state, outcome = call(showing(), "step", state, zeros_like(action))
+        # As a loop, so that the jaxpr shows what would come out after any number of turns.
+        state, outcome = jax.lax.scan(
+            lambda state, _: call(showing(), "step", state, idle), state, length=2
+        )
         if issubclass(wrapper.state_type, NormalizationState):
             return state.own
         return ([view.get(name) for name in _SEEN], outcome)
