@@ -265,3 +265,20 @@ class PaysMuchLater(e.Wrapper):
 def test_a_turn_is_not_carried_over_however_late_it_is_stored_or_shown(wrapper):
     with pytest.raises(ValueError, match="carry one player's turn"):
         wrapper(MOVER)
+
+
+class AgainstFirstCell(e.Wrapper):
+    """The opponent takes the first empty cell."""
+
+    def step(self, state, action):
+        state, info = self.env.step(state, action)
+        state, info = self.env.step(state, jnp.argmax(info.action_mask))
+        return state, info.update(reward=info.rewards[0])
+
+
+def test_a_wrapper_that_plays_the_opponent_leaves_one_player():
+    with pytest.raises(ValueError, match="set plays_opponents = True"):
+        e.EpisodeStatisticsWrapper(AgainstFirstCell(MOVER))
+    declared = type("Declared", (AgainstFirstCell,), {"plays_opponents": True})
+    env = stack(MOVER, declared, (e.FrameStackWrapper, 2), e.EpisodeStatisticsWrapper)
+    close(run(env, np.int32([3, 4, 8]))[2].stats.reward, [0, 0, -1])

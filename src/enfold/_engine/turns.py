@@ -45,7 +45,7 @@ def check_turns(wrapper: WrapperHooks) -> None:
     A normaliser pools its statistics over all players, so only its hooks' state counts.
     """
     has_state = defines(wrapper, "on_start", "init_state") or own_traits(wrapper).overrides_methods
-    if not (has_state and wrapper.env.traits.mixes_turns):
+    if not (has_state and wrapper.env.traits.mixes_turns) or wrapper.plays_opponents:
         return
     env = noted(one_instance(wrapper.env), "xla")
     state, info = jax.eval_shape(lambda: call(env, "init", jax.random.key(0)))
@@ -74,5 +74,6 @@ def check_turns(wrapper: WrapperHooks) -> None:
         name = type(wrapper).__name__
         raise ValueError(
             f"{name} would carry one player's turn over to another's. Write "
-            f"CurrentPlayerWrapper({name}(env)), which keeps the players apart."
+            f"CurrentPlayerWrapper({name}(env)), which keeps the players apart. If a wrapper of "
+            "your own makes the other players' moves, set plays_opponents = True on its class."
         )

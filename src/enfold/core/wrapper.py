@@ -31,6 +31,7 @@ class WrapperHooks(Environment[State], Generic[OwnT]):
 
     controls_episodes: ClassVar[bool] = False
     per_agent: ClassVar[bool] = True
+    plays_opponents: ClassVar[bool] = False
     state_type: ClassVar[type[HookState]] = HookState
 
     def on_observation(self, obs: PyTree) -> PyTree:

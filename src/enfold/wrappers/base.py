@@ -46,6 +46,8 @@ class Wrapper(WrapperHooks[OwnT]):
         controls_episodes: Whether the wrapper may end an episode or hide its end. Such a wrapper
             is refused around an auto-reset or shared state; no other may change the flags.
         per_agent: Whether hooks run once for each agent, or once on the whole Info.
+        plays_opponents: Whether the wrapper makes all moves in a turn-based game but one player's.
+            Wrappers around it may then remember what that player saw, did and earned.
         state_type: The class of the wrapper's state, for `find_state`.
 
     Example:
@@ -79,7 +81,8 @@ class Wrapper(WrapperHooks[OwnT]):
 
     @property
     def traits(self) -> Traits:
-        return Traits(*map(operator.or_, own_traits(self), self.env.traits))
+        traits = Traits(*map(operator.or_, own_traits(self), self.env.traits))
+        return traits._replace(mixes_turns=False) if self.plays_opponents else traits
 
     @overridable
     def extra_observation_spaces(self) -> Mapping[str, Space]:
