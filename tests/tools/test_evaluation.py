@@ -220,3 +220,10 @@ def test_a_long_return_is_exact():
 def test_an_id_in_place_of_an_environment_names_create(tool):
     with pytest.raises(TypeError, match=r"enfold.create\('enfold::CartPole-v1'\)"):
         tool("enfold::CartPole-v1", None, KEY, 1)
+
+
+@pytest.mark.parametrize("task", [0, 1])
+def test_a_return_is_raw_where_only_some_tasks_have_a_normaliser(task):
+    plain = CartPole(max_steps=5)
+    env = enfold.MultiTaskWrapper([Rewards(plain), plain], task=task)
+    assert evaluate(env, idle, KEY, 2).returns.tolist() == [5, 5]

@@ -1,7 +1,7 @@
 """The one layout of spaces and Infos that several tasks are padded to."""
 
 import functools
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from typing import Any, Self
 
 import jax
@@ -17,6 +17,7 @@ Padding = tuple[Space, Callable[[int, PyTree], PyTree]]
 
 # Zeros would be wrong figures for a task without these, so they stay only if all have them.
 _ALL_OR_NONE = ("stats", "inner_stats", "elapsed_steps", "player", "rewards", "unnormalized_")
+_RAW = {"unnormalized_reward": "reward", "unnormalized_rewards": "rewards"}
 
 
 class TaskLayout:
@@ -61,7 +62,7 @@ class TaskLayout:
 
     def pad(self, index: int, info: Info) -> Info:
         """A task's Info, in this layout."""
-        fields = _filled(self._other_fields, dict(info.items()))
+        fields = _filled(self._other_fields, _with_raw_rewards(dict(info.items()), _RAW))
         fields |= {name: pad(index, info.get(name)) for name, (_, pad) in self._extras.items()}
         fields |= {
             "obs": self.observations[1](index, info.obs),
@@ -84,6 +85,8 @@ class TaskLayout:
         infos = jax.eval_shape(
             lambda: [dict(call(env, "init", jax.random.key(0))[1].items()) for env in self.envs]
         )
+        for name in _RAW.keys() & {name for info in infos for name in info}:
+            infos = [_with_raw_rewards(info, [name]) for info in infos]
         dropped = {"obs", "action_mask", *self._extras}
         for name in {name for info in infos for name in info if name.startswith(_ALL_OR_NONE)}:
             dropped |= set() if all(name in info for info in infos) else {name}
@@ -116,6 +119,11 @@ def discrete_actions(env: Environment) -> tuple[Space, ...]:
 def _with_choices(space: Space, choices: Sequence[Space]) -> Space:
     left = iter(choices)
     return map_space(lambda leaf: next(left) if isinstance(leaf, Discrete) else leaf, space)
+
+
+def _with_raw_rewards(fields: dict[str, PyTree], names: Iterable[str]) -> dict[str, PyTree]:
+    """A task with no normaliser has its reward as the raw one."""
+    return {name: fields[_RAW[name]] for name in names if _RAW[name] in fields} | fields
 
 
 def _union(trees: Sequence[PyTree]) -> PyTree:
