@@ -227,3 +227,17 @@ def test_a_return_is_raw_where_only_some_tasks_have_a_normaliser(task):
     plain = CartPole(max_steps=5)
     env = enfold.MultiTaskWrapper([Rewards(plain), plain], task=task)
     assert evaluate(env, idle, KEY, 2).returns.tolist() == [5, 5]
+
+
+@pytest.mark.parametrize(
+    "wrap", [lambda env: env, lambda env: VmapWrapper(AutoResetWrapper(env), 2)]
+)
+def test_a_users_wrapper_cannot_show_a_reward_from_empty_statistics(wrap):
+    env = wrap(Rewards(CartPole(max_steps=5)))
+    shows = enfold.MapInfoWrapper(env, lambda info: info.update(obs=info.obs + info.reward))
+    with pytest.raises(ValueError, match="RewardNormalizationWrapper is not frozen"):
+        evaluate(shows, idle, KEY, 2)
+    notes = enfold.MapInfoWrapper(env, lambda info: info.update(paid=info.reward))
+    with pytest.raises(ValueError, match="RewardNormalizationWrapper is not frozen"):
+        evaluate(notes, lambda key, info: (info.paid > 1).astype(int), KEY, 2)
+    assert evaluate(notes, idle, KEY, 2).returns.tolist() == [5, 5]

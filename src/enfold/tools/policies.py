@@ -13,16 +13,24 @@ import jax.numpy as jnp
 from jax.typing import ArrayLike
 
 from enfold._base import Key, PyTree, fix_dtypes, instance_keys, mismatch, summarize, zeros_like
+from enfold._base.contents import is_fixed
 from enfold._base.keys import base_key, episode_key, for_each_key
+from enfold._compiler.entry import fast_path
 from enfold._compiler.reading import depends_on_later_arguments
 from enfold._engine import stepping
 from enfold._engine.extras import observed_extras
 from enfold.core import Environment, Info, Result, State, call, conform
+from enfold.core.backend import noted
 from enfold.core.compiling import call_cached
 from enfold.core.info import across_reset, like_stored
+from enfold.core.state import find_states
 from enfold.struct import copy_with
 from enfold.wrappers.multitask import all_wrappers
-from enfold.wrappers.normalization import NormalizationWrapper, RewardNormalizationWrapper
+from enfold.wrappers.normalization import (
+    NormalizationWrapper,
+    RewardNormalizationState,
+    RewardNormalizationWrapper,
+)
 from enfold.wrappers.observations import ObserveHistoryWrapper
 
 Policy: TypeAlias = Callable[..., Any] | None
@@ -131,10 +139,36 @@ def check_frozen(env: Environment, policy: Policy, carry: PyTree, tool: str) -> 
         return
     seen = [x for x in running if not isinstance(x, RewardNormalizationWrapper)]
     if not (seen or any(isinstance(x, ObserveHistoryWrapper) for x in stack)):
-        info = jax.eval_shape(lambda: begin(env, jax.random.key(0))[1])
-        if not reads(lambda *given: act(env, policy, carry, *given)[:2], info, "reward"):
+        state, info = jax.eval_shape(lambda: begin(env, jax.random.key(0)))
+
+        def respond(key: Key, info: Info) -> PyTree:
+            return act(env, policy, carry, key, info)[:2]
+
+        # Of enfold's own wrappers, only `ObserveHistoryWrapper` shows the reward in another field.
+        is_known = all(is_fixed(copy_with(x, env=None)) for x in stack)
+        if not reads(respond, info, "reward") and (is_known or not _shows(env, respond, state)):
             return
     raise ValueError(
         f"{type((seen or running)[0]).__name__} is not frozen, so the policy would not see what it "
         f"was trained on. Write {tool}(enfold.freeze(env, trained_state), ...)."
     )
+
+
+def _shows(env: Environment, respond: Callable[[Key, Info], PyTree], shapes: State) -> bool:
+    """Whether a reward normaliser's statistics ever reach `obs`, or what a policy makes of it."""
+    env, action = noted(env, "xla"), zeros_like(env.action_space.template)
+    leaves, structure = jax.tree.flatten(shapes)
+    own = jax.tree.leaves([x.statistics for x in find_states(shapes, RewardNormalizationState)])
+    statistics = {i: x for i, x in enumerate(leaves) if id(x) in map(id, own)}
+
+    def play(key: Key, statistics: dict[int, jax.Array]) -> PyTree:
+        def step(state: State, _: None) -> tuple[State, PyTree]:
+            state, info = call(env, "step", state, action)
+            return state, (info.obs, respond(key, info))
+
+        state = [statistics.get(i, x) for i, x in enumerate(zeros_like(leaves))]
+        return jax.lax.scan(step, jax.tree.unflatten(structure, state), length=2)[1]
+
+    with fast_path(False):  # A sparse reset does not show which result needs which argument.
+        traced = jax.jit(play).trace(jax.eval_shape(jax.random.key, 0), statistics)
+    return depends_on_later_arguments(traced)
