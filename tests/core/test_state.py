@@ -68,3 +68,9 @@ def test_a_pickled_key_names_none_of_jaxs_classes_for_keys(impl, wrap):
     for other in (pickle.loads(data), copy.deepcopy(run), copy.copy(run)):
         assert_trees_match(other, run, tolerance=0)
     assert_trees_match(copy.copy(run.state), run.state, tolerance=0)
+
+
+def test_the_advice_on_legacy_keys_leaves_no_key_out():
+    state = {"rng": jax.random.PRNGKey(0), "noise": jax.random.PRNGKey(1)}
+    with pytest.raises(ValueError, match=r"=\['rng', 'noise'\] or legacy_keys=\['rng'\]"):
+        enfold.reseed(state, KEY)

@@ -1,6 +1,6 @@
 """Giving the keys in a state new values."""
 
-from collections.abc import Collection
+from collections.abc import Collection, Iterator
 from typing import Any
 
 import jax
@@ -107,22 +107,27 @@ def _holds_key(path: Any, leaf: Any, names: Names) -> bool:
 
 def _refuse_unclear(state: State, names: Names, taker: str) -> None:
     """A legacy key is a pair of integers, so only the caller can tell it from other data."""
+    leaves = [(path, x) for path, x in jax.tree.leaves_with_path(state) if is_legacy_key(x)]
     if names is not None:
-        found = {_field(path) for path, x in jax.tree.leaves_with_path(state) if is_legacy_key(x)}
+        found = {_field(path) for path, _ in leaves}
         if isinstance(names, str) or not found >= set(names):
             raise ValueError(f"legacy_keys must be a list from {sorted(found)}, got {names!r}.")
-        return
+    elif (name := next(_unclear(state), None)) is not None:
+        usual = sorted({_field(path) for path, x in leaves if _holds_key(path, x, None)})
+        raise ValueError(
+            f"The field {name!r} of the state may hold a key or plain integers. Give {taker} the "
+            f"fields that hold keys, as in legacy_keys={[*usual, name]} or legacy_keys={usual}; "
+            "or make the keys with jax.random.key."
+        )
 
+
+def _unclear(state: State) -> Iterator[str]:
     known = tuple(KEYLESS)
     for path, node in jax.tree.leaves_with_path(state, lambda x: isinstance(x, known) or _ours(x)):
         if _ours(node):
-            _refuse_unclear(node.inner_state, None, taker)
+            yield from _unclear(node.inner_state)
         elif is_legacy_key(node) and node.shape[-1] == 2 and not _holds_key(path, node, None):
-            raise ValueError(
-                f"The field {_field(path)!r} of the state may hold a key or plain integers. Give "
-                f"{taker} the fields that hold keys, as in legacy_keys=[{_field(path)!r}] or "
-                "legacy_keys=[]; or make the keys with jax.random.key."
-            )
+            yield _field(path)
 
 
 def _ours(node: Any) -> bool:
