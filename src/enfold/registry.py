@@ -60,7 +60,7 @@ def create(
         env_kwargs: Arguments for the suite's own constructor.
         max_steps: The time limit, together with whatever depends on it. By default it is the
             suite's own. None removes it, and is refused where the task depends on it.
-        backend: "xla", "native" or "auto": see `with_backend`. Without it, XLA runs. A suite's
+        backend: "xla", "native" or "auto": see `with_backend`. By default, "auto". A suite's
             own argument of this name, such as brax's, goes in `env_kwargs`.
         **kwargs: Arguments for the adapter, such as `env_params`, a dict of the parameters to
             change. An environment on the host takes `batch_size`.
