@@ -37,11 +37,9 @@ def _section(name: str) -> str:
         return tables.markdown(columns, stored("headline"))
     if name == "headline":
         return tables.table(name, stored("headline") + stored("suites"))
-    if name != "behind":
-        return tables.table(name, stored(name))
-    rows = [row for group in ("sizes", "endings") for row in stored(group)]
-    behind = [row for row in rows if tables.speedup(row) < 1]
-    return f"Of {len(rows)} cases, a rival wins {len(behind)}:\n\n{tables.table(name, behind)}"
+    if name == "extremes":
+        return tables.table(name, stored("sizes") + stored("endings"))
+    return tables.table(name, stored(name))
 
 
 def with_tables(text: str) -> str:
@@ -65,12 +63,9 @@ def _plot(rows: list[Row]) -> None:
 
     figure = Figure(figsize=(9, 1.2 + 0.36 * len(rows)), layout="constrained")
     axes = figure.subplots()
-    backends = [("enfold-auto", "auto", 0.2, "#2a6fb0"), ("enfold", "xla", -0.2, "#b8b8b8")]
-    for name, label, shift, color in backends:
-        gains = [tables.speedup(row, name) for row in rows]
-        places, widths = [i + shift for i in range(len(rows))], [gain - 1 for gain in gains]
-        bars = axes.barh(places, widths, 0.4, left=1, color=color, label=f'backend="{label}"')
-        axes.bar_label(bars, list(map(tables.rounded, gains)), padding=3, fontsize=7)
+    gains = list(map(tables.speedup, rows))
+    bars = axes.barh(range(len(rows)), [gain - 1 for gain in gains], 0.7, left=1, color="#2a6fb0")
+    axes.bar_label(bars, list(map(tables.rounded, gains)), padding=3, fontsize=7)
     names = [f"{row['id']}\nvs {tables.EXACT[tables.fastest_rival(row)]}" for row in rows]
     axes.set_yticks(range(len(rows)), names, fontsize=7)
     axes.set_xscale("log")
@@ -79,5 +74,4 @@ def _plot(rows: list[Row]) -> None:
     axes.xaxis.set_major_formatter("{x:g}x")
     axes.axvline(1, color="black", linewidth=0.8)
     axes.spines[["top", "right"]].set_visible(False)
-    axes.legend(loc="lower right", frameon=False)
     figure.savefig(ROOT / "docs" / "images" / "speed.png", dpi=110)
