@@ -8,6 +8,7 @@ import numpy as np
 import pytest
 from jax import lax
 
+from tests._compiler.native.compare import check
 from tests._compiler.native.passes.regions import FLAGS, ROWS, depths, folded, names
 
 
@@ -44,3 +45,11 @@ def test_constants_are_folded_however_many_an_operation_takes(count):
         return chosen * x, jnp.stack([case() for case in cases]) * x
 
     assert "select_n" not in names(folded(fn, ROWS[:, 0]))
+
+
+def test_a_mask_hides_nan_where_it_does_in_xla():
+    def fn(x, mask):
+        return x * mask, mask[0] * x[0], x * mask[0], jax.grad(lambda x: 0 * x.max())(x)
+
+    x = np.array([[np.nan, np.inf, -2], [1, np.nan, 3]], np.float32)
+    check(fn, x, np.array([[False, False, True], [True, False, False]]))

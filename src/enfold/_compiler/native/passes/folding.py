@@ -1,8 +1,8 @@
 """The pass `fold`: compute what is constant, compute nothing twice, and drop what changes nothing.
 
-It keeps every result, apart from the rounding of constants and, as in XLA, the sign of `-0.0 + 0`.
-Afterwards a condition of one element is no longer broadcast or converted, so that the later passes
-see which operations share it.
+It keeps every result, apart from the rounding of constants. As in XLA, `-0.0 + 0` keeps its sign,
+and `nan * False` is 0. Afterwards a condition of one element is no longer broadcast or converted,
+so that the later passes see which operations share it.
 """
 
 import math
@@ -128,6 +128,8 @@ class _Folder:
         return self.values.get(x, x)
 
     def op(self, op: Op, ops: list[Op]) -> list[Value]:
+        if op.name == "mul":
+            op = self.with_mask_as_select(op)
         if op.name in ("cond", "select_n"):
             op = self.with_bare_condition(op)
         if op.name == "cond" and (index := _only(op.inputs[0])) is not None:
@@ -147,6 +149,19 @@ class _Folder:
             ops.append(op := Op(name, inputs, outputs, params))
             self.makers[outputs[0]] = op
         return outputs
+
+    def with_mask_as_select(self, op: Op) -> Op:
+        """In XLA, a float times a Boolean of its shape is a select, so `nan * False` is 0."""
+        (result,) = op.outputs
+        is_alike = all((x.shape, x.dtype) == (result.shape, result.dtype) for x in op.inputs)
+        if not is_alike or result.dtype.kind in "iu":
+            return op
+        for mask, other in (op.inputs, op.inputs[::-1]):
+            maker = self.makers.get(mask)
+            if maker and maker.name == "convert_element_type" and maker.inputs[0].dtype == bool:
+                zero = self.read(constant(0, result.dtype, result.shape))
+                return Op("select_n", [maker.inputs[0], zero, other], op.outputs, {})
+        return op
 
     def with_bare_condition(self, op: Op) -> Op:
         which, *cases = op.inputs
