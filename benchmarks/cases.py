@@ -54,7 +54,7 @@ HEAVY = [
 ]
 
 ROBOTS = [
-    Case(f"mujoco_playground::{name}", 64, 128, ENGINE)
+    Case(f"mujoco_playground::{name}", 64, 32, ENGINE)
     for name in (
         *("Go1JoystickFlatTerrain", "G1JoystickFlatTerrain", "HumanoidStand"),
         *("PandaPickCube", "LeapCubeReorient"),

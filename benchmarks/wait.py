@@ -3,7 +3,7 @@
 python -m benchmarks.wait mujoco_playground::Go1JoystickFlatTerrain
 
 Each figure is the time on the clock, in a process of its own. The yardstick is `jax.make_jaxpr` of
-the suite's reset and of its step. The last figure is for a rollout that has run before.
+the suite's reset and of its step.
 """
 
 import argparse
@@ -14,37 +14,24 @@ import tempfile
 import time
 
 import jax
-import jax.numpy as jnp
 
 import enfold
+from enfold._base import zeros_like
 
 
 def first_step(env: enfold.Environment) -> None:
     batch = enfold.VmapWrapper(enfold.AutoResetWrapper(env), 64)
     state = jax.jit(batch.init)(jax.random.key(0))[0]
-    jax.block_until_ready(jax.jit(batch.step)(state, batch.action_space.template))
+    jax.block_until_ready(jax.jit(batch.step)(state, zeros_like(batch.action_space.template)))
 
 
 def plain_trace(env: enfold.Environment) -> None:
     key = jax.random.key(0)
     state = jax.make_jaxpr(env.suite_reset, return_shape=True)(key)[1][0]
-    jax.make_jaxpr(env.suite_step)(key, state, env.action_space.template)
+    jax.make_jaxpr(env.suite_step)(key, state, zeros_like(env.action_space.template))
 
 
-def short_rollout(env: enfold.Environment) -> None:
-    """With a small network, whose weights are new each time."""
-    batch = enfold.VmapWrapper(enfold.AutoResetWrapper(env), 16)
-    (inputs,), (_, *shape) = env.observation_space.shape, batch.action_space.shape
-    key = jax.random.key(time.perf_counter_ns() % 1000)
-    hidden, last = jax.random.normal(key, (inputs, 32)), jax.random.normal(key, (32, *shape))
-
-    def policy(key: jax.Array, info: enfold.Info) -> jax.Array:
-        return abs(jnp.tanh(jnp.tanh(info.obs @ hidden) @ last)).astype(env.action_space.dtype)
-
-    jax.block_until_ready(enfold.rollout(batch, policy, key, 1))
-
-
-WORK = {work.__name__: work for work in (first_step, plain_trace, short_rollout)}
+WORK = {work.__name__: work for work in (first_step, plain_trace)}
 
 
 def main() -> None:
@@ -54,9 +41,8 @@ def main() -> None:
     options = parser.parse_args()
     if options.only:
         env = enfold.create(options.ids[0])
-        for _ in range(3 if options.only == "short_rollout" else 1):
-            began = time.perf_counter()
-            WORK[options.only](env)
+        began = time.perf_counter()
+        WORK[options.only](env)
         print(time.perf_counter() - began)
         return
     for id in options.ids:
@@ -64,7 +50,7 @@ def main() -> None:
             settings = {
                 name: x for name, x in os.environ.items() if "COMPILATION_CACHE" not in name
             }
-            first, second, plain, again = (
+            first, second, plain = (
                 float(
                     subprocess.check_output(
                         [sys.executable, "-m", "benchmarks.wait", id, "--only", work],
@@ -75,7 +61,7 @@ def main() -> None:
             )
         print(
             f"{id}: first run {first:.1f} s; second run {second:.1f} s, {second / plain:.2f} times "
-            f"the {plain:.1f} s of make_jaxpr; a repeated rollout {again:.3f} s"
+            f"the {plain:.1f} s of make_jaxpr"
         )
 
 
