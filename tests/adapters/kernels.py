@@ -20,13 +20,15 @@ def check_native(env, steps, in_kernel=None):
 
     Episodes are cut short, so that each instance resets. Keys and integers must be equal, and
     floats within `ROUNDING`. A solver enlarges rounding, so a leaf may differ by more, up to
-    `SPREADS` times what XLA's own result moves when the state moves by its last bits.
+    `SPREADS` times what XLA's own result moves when the state and the parameters move by
+    their last bits.
 
     To plant an error, pass the environment to compile as `in_kernel`.
     """
     batch = enfold.VmapWrapper(_stack(in_kernel or env, steps), INSTANCES, backend="native")
     sample, step = jax.jit(batch.action_space.sample), jax.jit(batch.step)
-    reference = jax.jit(enfold.with_backend(_stack(env, steps), "xla").step)
+    plain = enfold.with_backend(_stack(env, steps), "xla")
+    reference = jax.jit(lambda env, state, action: env.step(state, action))
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "XLA runs")
         state, info = jax.jit(batch.init)(jax.random.key(0))
@@ -34,7 +36,7 @@ def check_native(env, steps, in_kernel=None):
             action = sample(jax.random.key(t), info.get("action_mask"))
             before, (state, info) = state, step(state, action)
             for i, (*args, got) in enumerate(_instances((before, action, (state, info)))):
-                wrong = _differences(got, reference, *args)
+                wrong = _differences(got, reference, plain, *args)
                 assert not wrong, f"step {t} of instance {i} differs from XLA's: {wrong}"
     assert np.all(enfold.find_state(state, enfold.AutoResetState).episodes)
 
@@ -48,27 +50,31 @@ def _instances(tree):
     return (jax.tree.map(lambda x, i=i: x[i], tree) for i in range(INSTANCES))
 
 
-def _differences(got, step, state, action):
+def _differences(got, step, env, state, action):
     """For each leaf that is further from XLA's than it may be: how far it is, and may be."""
-    expected = _numbers(step(state, action))
+    expected = _numbers(step(env, state, action))
     errors = _distances(_numbers(got), expected)
     margins = {name: ROUNDING * _scale(expected[name]) for name in errors}
     rng = np.random.default_rng(0)
     for _ in range(NUDGES):
         if all(errors[name] <= margins[name] for name in errors):
             break
-        moved = _distances(_numbers(step(_nudged(state, rng), action)), expected)
+        moved = _distances(_numbers(step(*_nudged((env, state), rng), action)), expected)
         margins = {name: max(x, SPREADS * moved.get(name, 0)) for name, x in margins.items()}
     return {name: (x, margins[name]) for name, x in errors.items() if x > margins[name]}
 
 
 def _numbers(tree):
-    """The leaves by name, less lists of contacts: rounding orders those of equal depth."""
-    return {
+    """The leaves by name, less lists of contacts: rounding orders those of equal depth.
+
+    MJX has a few rows of constraints for each contact, so those are compared in sorted order.
+    """
+    leaves = {
         name: np.asarray(jax.random.key_data(x) if is_key(x) else x)
         for name, x in named_leaves(tree).items()
         if "._impl.contact." not in name and "_manifolds." not in name
     }
+    return {name: np.sort(x, 0) if "._impl.efc_" in name else x for name, x in leaves.items()}
 
 
 def _distances(got, expected):
@@ -96,10 +102,11 @@ def _scale(x):
     return float(np.abs(x[np.isfinite(x)]).max(initial=1))
 
 
-def _nudged(state, rng):
+def _nudged(tree, rng):
     def nudge(x):
-        if is_key(x) or x.dtype != np.float32:
+        if getattr(x, "dtype", None) != np.float32 or getattr(x, "weak_type", False):
             return x
+        x = np.asarray(x)
         return np.nextafter(x, x * rng.choice(np.float32([0.5, 1, 2]), x.shape))
 
-    return jax.tree.map(nudge, state)
+    return jax.tree.map(nudge, tree)

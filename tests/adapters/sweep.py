@@ -1,13 +1,13 @@
 """Play every id of every suite, and print the table of docs/suites.md.
 
     python -m tests.adapters.sweep [SUITE_OR_ID ...] [--match REGEX] [--trace-only | --native-only]
-        [--x64] [--memory GB] [--log FILE]
+        [--x64] [--quick] [--memory GB] [--log FILE]
 
 Each id, and each observation option, plays episodes, half of them heedless of action masks. Its
 values are held against its spaces, and its steps against the suite's own and the native backend's.
 A kernel that is refused is a failure. An id that would download its assets is counted and never
 built. Each case has a process of its own, with a cap on its memory, in which connections and git
-are refused as well. XLA has its usual settings.
+are refused as well. XLA has its usual settings; `--quick` turns its optimiser off, as the tests do.
 
 With `--log`, a run that was stopped goes on where it was, and tries the failed cases again.
 """
@@ -32,6 +32,7 @@ import numpy as np
 import enfold
 from enfold._base import fix_dtypes, size_of
 from enfold._base.trees import same_structure, summarize
+from enfold.adapters._shared.tracing import cast_to
 from enfold.registry import runs_on_host
 from tests.adapters import contract
 from tests.adapters.kernels import check_native
@@ -84,6 +85,8 @@ def compare(env, suite, played, seed, is_chaotic):
     tolerance = 1e-3 if is_chaotic else 1e-5
     state, obs = reset(jax.random.key(seed))
     assert_same(as_the_suite_shows(env, first), obs, tolerance)
+    if is_chaotic and same_structure(state, like := contract.at(steps[0], 0).suite_state):
+        state = cast_to(state, like)  # Other types would compile the step a second time.
     for t in range(contract.episode_length(steps[2])):
         ours, action, info = contract.at(steps, t)
         state, obs, reward, done = step(contract.step_key(ours, t), fix_dtypes(state), action)
@@ -192,9 +195,12 @@ def main():
     parser.add_argument("--trace-only", **only, const="trace", help="compile nothing")
     parser.add_argument("--native-only", **only, const="native", help="compare only the backends")
     parser.add_argument("--x64", action="store_true", help="turn on 64-bit types")
+    parser.add_argument("--quick", action="store_true", help="compile faster on XLA")
     parser.add_argument("--memory", type=float, default=8, help="gigabytes for each case")
     parser.add_argument("--log", default=os.devnull, help="add to this file, and go on from it")
     settings = parser.parse_args()
+    if settings.quick:
+        importlib.import_module("tests.conftest")  # The workers inherit the variables that it sets.
     with open(settings.log, "a+", encoding="utf-8") as log:
         log.seek(0)
         entries = list(map(json.loads, log))

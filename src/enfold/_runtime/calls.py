@@ -14,7 +14,9 @@ import numpy as np
 
 from .limits import cores
 
-Loader: TypeAlias = Callable[[bytes, str], int]  # from an object file and a symbol to an address
+Loader: TypeAlias = Callable[
+    [Sequence[bytes], str], int
+]  # gives a symbol's address in object files
 
 _WORK_FOR_A_THREAD = 100e-6  # seconds; less does not repay waking it
 _RANGES_FOR_A_THREAD = 3  # The others take over those of a thread that is late.
@@ -23,12 +25,12 @@ _Function = ctypes.CFUNCTYPE(None, *[ctypes.c_void_p] * 2, *[ctypes.c_int64] * 2
 
 @dataclasses.dataclass
 class Code:
-    """An object file with `void instances(void **arrays, void *scratch, start, stop)`.
+    """Object files with `void instances(void **arrays, void *scratch, start, stop)`.
 
     Each thread needs `scratch` bytes, and `lanes` instances run side by side.
     """
 
-    object_file: bytes
+    files: tuple[bytes, ...]
     scratch: int
     lanes: int
 
@@ -38,7 +40,7 @@ class Call:
 
     def __init__(self, code: Code, load: Loader, arrays: Sequence[np.ndarray], size: int) -> None:
         self._code, self._size, self._arrays = code, size, arrays
-        self._function = _linked(load, code.object_file)
+        self._function = _linked(load, code.files)
         self._table = (ctypes.c_void_p * len(arrays))(*[x.ctypes.data for x in arrays])
         self._spaces = [ctypes.create_string_buffer(code.scratch)]
         # ctypes passes its own types on as they are.
@@ -93,8 +95,8 @@ class Call:
 
 
 @functools.cache
-def _linked(load: Loader, object_file: bytes) -> Callable[..., None]:
-    return _Function(load(object_file, "instances"))
+def _linked(load: Loader, files: tuple[bytes, ...]) -> Callable[..., None]:
+    return _Function(load(files, "instances"))
 
 
 @functools.cache

@@ -88,7 +88,7 @@ class Package:
         """Link every kernel and, if this processor has their instructions, step in every mode."""
         contents, machine = _open(self.name)
         for kernel in contents.kernels.values():
-            machine.load(kernel.code.object_file, "instances")
+            machine.load(kernel.code.files, "instances")
         for mode in () if _lacking(contents, machine) else AutoresetMode:
             envs = self.make_vec(1, mode)
             envs.reset(seed=0)

@@ -58,6 +58,15 @@ def in_kernel(fn, *args):
     return jax.vmap(lambda *xs: call_instance("native", True, pytest.fail, fn, *xs))(*args)
 
 
+def routine(fn):
+    """`fn`, marked as an adapter marks a suite's reset."""
+
+    def suite_reset(*args):
+        return fn(*args)
+
+    return jax.jit(suite_reset)
+
+
 def natively(fn, *args):
     return jax.jit(lambda *xs: in_kernel(fn, *xs))(*args)
 

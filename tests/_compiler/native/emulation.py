@@ -50,7 +50,7 @@ def _emulate(folder: pathlib.Path, jaxpr, reused, size, operands):
     repeats = [int(len(x) == size) for x in operands]
     compile_kernel(jaxpr, repeats, reused, MACOS)
     kernel = compile_kernel(jaxpr, repeats, reused, LINUX)
-    (code := folder / f"{kernel.name}.o").write_bytes(kernel.code)
+    (code := folder / f"{kernel.name}.o").write_bytes(*kernel.code)
     program = folder / kernel.name
     subprocess.run([GCC, "-static", folder / "driver.o", code, "-lm", "-o", program], check=True)
     lengths = [size * math.prod(x.shape) * x.dtype.itemsize for x in jaxpr.out_avals]

@@ -41,6 +41,7 @@ def test_a_kernel_becomes_an_object_file_of_the_system(target, lanes):
         kernel = compile_kernel(traced(), [1, 1, 1, 0], {1: 1}, target)
     start, place, processor = SYSTEMS[target]
     assert (kernel.lanes, target.lanes) == (lanes, 4)
-    assert kernel.code.startswith(start)
-    assert struct.unpack_from("<H", kernel.code, place) == (processor,)
-    assert b"instances" in kernel.code
+    (code,) = kernel.code
+    assert code.startswith(start)
+    assert struct.unpack_from("<H", code, place) == (processor,)
+    assert b"instances" in code

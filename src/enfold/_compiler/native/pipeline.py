@@ -32,13 +32,12 @@ _STEP_SHARE, _RESET_SHARE = 0.9, 0.45
 
 
 class Source(NamedTuple):
-    """LLVM's text of a kernel, its bytes of scratch space, and the lanes of each of its parts.
+    """A kernel's functions, and the lanes of each of its parts.
 
     A kernel that `refills` its lanes should get all of a thread's instances in one call.
     """
 
-    text: str
-    scratch: int
+    module: Module
     lanes: list[int]
     refills: bool
 
@@ -90,10 +89,10 @@ def write_source(
     if any(stack_of(part.function.body) > _STACK for part in parts):
         raise refusal("so many small arrays at once that they would overflow a thread's stack")
     if stages and refills:
-        text, scratch = write_refills(triple, counts, reused, parts, stages.patience)
+        module = write_refills(triple, counts, reused, parts, stages.patience)
     else:
-        text, scratch = write_batch(triple, sum(counts), *parts)
-    return Source(text, scratch, [x.lanes for x in parts], refills)
+        module = write_batch(triple, sum(counts), *parts)
+    return Source(module, [x.lanes for x in parts], refills)
 
 
 def _refilling_parts(
@@ -114,4 +113,4 @@ def _text(form: Region | Part) -> str:
     if isinstance(form, Region):
         return describe(form)
     (module := Module()).add(form.function)
-    return module.text()
+    return "\n\n".join([module.text(), *module.routines])

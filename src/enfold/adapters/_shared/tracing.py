@@ -13,6 +13,7 @@ from enfold._base.contents import is_fixed
 from enfold._compiler.progress import waiting
 from enfold._compiler.reading import reads_first_argument
 from enfold._compiler.scopes import outermost_trace
+from enfold._compiler.settings import SUITE_RESET
 from enfold._compiler.versions import enable_x64, result_shapes
 from enfold.core import Info
 from enfold.core.backend import noted
@@ -57,6 +58,7 @@ def _new_functions() -> tuple[Any, Any]:
     def suite_step(in_32_bits: bool, key: Key, env: Any, state: PyTree, action: PyTree) -> Any:
         return _call(in_32_bits, type(env).suite_step, env, key, state, action)
 
+    suite_reset.__name__ = SUITE_RESET
     return jax.jit(suite_reset, static_argnums=0), jax.jit(suite_step, static_argnums=0)
 
 

@@ -2,6 +2,7 @@
 
 import functools
 import warnings
+from unittest import mock
 
 import jax
 import jax.numpy as jnp
@@ -10,6 +11,7 @@ import numpy as np
 from enfold._base import is_key
 from enfold._compiler.native.cpu import machine
 from enfold._compiler.native.cpu.kernel import compile_kernel
+from enfold._compiler.native.frontend import flattening
 from enfold._compiler.native.options import compiling
 from enfold._compiler.versions import enable_x64
 from enfold._runtime.calls import Call, Code
@@ -18,12 +20,14 @@ from tests._compiler.native.compare import (
     assert_alike,
     in_kernel,
     optimised,
+    routine,
     without_keys,
 )
-from tests._compiler.native.fuzz.helpers import FOR_A_KERNEL, FOR_XLA, noise, values
+from tests._compiler.native.fuzz.helpers import FOR_A_KERNEL, FOR_XLA, WITH_ROUTINES, noise, values
 
 
-def compare(program, own, shared, groups, size, unread, options, x64, direct, derivative):
+@mock.patch.object(flattening, "_LONG_RESET", 0)
+def compare(program, own, shared, groups, size, unread, options, x64, direct, derivative, apart):
     """Raise an error if the two differ.
 
     Args:
@@ -37,8 +41,12 @@ def compare(program, own, shared, groups, size, unread, options, x64, direct, de
         x64: Whether 64-bit types are on.
         direct: Whether Python calls the kernel, as in a bridge, with no XLA round it.
         derivative: "jvp" or "vjp" to compare that derivative of the program, or None.
+        apart: Whether its resets and short chains are routines, and for some sizes all of it.
     """
-    versions = [functools.partial(program, **how) for how in (FOR_A_KERNEL, FOR_XLA)]
+    forms = WITH_ROUTINES if apart else FOR_A_KERNEL, FOR_XLA
+    versions = [functools.partial(program, **how) for how in forms]
+    if apart and size % 3 == 1:
+        versions[0] = routine(versions[0])
     program, plain = (_derived(x, derivative) if derivative else x for x in versions)
 
     def read(results):

@@ -9,6 +9,7 @@ from jax import lax
 
 from enfold._compiler.entry import apply_where
 from enfold._compiler.versions import enable_x64
+from tests._compiler.native.compare import routine
 
 
 def values(seed, dtype, shape, batch_axes=0):
@@ -84,6 +85,10 @@ def _written_out(count, link, x):
 FOR_A_KERNEL = {
     "chain": _written_out,
     "restart": lambda is_done, body, *state: apply_where(is_done, body, state),
+}
+WITH_ROUTINES = {
+    "chain": lambda count, link, x: _written_out(count, routine(link) if count < 9 else link, x),
+    "restart": lambda is_done, body, *state: apply_where(is_done, routine(body), state),
 }
 FOR_XLA = {
     "chain": lambda count, link, x: lax.fori_loop(0, count, lambda _, x: link(x), x),

@@ -58,6 +58,7 @@ def script(seed):
         "x64": x64,
         "direct": rng.random() < 0.5,
         "derivative": derivative,
+        "apart": rng.random() < 0.3,
     }
     lines = "".join(f"    {name}={value!r},\n" for name, value in settings.items())
     return f"{HEAD}\n\n{source}\n\n\ncompare(\n    program,\n{lines})\n"

@@ -7,10 +7,11 @@ import pytest
 from jax import lax
 
 from enfold._compiler.native.frontend.flattening import flatten
+from enfold._compiler.native.ir.program import all_ops
 from enfold._compiler.native.passes.branching import branch
 from enfold._compiler.native.passes.folding import fold
 from enfold._compiler.native.passes.looping import loop
-from enfold._compiler.native.passes.unrolling import all_ops, unroll
+from enfold._compiler.native.passes.unrolling import unroll
 from tests._compiler.native.compare import check, normal
 
 

@@ -37,8 +37,8 @@ class Part(NamedTuple):
         return f"call void @{self.function.name}({', '.join(args)})"
 
 
-def write_batch(triple: str, arrays: int, step: Part, reset: Part | None = None) -> tuple[str, int]:
-    """LLVM's text of the kernel, and the bytes of scratch space that it needs.
+def write_batch(triple: str, arrays: int, step: Part, reset: Part | None = None) -> Module:
+    """The kernel's functions.
 
     Args:
         triple: LLVM's name for the processor and the system.
@@ -86,11 +86,12 @@ class Layout:
         texts = {k: "\n".join(x) if isinstance(x, list) else x for k, x in parts.items()}
         return string.Template(template).substitute(texts, addresses="\n".join(self.addresses))
 
-    def kernel(self, triple: str, text: str) -> tuple[str, int]:
-        """The whole text and the bytes of scratch space, given a text that defines `@range`."""
+    def kernel(self, triple: str, text: str) -> Module:
+        """The whole kernel, given a text that defines `@range`."""
         flush, restore = _MODE_ON_X86 if triple.startswith("x86_64") else _MODE_ON_ARM
         entry = self.fill(_ENTRY, alignment=ALIGNMENT, flush=flush, restore=restore)
-        return self.module.text() + entry + text, self.scratch + ALIGNMENT
+        self.module.parts["instances"], self.module.scratch = entry + text, self.scratch + ALIGNMENT
+        return self.module
 
 
 class _Writer(Layout):

@@ -11,6 +11,7 @@ from enfold._compiler.native.ir.instructions import (
     Loop,
     Storage,
     Switch,
+    bodies,
     instructions,
     size_of,
     storages,
@@ -23,13 +24,19 @@ _FIRST_CACHE, _BYTES_A_STEP = 2**15, 16  # The second cache gives so many in an 
 
 def largest_array(part: Part) -> int:
     """The elements of the largest storage of which each instance has its own."""
-    shared = {x.row for x in part.arguments if not x.repeats}
-    used = {x for each in instructions(part.function.body) for x in storages(each)} - shared
-    return max((x.count for x in used if x.data is None), default=0)
+    own = {x.row for x in part.arguments if x.repeats}
+    used = {
+        x for body in bodies(part.function.body) for i in instructions(body) for x in storages(i)
+    }
+    return max((x.count for x in used if x in own or x.is_local), default=0)
 
 
 def stack_of(block: Block) -> int:
     """The most bytes that values and small storages need at one time, if none is in a register."""
+    return sum(map(_stack_of, bodies(block)))
+
+
+def _stack_of(block: Block) -> int:
     ordered = list(instructions(block))
     changes, ends = [0] * (len(ordered) + 1), {}
     starts: dict[object, tuple[int, int]] = {}

@@ -1,16 +1,22 @@
 """From a region to instructions: its operations in order, with real branches and loops."""
 
 import collections
+import dataclasses
+import functools
+import hashlib
 from collections.abc import Mapping, Sequence
 from typing import TypeAlias
 
 from enfold._compiler.native.codegen import elements, factors, indexing, products
 from enfold._compiler.native.codegen.arrays import Array, Buffer, Cells, Constant, Undefined
 from enfold._compiler.native.codegen.memory import Memory
+from enfold._compiler.native.codegen.printing import pointers_to
 from enfold._compiler.native.codegen.scalars import kind_of
-from enfold._compiler.native.ir.code import refusal
-from enfold._compiler.native.ir.instructions import Scalar, Switch, While
-from enfold._compiler.native.ir.program import Op, Region, Value, unbroadcast
+from enfold._compiler.native.ir.code import Code, refusal
+from enfold._compiler.native.ir.instructions import Routine, Scalar, Switch, While, tidy
+from enfold._compiler.native.ir.program import Op, Region, Value, describe, unbroadcast
+from enfold._compiler.native.passes.folding import fold
+from enfold._compiler.native.passes.unrolling import usual_limit
 
 Outer: TypeAlias = Mapping[Value, Array]
 
@@ -81,6 +87,8 @@ def _apply(memory: Memory, op: Op, args: list[Array]) -> Array:
 def _cond(memory: Memory, op: Op, args: list[Array], outer: Outer) -> Sequence[Array]:
     """A result stays where some branch leaves it, so one that changes nothing copies nothing."""
     code, count = memory.code, len(op.regions)
+    if count == 1:
+        return _call(memory, op.regions[0], outer)
     index, blocks, branches = (args[0].kind.register, args[0].at_position(0)), [], []
     for region in op.regions:
         with code.inner() as block:
@@ -99,6 +107,41 @@ def _cond(memory: Memory, op: Op, args: list[Array], outer: Outer) -> Sequence[A
         with code.writing(block):
             memory.assign(targets, results)
     return targets
+
+
+@dataclasses.dataclass(frozen=True)
+class _Body:
+    """A region that reads nothing from outside. It compares by its text."""
+
+    text: str
+    region: Region = dataclasses.field(compare=False)
+
+
+def _call(memory: Memory, region: Region, outer: Outer) -> Sequence[Array]:
+    """A routine writes its results in all lanes, so their storages serve nothing else."""
+    closed = fold(Region(region.free, region.ops, region.outputs))  # Some callers have, some not.
+    routine = _routine(_Body(describe(closed), closed), memory.code.register)
+    args = [
+        x if isinstance(x, Buffer) else memory.copy(x) for x in map(outer.__getitem__, region.free)
+    ]
+    results = [memory.allocate(x.shape, kind_of(x.dtype)) for x in region.outputs]
+    for x in results:
+        x.storage.is_mutable = False
+    memory.code.do(routine, *(("ptr", x.storage) for x in args + results))
+    return results
+
+
+@functools.lru_cache(maxsize=2)
+def _routine(body: _Body, register: int) -> Routine:
+    region, count = body.region, len(body.region.inputs)
+    memory = Memory(code := Code(register=register, limit=usual_limit(region)))
+    rows = [memory.allocate(x.shape, kind_of(x.dtype)) for x in region.inputs + region.outputs]
+    for i, x in enumerate(rows):
+        x.storage.pointer, x.storage.is_mutable = f"%row{i}", i >= count
+    memory.assign(rows[count:], emit(memory, region, rows[:count], {}))
+    own = [x.storage for x in rows]
+    name = f"routine.{hashlib.sha256(body.text.encode()).hexdigest()[:16]}.{register}"
+    return Routine(name, pointers_to(own), tidy(code.block), None, "", own[:count], own[count:])
 
 
 def _carry(memory: Memory, starts: list[Array], fixed: list[Array]) -> list[Buffer]:

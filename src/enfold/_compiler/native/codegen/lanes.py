@@ -9,7 +9,9 @@ results do not depend on its neighbours or its place. The pass assumes that a la
 does no harm by computing on: an index is clamped, or tested by a branch, and no arithmetic traps.
 """
 
+import dataclasses
 import functools
+import itertools
 import re
 from collections.abc import Collection, Sequence
 from typing import Any
@@ -22,6 +24,7 @@ from enfold._compiler.native.ir.instructions import (
     Function,
     Instruction,
     Loop,
+    Routine,
     Scalar,
     Storage,
     Switch,
@@ -87,7 +90,10 @@ class _Widener:
                 for inner in statement.blocks:
                     self.survey(inner, levels, level + varies)
                 continue
-            varies = any(x in varying for _, x in statement.args)
+            if isinstance(statement.op, Routine):
+                varying.update(x for _, x in statement.args[len(statement.op.reads) :])
+                continue
+            varies = not varying.isdisjoint([x for _, x in statement.args])
             if statement.name is None:
                 self.written.add(target := statement.args[0][1])
                 if level > levels[target]:
@@ -99,13 +105,17 @@ class _Widener:
     def result(self) -> Function:
         old = self.function
         parameters = [(self.vector(t) if x in self.varying else t, x) for t, x in old.parameters]
-        if self.rows:
+        if isinstance(old, Routine):
+            parameters.append((self.vector("i1"), "%mask"))
+            self.everyone = self.mask = "%mask"
+        elif self.rows:
             parameters.append(("i32", "%count"))
             self.mask = self.apply("icmp ult", "i1", self.places(), self.spread(("i32", "%count")))
             self.everyone = self.mask
         self.block(old.body)
         result = old.result and self.spread(old.result)
-        return self.code.function(f"{old.name}.{self.lanes}", parameters, result, old.attributes)
+        new = self.code.function(f"{old.name}.{self.lanes}", parameters, result, old.attributes)
+        return dataclasses.replace(old, **vars(new))
 
     def vector(self, type: str) -> str:
         return f"<{self.lanes} x {type}>"
@@ -181,7 +191,11 @@ class _Widener:
     def instruction(self, instruction: Instruction) -> None:
         (name, op, type, args), code = instruction, self.code
         first, mask = args[0][1], self.mask if id(instruction) in self.masked else None
-        if name is None and first not in self.varying:
+        if isinstance(op, Routine):
+            wide = _widened_routine(op, self.lanes, tuple(x in self.varying for _, x in args))
+            given = [("ptr", self.wide.get(x, x)) for _, x in args]
+            code.do(wide, *given, (self.vector("i1"), self.mask))
+        elif name is None and first not in self.varying:
             code.do(op, *args)
         elif name is not None and name not in self.varying:
             code.block.append(instruction)
@@ -257,6 +271,13 @@ class _Widener:
 
 
 _widened = functools.cache(widen)
+
+
+@functools.lru_cache(maxsize=2)
+def _widened_routine(routine: Routine, lanes: int, varies: Sequence[bool]) -> Function:
+    rows = set(itertools.compress([*routine.reads, *routine.writes], varies))
+    name = f"{routine.name}.{sum(x << i for i, x in enumerate(varies)):x}"
+    return widen(dataclasses.replace(routine, name=name, lanes=lanes), lanes, rows, None)
 
 
 @functools.cache

@@ -9,13 +9,13 @@ from enfold._compiler.native.codegen.costs import largest_array, time_of
 from enfold._compiler.native.codegen.emission import emit
 from enfold._compiler.native.codegen.lanes import widen
 from enfold._compiler.native.codegen.memory import Memory
-from enfold._compiler.native.codegen.printing import ALIGNMENT
+from enfold._compiler.native.codegen.printing import pointers_to
 from enfold._compiler.native.codegen.scalars import kind_of
 from enfold._compiler.native.ir.code import SMALL, Code
 from enfold._compiler.native.ir.instructions import Storage
-from enfold._compiler.native.ir.program import Region, Value
+from enfold._compiler.native.ir.program import Region, Value, all_ops
 from enfold._compiler.native.options import Options
-from enfold._compiler.native.passes.unrolling import LIMITS, all_ops, usual_limit
+from enfold._compiler.native.passes.unrolling import LIMITS, usual_limit
 
 _LARGEST_IN_LANES = 2**14  # elements of an array; more would not fit in the cache, 16 times over
 _LONG = 3_000  # operations; to write so many a second time takes a noticeable part of a second
@@ -95,12 +95,12 @@ def _write(job: Job, code: Code) -> Part:
     memory = Memory(code)
     results = emit(memory, region, inputs, {})
     for i, result in enumerate(results):  # A large result is made in its place, and not copied.
-        is_large = result.size > SMALL and wanted[i] not in over
-        if is_large and isinstance(result, Buffer) and result.storage.is_local:
+        if not isinstance(result, Buffer) or result.size <= SMALL or wanted[i] in over:
+            continue
+        if result.storage.is_local and result.storage.is_mutable:
             own, outputs[i] = outputs[i].storage, result
             result.storage.pointer = own.pointer
             arguments = [x._replace(row=result.storage) if x.row is own else x for x in arguments]
     memory.assign(outputs, results)
-    parameters = [("ptr noalias", x.row.pointer) for x in arguments]
-    parameters.append((f"ptr noalias align {ALIGNMENT}", "%scratch"))
+    parameters = pointers_to([x.row for x in arguments])
     return Part(code.function(job.name, parameters, None, "noinline"), arguments, 1)

@@ -5,6 +5,7 @@ before and after. The blocks of a switch count as running in turn, as they do in
 """
 
 import bisect
+import functools
 import hashlib
 import itertools
 from collections.abc import Sequence
@@ -15,6 +16,7 @@ from enfold._compiler.native.ir.instructions import (
     Function,
     Instruction,
     Loop,
+    Routine,
     Storage,
     Switch,
     Typed,
@@ -46,10 +48,12 @@ class Module:
 
     Attributes:
         scratch: The bytes that the functions need at the pointer `%scratch`.
+        routines: The text of each routine that they call, and its lanes.
     """
 
     def __init__(self) -> None:
         self.parts: dict[str, str] = {}
+        self.routines: dict[str, int] = {}
         self.scratch = 0
 
     def add(self, function: Function) -> None:
@@ -59,6 +63,18 @@ class Module:
 
     def text(self) -> str:
         return "\n".join(self.parts.values())
+
+
+def pointers_to(rows: Sequence[Storage]) -> list[Typed]:
+    """The parameters of a function that takes these storages, and then the scratch space."""
+    own = [("ptr noalias", x.pointer) for x in rows]
+    return [*own, (f"ptr noalias align {ALIGNMENT}", "%scratch")]
+
+
+@functools.lru_cache(maxsize=2)
+def _module_of(routine: Routine) -> Module:
+    (module := Module()).add(routine)
+    return module
 
 
 def _typed(args: Sequence[Typed]) -> str:
@@ -88,7 +104,8 @@ class _Writer:
         head = f"{result[0] if result else 'void'} @{function.name}({_typed(function.parameters)})"
         end = f"ret {_typed([result]) if result else 'void'}"
         tuning = _NO_SECOND_SCHEDULE * (self.longest > _LONG_BLOCK)
-        head = f"define internal {head} {_ATTRIBUTES} {function.attributes} {tuning} {{"
+        linkage = "dso_local" if isinstance(function, Routine) else "internal"
+        head = f"define {linkage} {head} {_ATTRIBUTES} {function.attributes} {tuning} {{"
         return "\n".join([head, *self.entry, *self.lines, end, "}"])
 
     def block(self, block: Block) -> None:
@@ -157,6 +174,8 @@ class _Writer:
         elif op == "copy":
             pointers = _typed([("ptr", self.pointers[x]) for _, x in args])
             text = f"call void @llvm.memcpy.p0.p0.i64({pointers}, i64 {first.size}, i1 0)"
+        elif isinstance(op, Routine):
+            text = self.routine(op, args)
         elif isinstance(op, Function):
             self.module.add(op)
             text = f"call {type} @{op.name}({_typed(args)})"
@@ -174,6 +193,26 @@ class _Writer:
         else:
             text = f"{op} {args[0][0]} {first}" + (f", {args[1][1]}" if len(args) > 1 else "")
         self.lines.append(f"{name} = {text}" if name else text)
+
+    def routine(self, routine: Routine, args: Sequence[Typed]) -> str:
+        """Its scratch space starts after all that is in use."""
+        own, module, count = (
+            _module_of(routine),
+            self.module,
+            len(routine.reads) + len(routine.writes),
+        )
+        module.routines |= own.routines | {own.text(): routine.lanes}
+        name, start = f"%{next(self.names)}", self.taken[-1][1] if self.taken else 0
+        module.scratch = max(module.scratch, start + own.scratch)
+        self.entry.append(f"{name} = getelementptr i8, ptr %scratch, i64 {start}")
+        given = [
+            *(("ptr", self.pointers[x]) for _, x in args[:count]),
+            ("ptr", name),
+            *args[count:],
+        ]
+        types = ", ".join(type for type, _ in given)
+        module.parts[routine.name] = f"declare dso_local void @{routine.name}({types}) nounwind"
+        return f"call void @{routine.name}({_typed(given)})"
 
     def loop(self, loop: Loop) -> None:
         before, head, latch, end, following, more = itertools.islice(self.names, 6)

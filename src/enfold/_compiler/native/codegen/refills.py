@@ -11,6 +11,7 @@ import math
 from collections.abc import Mapping, Sequence
 
 from enfold._compiler.native.codegen.batch import Layout, Part, row_of
+from enfold._compiler.native.codegen.printing import Module
 from enfold._compiler.native.codegen.transposing import lane_copy
 
 
@@ -20,8 +21,8 @@ def write_refills(
     reused: Mapping[int, int],
     stages: Sequence[Part],
     patience: float,
-) -> tuple[str, int]:
-    """LLVM's text of the kernel, and the bytes of scratch space that it needs.
+) -> Module:
+    """The kernel's functions.
 
     Args:
         triple: LLVM's name for the processor and the system.

@@ -1,7 +1,8 @@
 """A kernel for a jaxpr, which is compiled only if the cache lacks it."""
 
-import struct
+import marshal
 from collections.abc import Callable, Sequence
+from concurrent.futures import Future
 from typing import NamedTuple
 
 from jax.extend.core import ClosedJaxpr
@@ -15,11 +16,12 @@ from enfold._compiler.native.options import options
 from enfold._compiler.native.pipeline import write_source
 from enfold._compiler.progress import waiting
 
-_NUMBERS = struct.Struct("<2Q?")  # The cache holds `scratch`, `lanes` and `refills`, then the code.
+_routines: dict[tuple[str, Target], Future[bytes]] = {}  # the last few, which may be unfinished
+_KEPT = 4
 
 
 class Kernel(NamedTuple):
-    """An object file with the function that `batch.py` describes, for a batch of any size.
+    """Object files with the function that `batch.py` describes, for a batch of any size.
 
     Attributes:
         name: Differs between kernels that may differ.
@@ -31,7 +33,7 @@ class Kernel(NamedTuple):
     name: str
     scratch: int
     lanes: int
-    code: bytes
+    code: tuple[bytes, ...]
     refills: bool
 
 
@@ -69,21 +71,31 @@ def start_kernel(
     switches = chosen._replace(without=frozenset(), dump=None), sorted(chosen.without)
     name = cache.name_for(jaxpr, list(repeats), sorted(reused.items()), target, switches)
 
-    def unpack(data: bytes) -> Kernel:
-        scratch, lanes, refills = _NUMBERS.unpack_from(data)
-        return Kernel(name, scratch, lanes, data[_NUMBERS.size :], refills)
-
     if not chosen.dump and (known := cache.find(name)):
-        return lambda: unpack(known)
+        return lambda: Kernel(*marshal.loads(known))
     with waiting("writing a kernel"):
-        source = write_source(
+        module, lanes, refills = write_source(
             flatten(jaxpr), repeats, reused, target.lanes, chosen, name, target.triple
         )
-    code = start_compiling(source.text, target, min(source.lanes) > 1)
-    numbers = _NUMBERS.pack(source.scratch, source.lanes[0], source.refills)
+    jobs = [start_compiling(module.text(), target, min(lanes) > 1)]
+    jobs += [_start_routine(text, target, n) for text, n in module.routines.items()]
+    scratch = module.scratch
 
     def finish() -> Kernel:
         with waiting("compiling a kernel"):
-            return unpack(cache.keep(name, numbers + code.result()))
+            kernel = Kernel(name, scratch, lanes[0], tuple(x.result() for x in jobs), refills)
+        cache.keep(name, marshal.dumps(tuple(kernel)))
+        return kernel
 
     return finish
+
+
+def _start_routine(text: str, target: Target, lanes: int) -> Future[bytes]:
+    """The job of an earlier kernel that calls the routine, unless that failed."""
+    job = _routines.pop((text, target), None)
+    if job is None or (job.done() and job.exception()):
+        job = start_compiling(text, target, lanes > 1)
+    _routines[text, target] = job
+    for key in list(_routines)[:-_KEPT]:
+        _routines.pop(key, None)
+    return job

@@ -2,7 +2,7 @@
 
 import functools
 import itertools
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Any, NamedTuple
 
 import llvmlite.binding as llvm
@@ -72,9 +72,11 @@ _libraries: dict[int, Any] = {}  # XLA keeps a function for good, so its code st
 _numbers = itertools.count()
 
 
-def load(code: bytes, symbol: str, imports: Mapping[str, int] | None = None) -> int:
-    """The address of a function in an object file, which may use the `imports` by their names."""
-    builder = llvm.JITLibraryBuilder().add_object_img(code).add_current_process()
+def load(files: Sequence[bytes], symbol: str, imports: Mapping[str, int] | None = None) -> int:
+    """The address of a function in object files, which may use the `imports` by their names."""
+    builder = llvm.JITLibraryBuilder().add_current_process()
+    for code in files:
+        builder.add_object_img(code)
     for name, address in (imports or {}).items():
         builder.import_symbol(name, address)
     number = next(_numbers)

@@ -89,7 +89,7 @@ def interface() -> dict[str, int]:
 def _runtime() -> int:
     text = importlib.resources.files(__package__).joinpath("runtime.ll").read_text("utf-8")
     code = machine.compile_text(string.Template(text).substitute(interface()), machine.host())
-    return machine.load(code, "handle")
+    return machine.load([code], "handle")
 
 
 def register(kernel: Kernel) -> None:
@@ -100,6 +100,6 @@ def register(kernel: Kernel) -> None:
             plan = (_LONG_BLOCK, 1) if kernel.refills else (0, _CHUNKS)
             numbers = f"[{', '.join(f'i64 {x}' for x in (kernel.lanes, *plan))}]"
             code = machine.compile_text(_HANDLER.format(numbers=numbers), machine.host())
-            handler = jax.ffi.pycapsule(machine.load(code, "handler", imports))
+            handler = jax.ffi.pycapsule(machine.load([code], "handler", imports))
             jax.ffi.register_ffi_target(kernel.name, handler, platform="cpu")
             _registered.add(kernel.name)

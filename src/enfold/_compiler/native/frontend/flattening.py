@@ -15,7 +15,8 @@ from enfold._base import is_key
 from enfold._compiler.native.frontend import parameters, sampling
 from enfold._compiler.native.frontend.expansions import expansion_of
 from enfold._compiler.native.ir.code import refusal
-from enfold._compiler.native.ir.program import Op, Region, Value, prune
+from enfold._compiler.native.ir.program import Op, Region, Value, all_ops, constant, prune
+from enfold._compiler.settings import SUITE_RESET
 from enfold._compiler.versions import RENAMED_CALLS, cpu_branch, enable_x64, scan_counts
 
 # The parameter that holds the body of each kind of call.
@@ -31,6 +32,7 @@ _IDENTITIES = {
     *("copy", "copy_p", "device_put", "stop_gradient", "optimization_barrier", "name"),
     *("random_clone", "sharding_constraint", "pvary", "reshard", "mesh_cast"),
 }
+_LONG_RESET = 3_000  # operations; a shorter one gains more from being optimised with its callers
 
 
 @functools.lru_cache(maxsize=1)  # The choice of backend and the kernel both need it.
@@ -102,6 +104,8 @@ class _Flattener:
         name, params = eqn.primitive.name, eqn.params
         if name in _IDENTITIES:
             return inputs
+        if name in _CALLS and params.get("name") == SUITE_RESET:
+            return self.apart(params[_CALLS[name]], inputs, ops)
         if name in _CALLS:
             return self.inline(params[_CALLS[name]], inputs, ops)
         if name == "custom_linear_solve":
@@ -143,6 +147,16 @@ class _Flattener:
         elif eqn.effects:
             raise refusal(f"the operation {name}")
         ops.append(Op(name, inputs, outputs := _like(eqn.outvars), kept, regions))
+        return outputs
+
+    def apart(self, jaxpr: Any, inputs: list[Value], ops: list[Op]) -> list[Value]:
+        """`init`, `reset` and the auto-reset all call this, so a long one is compiled only once."""
+        body = self.region(jaxpr, inputs)
+        if sum(1 for _ in all_ops(body)) < _LONG_RESET:
+            ops += body.ops
+            return body.outputs
+        outputs = [x.fresh() for x in body.outputs]
+        ops.append(Op("cond", [constant(0, np.int32)], outputs, {"is_apart": True}, [body]))
         return outputs
 
     def expand(

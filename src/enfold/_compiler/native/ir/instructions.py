@@ -45,6 +45,19 @@ class Function:
     attributes: str
 
 
+@dataclasses.dataclass(frozen=True, eq=False)
+class Routine(Function):
+    """A long function with an object file of its own, which several kernels can link.
+
+    A call names a storage for each of `reads` and then of `writes`. The routine takes their
+    addresses, free scratch space and, if it has several `lanes`, the mask of those that need it.
+    """
+
+    reads: Sequence[Storage]
+    writes: Sequence[Storage]
+    lanes: int = 1
+
+
 class Instruction(NamedTuple):
     """One of LLVM's instructions, a call of "@name" or of a function, or an access to storage.
 
@@ -106,7 +119,12 @@ def instructions(block: Block) -> Iterator[Instruction]:
 
 def storages(instruction: Instruction) -> list[Storage]:
     """Those that an instruction touches. One that it writes comes first."""
-    return [x for _, x in instruction.args[:2] if isinstance(x, Storage)]
+    return [x for _, x in instruction.args if isinstance(x, Storage)]
+
+
+def bodies(block: Block) -> list[Block]:
+    """The block, and the body of each routine that it calls."""
+    return [block, *(x.op.body for x in instructions(block) if isinstance(x.op, Routine))]
 
 
 def tidy(block: list[Any], used: set[Any] | None = None) -> Block:

@@ -5,7 +5,7 @@ import dataclasses
 import functools
 import hashlib
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -44,7 +44,8 @@ def unbroadcast(x: np.ndarray) -> np.ndarray:
 class Op(NamedTuple):
     """One of JAX's primitives, or a branch or a loop with its regions.
 
-    - `cond` takes a Boolean or an index, and gives the outputs of that region.
+    - `cond` takes a Boolean or an index, and gives the outputs of that region. One that `is_apart`
+      has a single region, which is optimised by itself and becomes a routine.
     - `while` takes the carry, and so do its regions: the condition, then the body.
     - `scan` takes `num_carry` values and then the stacks of rows. Its region takes the carry and a
       row of each stack, and gives the carry and a row of each further output.
@@ -153,6 +154,19 @@ def _narrow(op: Op, needed: set[Value]) -> Op:
     ]
     params = op.params | {"num_carry": len(carry)}
     return Op(op.name, pick(op.inputs, inputs), pick(op.outputs, places), params, regions)
+
+
+def all_ops(region: Region) -> Iterator[Op]:
+    """The operations, those of inner regions too."""
+    for op in region.ops:
+        yield op
+        for inner in op.regions:
+            yield from all_ops(inner)
+
+
+def is_separate(op: Op) -> bool:
+    """Whether the operation holds a reset, which may run or be compiled without its step."""
+    return "is_reset" in op.params or "is_apart" in op.params
 
 
 def scatter_window(op: Op) -> Shape:

@@ -17,6 +17,7 @@ from enfold._compiler.native.ir.program import (
     Region,
     Value,
     constant,
+    is_separate,
     prune,
     unbroadcast,
 )
@@ -132,11 +133,10 @@ class _Folder:
             op = self.with_mask_as_select(op)
         if op.name in ("cond", "select_n"):
             op = self.with_bare_condition(op)
-        if op.name == "cond" and (index := _only(op.inputs[0])) is not None:
+        if op.name == "cond" and op.regions[1:] and (index := _only(op.inputs[0])) is not None:
             return self.inline(op.regions[index], ops)
         if op.regions:
-            seen = self.seen  # A reset may run apart from its step, so it shares no work with it.
-            self.seen = {} if op.params.get("is_reset") else seen
+            seen, self.seen = self.seen, {} if is_separate(op) else self.seen
             regions, self.seen = list(map(self.region, op.regions)), seen
             ops.append(op := op._replace(outputs=[x.fresh() for x in op.outputs], regions=regions))
             return self.without_unchanged(op)
@@ -178,10 +178,9 @@ class _Folder:
         """The outputs, with the value itself where each region of a branch gives the same."""
         if op.name != "cond":
             return op.outputs
-        options = zip(*(region.outputs for region in op.regions), strict=True)
-        return [
-            x[0] if len(set(x)) == 1 else own for x, own in zip(options, op.outputs, strict=True)
-        ]
+        inside = {x for each in op.regions[0].ops for x in each.outputs}
+        options = zip(op.outputs, *(region.outputs for region in op.regions), strict=True)
+        return [x[0] if len(set(x)) == 1 and x[0] not in inside else own for own, *x in options]
 
     def computed(self, op: Op) -> Value | None:
         for x in op.inputs:

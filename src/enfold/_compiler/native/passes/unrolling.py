@@ -6,10 +6,8 @@ zeros. So a scan with a matrix product gets a `limit`: the elements of the large
 out. It is as high as it can be with code that grows no faster than the program.
 """
 
-from collections.abc import Iterator
-
 from enfold._compiler.native.ir.code import SMALL
-from enfold._compiler.native.ir.program import Op, Region
+from enfold._compiler.native.ir.program import Region, all_ops, is_separate
 
 LIMITS = (2**14, 2**12, 2**9, 2**7)
 _ELEMENTS_AN_OP = 48  # LLVM takes as long for so many elements as XLA takes for one operation.
@@ -23,7 +21,7 @@ def unroll(region: Region) -> Region:
     for op in region.ops:
         if op.name == "scan" and (limit := limit_for(op.regions[0])):
             op = op._replace(params=op.params | {"limit": limit})
-        elif op.regions and not op.params.get("is_reset"):
+        elif op.regions and not is_separate(op):
             op = op._replace(regions=list(map(unroll, op.regions)))
         ops.append(op)
     return Region(region.inputs, ops, region.outputs)
@@ -44,11 +42,3 @@ def usual_limit(region: Region) -> int:
     sizes = [op.outputs[0].size for op in all_ops(region)]
     is_long = sum(n for n in sizes if n <= SMALL) > _USUAL_ELEMENTS_AN_OP * len(sizes) + _FREE
     return SMALL // 4 if is_long else SMALL
-
-
-def all_ops(region: Region) -> Iterator[Op]:
-    """The operations, those of inner regions too."""
-    for op in region.ops:
-        yield op
-        for inner in op.regions:
-            yield from all_ops(inner)

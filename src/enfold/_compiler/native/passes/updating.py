@@ -24,6 +24,7 @@ from enfold._compiler.native.ir.program import (
     Op,
     Region,
     Value,
+    all_ops,
     constant,
     prune,
     scatter_window,
@@ -56,11 +57,7 @@ class _Window(NamedTuple):
 def update(region: Region) -> Region:
     """The region with few writes in place of many."""
     updated = prune(_update(region))
-    return fold(updated) if _has_put(updated) else region
-
-
-def _has_put(region: Region) -> bool:
-    return any(op.name == "put" or any(map(_has_put, op.regions)) for op in region.ops)
+    return fold(updated) if any(op.name == "put" for op in all_ops(updated)) else region
 
 
 def _update(region: Region) -> Region:
