@@ -12,7 +12,7 @@ from enfold._base.trees import named_leaves
 
 INSTANCES = 9  # a full vector of lanes, and one more
 ROUNDING = 1e-5  # of a leaf's largest value
-SPREADS, NUDGES = 4, 16
+SPREADS, NUDGES = 4, 400  # A line search may go the other way on only one nudge in a hundred.
 
 
 def check_native(env, steps, in_kernel=None):
@@ -36,7 +36,7 @@ def check_native(env, steps, in_kernel=None):
             action = sample(jax.random.key(t), info.get("action_mask"))
             before, (state, info) = state, step(state, action)
             for i, (*args, got) in enumerate(_instances((before, action, (state, info)))):
-                wrong = _differences(got, reference, plain, *args)
+                wrong = differences(got, reference, plain, *args)
                 assert not wrong, f"step {t} of instance {i} differs from XLA's: {wrong}"
     assert np.all(enfold.find_state(state, enfold.AutoResetState).episodes)
 
@@ -50,16 +50,19 @@ def _instances(tree):
     return (jax.tree.map(lambda x, i=i: x[i], tree) for i in range(INSTANCES))
 
 
-def _differences(got, step, env, state, action):
-    """For each leaf that is further from XLA's than it may be: how far it is, and may be."""
-    expected = _numbers(step(env, state, action))
+def differences(got, step, *args, rounding=ROUNDING):
+    """For each leaf that is further from that of `step(*args)` than it may be: how far, and may be.
+
+    The last argument is the action, which is not nudged.
+    """
+    expected = _numbers(step(*args))
     errors = _distances(_numbers(got), expected)
-    margins = {name: ROUNDING * _scale(expected[name]) for name in errors}
+    margins = {name: rounding * _scale(expected[name]) for name in errors}
     rng = np.random.default_rng(0)
     for _ in range(NUDGES):
         if all(errors[name] <= margins[name] for name in errors):
             break
-        moved = _distances(_numbers(step(*_nudged((env, state), rng), action)), expected)
+        moved = _distances(_numbers(step(*_nudged(args[:-1], rng), args[-1])), expected)
         margins = {name: max(x, SPREADS * moved.get(name, 0)) for name, x in margins.items()}
     return {name: (x, margins[name]) for name, x in errors.items() if x > margins[name]}
 
@@ -80,6 +83,7 @@ def _numbers(tree):
 def _distances(got, expected):
     """The greatest difference in each leaf that has one."""
     found = {}
+    assert got.keys() == expected.keys()
     for name, b in expected.items():
         if not np.array_equal(a := got[name], b, equal_nan=True):
             differs = (a != b) & ~(np.isnan(a) & np.isnan(b)) & ~_are_next_halves(a, b)

@@ -35,7 +35,7 @@ from enfold._base.trees import same_structure, summarize
 from enfold.adapters._shared.tracing import cast_to
 from enfold.registry import runs_on_host
 from tests.adapters import contract
-from tests.adapters.kernels import check_native
+from tests.adapters.kernels import check_native, differences
 from tests.adapters.menagerie import link_menagerie
 from tests.adapters.options import options
 from tests.adapters.originals import original
@@ -73,28 +73,33 @@ def as_the_suite_shows(env, info):
     return info.global_obs if type(env).__name__ == "JumanjiAdapter" and env.agents else info.obs
 
 
-def assert_same(ours, theirs, tolerance):
-    for a, b in zip(jax.tree.leaves(ours), jax.tree.leaves(theirs), strict=True):
-        scale = max(1.0, float(np.abs(np.float64(b)).max(initial=0)))
-        np.testing.assert_allclose(np.ravel(a), np.ravel(b), rtol=0, atol=tolerance * scale)
+def flat(*trees):
+    return [np.ravel(x).astype(np.float64) for x in jax.tree.leaves(trees)]
 
 
 def compare(env, suite, played, seed, is_chaotic):
     """Step the suite beside an episode. Physics steps from our state, so rounding cannot grow."""
     (reset, step), (first, *steps) = suite, played
-    tolerance = 1e-3 if is_chaotic else 1e-5
+    rounding = 1e-3 if is_chaotic else 1e-5
     state, obs = reset(jax.random.key(seed))
-    assert_same(as_the_suite_shows(env, first), obs, tolerance)
+    for a, b in zip(flat(as_the_suite_shows(env, first)), flat(obs), strict=True):
+        np.testing.assert_allclose(a, b, rtol=0, atol=rounding * np.abs(b).max(initial=1))
     if is_chaotic and same_structure(state, like := contract.at(steps[0], 0).suite_state):
         state = cast_to(state, like)  # Other types would compile the step a second time.
     for t in range(contract.episode_length(steps[2])):
         ours, action, info = contract.at(steps, t)
-        state, obs, reward, done = step(contract.step_key(ours, t), fix_dtypes(state), action)
-        if not (info.done and MENDED_AT_THE_END.match(env.id)):
-            assert_same(as_the_suite_shows(env, info), obs, tolerance)
-        assert_same(
-            np.array(jax.tree.leaves(info.reward)), np.array(jax.tree.leaves(reward)), tolerance
-        )
+        shows = not (info.done and MENDED_AT_THE_END.match(env.id))
+
+        def outcome(key, state, action, shows=shows):
+            _, obs, reward, _ = step(key, state, action)
+            return [*flat(obs if shows else None), np.concatenate(flat(reward))]
+
+        args = contract.step_key(ours, t), fix_dtypes(state), action
+        got = flat(as_the_suite_shows(env, info) if shows else None)
+        got.append(np.concatenate(flat(info.reward)))
+        wrong = differences(got, outcome, *args, rounding=rounding)
+        assert not wrong, f"step {t} differs from the suite's: {wrong}"
+        state, *_, done = step(*args)
         assert info.done == done or (info.truncated and t + 1 == env.max_steps)
         if (
             is_chaotic or type(env).__name__ in ("GymnaxAdapter", "FunctionalAdapter")
