@@ -74,7 +74,7 @@ def as_the_suite_shows(env, info):
 
 
 def flat(*trees):
-    return [np.ravel(x).astype(np.float64) for x in jax.tree.leaves(trees)]
+    return [np.ravel(x) for x in jax.tree.leaves(trees)]
 
 
 def compare(env, suite, played, seed, is_chaotic):
@@ -83,7 +83,9 @@ def compare(env, suite, played, seed, is_chaotic):
     rounding = 1e-3 if is_chaotic else 1e-5
     state, obs = reset(jax.random.key(seed))
     for a, b in zip(flat(as_the_suite_shows(env, first)), flat(obs), strict=True):
-        np.testing.assert_allclose(a, b, rtol=0, atol=rounding * np.abs(b).max(initial=1))
+        np.testing.assert_allclose(
+            a, b, rtol=0, atol=rounding * np.abs(np.float64(b)).max(initial=1)
+        )
     if is_chaotic and same_structure(state, like := contract.at(steps[0], 0).suite_state):
         state = cast_to(state, like)  # Other types would compile the step a second time.
     for t in range(contract.episode_length(steps[2])):
