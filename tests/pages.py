@@ -4,7 +4,7 @@ import re
 import shlex
 from pathlib import Path
 
-from enfold.cli import _commands, main
+from enfold.cli import main
 
 ROOT = Path(__file__).parent.parent
 BLOCK = re.compile(r"^```python\n(.*?)^```", re.MULTILINE | re.DOTALL)
@@ -36,7 +36,7 @@ CORE_COMMANDS = [line for line in COMMANDS if line not in SUITE_COMMANDS]
 
 def run_command(line, monkeypatch):
     """Run a command of the manual, on a small batch, and give its exit status."""
-    monkeypatch.setattr(_commands, "use_cache", lambda: None)
+    monkeypatch.setattr("enfold.cli._machine.use_cache", lambda: None)
     words = shlex.split(line)[1:]
     return main([*words, "--envs", "8", "--steps", "20"] if words[0] == "run" else words)
 

@@ -13,7 +13,7 @@ import numpy as np
 import pytest
 
 import enfold
-from enfold.cli import _commands, main
+from enfold.cli import main
 
 KEY = jax.random.key(0)
 ARM = """<mujoco>{}
@@ -213,7 +213,7 @@ def test_mistakes_in_the_arguments_are_named():
 
 
 def test_the_commands_take_a_file_and_info_says_what_is_slow(tmp_path, capsys, monkeypatch):
-    monkeypatch.setattr(_commands, "use_cache", lambda: None)
+    monkeypatch.setattr("enfold.cli._machine.use_cache", lambda: None)
     path = write(tmp_path, **{"<body>": '<geom type="plane" size="1 1 1"/><body>'})
     assert main(["info", str(path)]) == 0
     assert 'will be slow  Meshes collide: <geom name="foot">' in capsys.readouterr().out

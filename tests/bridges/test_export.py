@@ -18,7 +18,7 @@ from packaging.utils import parse_wheel_filename
 import enfold
 from enfold import Discrete, PyTreeSpace
 from enfold.bridges.gymnasium import to_env, to_vector_env
-from enfold.cli import _commands, main
+from enfold.cli import main
 from tests.bridges.games import Halving, Lookup, assert_alike, episode_length, play_at_random
 from tests.toys import Counter, Echo
 
@@ -150,7 +150,7 @@ def test_the_metadata_names_what_it_needs_and_what_it_came_from(wheel):
 
 
 def test_the_command_writes_code_for_the_chosen_processor(tmp_path, monkeypatch, capsys):
-    monkeypatch.setattr(_commands, "use_cache", lambda: None)
+    monkeypatch.setattr("enfold.cli._machine.use_cache", lambda: None)
     words = ["export", "enfold::CartPole-v1", "--name", "cartpole", "--out", str(tmp_path)]
     assert main([*words, "--cpu", "x86-64-v2"]) == 0
     (wheel,) = tmp_path.iterdir()

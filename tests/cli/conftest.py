@@ -1,10 +1,8 @@
 import jax
 import pytest
 
-from enfold.cli import _commands
-
 
 @pytest.fixture(autouse=True)
 def _leave_this_process_as_it_is(monkeypatch):
     jax.devices()  # Once the backend has started, the command does not change its devices.
-    monkeypatch.setattr(_commands, "use_cache", lambda: None)
+    monkeypatch.setattr("enfold.cli._machine.use_cache", lambda: None)

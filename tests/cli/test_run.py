@@ -1,8 +1,10 @@
 import json
 import os
+import re
 import signal
 import subprocess
 import sys
+import termios
 
 import imageio.v2 as imageio
 import jax
@@ -91,7 +93,7 @@ def test_json_is_alone_on_stdout_and_counts_whole_episodes(command):
     assert report["steps_per_second"] == pytest.approx(505 / report["run_seconds"])
     assert report["compile_seconds"] > 0
     assert err.startswith("loading\n")
-    assert err.endswith("100%  step 101 of 101, 0:00:00 left\n")
+    assert re.search(r"100%.* 101/101 .*step/s\]\n$", err)
 
 
 def test_with_no_finished_episode_the_means_are_none(command):
@@ -161,8 +163,8 @@ def test_results_depend_on_the_seed_but_not_on_the_pieces(monkeypatch):
     for seed, seconds in ((0, 1e-9), (0, 1e9), (1, 1e9)):
         monkeypatch.setattr(_random_play, "_PIECE_SECONDS", seconds)
         pieces.append([])
-        summaries.append(play.run(seed, 100, lambda done, _: pieces[-1].append(done))[0])
-    assert pieces[:2] == [list(range(1, 101)), [1, 9, 73, 100]]
+        summaries.append(play.run(seed, 100, pieces[-1].append)[0])
+    assert pieces[:2] == [[1] * 100, [1, 8, 64, 27]]
     assert summaries[0] == summaries[1] != summaries[2]
 
 
@@ -258,6 +260,7 @@ def test_devices_change_no_result_and_programs_are_cached(command, launch, tmp_p
 
 def test_ctrl_c_on_a_terminal_stops_below_the_progress_line(launch, tmp_path):
     ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
     process = launch(
         "run enfold::Pendulum-v1 --envs 2 --devices 2 --steps 2000000000",
         stderr=theirs,
@@ -266,7 +269,7 @@ def test_ctrl_c_on_a_terminal_stops_below_the_progress_line(launch, tmp_path):
     os.close(theirs)
     shown = b""
     with open(ours, "rb", buffering=0) as terminal:
-        while shown.count(b"of 2,000,000,000") < 7:
+        while shown.count(b"/2000000000") < 7:
             shown += terminal.read(4096)
         process.send_signal(signal.SIGINT)
         while b"interrupted\r\n" not in shown:
@@ -274,6 +277,20 @@ def test_ctrl_c_on_a_terminal_stops_below_the_progress_line(launch, tmp_path):
         assert process.wait(timeout=60) == 130
     assert shown.endswith(b"\r\nenfold: interrupted\r\n")
     assert not (tmp_path / "enfold").exists()
+
+
+def test_a_terminal_sees_a_long_wait_while_it_lasts(launch, tmp_path):
+    code = "import time, enfold\nclass Slow(enfold.envs.CartPole):\n    def init(self, key):\n"
+    (tmp_path / "slow.py").write_text(f"{code}        time.sleep(600)\n", encoding="utf-8")
+    ours, theirs = os.openpty()
+    termios.tcsetwinsize(theirs, (24, 80))
+    process, shown = launch(f"run {tmp_path}/slow.py:Slow --devices 1", stderr=theirs), b""
+    os.close(theirs)
+    with open(ours, "rb", buffering=0) as terminal:
+        while b"enfold: tracing" not in shown:
+            shown += terminal.read(4096)
+        assert process.poll() is None
+        process.kill()
 
 
 def test_a_closed_pipe_is_one_line(launch):

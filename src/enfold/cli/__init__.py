@@ -5,6 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
+from enfold.cli import _machine
 from enfold.cli._arguments import UsageError, parse
 from enfold.cli._target import OwnCodeError, showing_own_lines
 
@@ -18,12 +19,15 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Run the command on `argv`, by default the process's arguments, and return its exit status."""
     try:
         options = vars(parse(argv))
-        # Suites print as they load.
-        with contextlib.redirect_stdout(sys.stderr), showing_own_lines(options.get("env_id")):
+        _machine.use_cache()
+        with (
+            _machine.quiet_cache(),
+            contextlib.redirect_stdout(sys.stderr),  # Suites print as they load.
+            showing_own_lines(options.get("env_id")),
+        ):
             result = options.pop("command")(**options)
         _write(result)
     except KeyboardInterrupt:
-        print(end="\n" * sys.stderr.isatty(), file=sys.stderr)  # below the progress line
         return _fail("interrupted", 130)
     except BrokenPipeError:
         return _fail("the output was closed before all was written", 141)

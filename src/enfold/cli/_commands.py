@@ -5,17 +5,16 @@ import difflib
 import json
 import math
 import sys
-from collections.abc import Callable
-from datetime import timedelta
 from typing import Any
 
 import jax
+from tqdm import tqdm
 
 from enfold._compiler.settings import Backend
 from enfold.bridges import exporting
 from enfold.cli._game import Game, play_in
 from enfold.cli._info import as_text, facts_of
-from enfold.cli._machine import choose_devices, quiet_cache, use_cache
+from enfold.cli._machine import choose_devices
 from enfold.cli._random_play import RandomPlay
 from enfold.cli._target import load
 from enfold.core import Environment
@@ -49,22 +48,21 @@ def run(
     envs = envs or (DEFAULT_HOST_ENVS if on_host else DEFAULT_ENVS)
     if on_host:
         _check_host_options(env_id, devices, backend)
-    use_cache()
     chosen = choose_devices(1 if on_host else devices, envs)  # before a suite starts the backend
-    with quiet_cache():
-        env = create(env_id, batch_size=envs) if on_host else load(env_id)
-        if env.traits.on_host:  # The user's own is a batch of the size that they gave it.
-            _check_host_options(env_id, devices, backend)
-            envs, chosen = env.batch_shape[0], chosen[:1]
-            if asked not in (None, envs):
-                raise ValueError(f"{env_id} is a batch of {envs} on the host. Leave out --envs.")
-        elif env.batch_shape:
-            raise ValueError(f"{env_id} is a batch, but run makes its own. Name one instance.")
-        batch = RandomPlay(env, envs, chosen, backend)
-        if video is not None:  # before the run, so that a bad path costs no run
-            _record_video(env, seed, video)
-        compile_seconds = batch.compile()
-    totals, seconds = batch.run(seed, steps, _progress(steps))
+    env = create(env_id, batch_size=envs) if on_host else load(env_id)
+    if env.traits.on_host:  # The user's own is a batch of the size that they gave it.
+        _check_host_options(env_id, devices, backend)
+        envs, chosen = env.batch_shape[0], chosen[:1]
+        if asked not in (None, envs):
+            raise ValueError(f"{env_id} is a batch of {envs} on the host. Leave out --envs.")
+    elif env.batch_shape:
+        raise ValueError(f"{env_id} is a batch, but run makes its own. Name one instance.")
+    batch = RandomPlay(env, envs, chosen, backend)
+    if video is not None:  # before the run, so that a bad path costs no run
+        _record_video(env, seed, video)
+    compile_seconds = batch.compile()
+    with tqdm(total=steps, unit="step", mininterval=0.1 if sys.stderr.isatty() else 10) as bar:
+        totals, seconds = batch.run(seed, steps, bar.update)
     if totals["mean_length"] is None:
         print(
             "The long episodes did not finish, so there is no mean. Raise --steps.", file=sys.stderr
@@ -114,59 +112,34 @@ def list_ids(words: list[str]) -> str:
 
 def info(env_id: str, envs: int, as_json: bool) -> str:
     """Describe an environment: its spaces, actions, agents, parameters and known faults."""
-    use_cache()
-    with quiet_cache():
-        facts = facts_of(load(env_id), env_id, envs)
+    facts = facts_of(load(env_id), env_id, envs)
     return json.dumps(facts) if as_json else as_text(facts)
 
 
 def play(env_id: str, seed: int, agent: str | None, wait: bool, fps: float | None) -> str:
     """Play an environment with the keyboard, in a window."""
-    use_cache()
-    with contextlib.ExitStack() as stack:
-        with quiet_cache():
-            env = stack.enter_context(contextlib.closing(load(env_id)))
-            game = Game(env, seed, agent, wait)
-            window = stack.enter_context(contextlib.closing(Window()))
+    with contextlib.closing(load(env_id)) as env:
+        game = Game(env, seed, agent, wait)
+        with contextlib.closing(Window()) as window:
             window.show(env_id, None, "Compiling...")
             window.wait(0)
             game.start()
-            window.show(env_id, game.frame())  # A renderer may compile too.
-        play_in(window, game, env_id, fps or env.metadata.get("render_fps"))
+            play_in(window, game, env_id, fps or env.metadata.get("render_fps"))
     return "\n".join(game.finished) or "No episode was finished."
 
 
 def check(env_id: str) -> str:
     """Check that an environment keeps the contract."""
-    use_cache()
-    with quiet_cache():
-        check_env(load(env_id))
+    check_env(load(env_id))
     return f"{env_id} keeps the contract."
 
 
 def export(env_id: str, name: str, out: str, cpu: str | None, version: str) -> str:
     """Write an environment as a wheel that needs no JAX, and print its path."""
-    use_cache()
-    with quiet_cache():
-        env = load(env_id)
-        if env.agents and not env.turn_based and not env.traits.stacks_agents:
-            env = StackAgentsWrapper(env)
-        return str(exporting.export(env, name, out, cpu=cpu, version=version))
-
-
-def _progress(steps: int) -> Callable[[int, float], None]:
-    """Reports on stderr: a terminal's line is redrawn, and a log gets one every ten seconds."""
-    logged = [0.0]
-
-    def report(done: int, seconds: float) -> None:
-        left = timedelta(seconds=round(seconds * (steps - done) / done))
-        redraws = sys.stderr.isatty() and done < steps
-        if redraws or done == steps or seconds - logged[0] >= 10:
-            text = f"{100 * done // steps:3}%  step {done:,} of {steps:,}, {left} left"
-            print(text, end="\r" if redraws else "\n", file=sys.stderr, flush=True)
-            logged[0] = seconds
-
-    return report
+    env = load(env_id)
+    if env.agents and not env.turn_based and not env.traits.stacks_agents:
+        env = StackAgentsWrapper(env)
+    return str(exporting.export(env, name, out, cpu=cpu, version=version))
 
 
 def _record_video(env: Environment, seed: int, path: str) -> None:

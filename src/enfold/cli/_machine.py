@@ -53,17 +53,21 @@ def use_cache() -> None:
 
 @contextlib.contextmanager
 def quiet_cache() -> Iterator[None]:
-    """Hold back stderr, and pass on all but XLA's false alarm about cached programs.
+    """Hold back what native code logs, and pass on all but XLA's false alarm about its cache.
 
     On some processors XLA takes its own tuning hints, such as prefer-no-gather, for instructions
     that the host lacks, and warns of SIGILL on each program that it loads.
     """
     sys.stderr.flush()
-    with tempfile.TemporaryFile() as held, open(os.dup(2), "wb") as real:
+    with (
+        tempfile.TemporaryFile() as held,
+        open(os.dup(2), "w", 1, errors="backslashreplace") as real,
+    ):
         os.dup2(held.fileno(), 2)
-        try:
-            yield
+        try:  # Python's own lines, such as the progress of a long wait, are shown at once.
+            with contextlib.redirect_stderr(real if sys.stderr is sys.__stderr__ else sys.stderr):
+                yield
         finally:
             os.dup2(real.fileno(), 2)
             held.seek(0)
-            real.writelines(line for line in held if not _FALSE_ALARM.search(line))
+            real.buffer.writelines(line for line in held if not _FALSE_ALARM.search(line))

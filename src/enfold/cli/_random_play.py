@@ -150,9 +150,9 @@ class RandomPlay:
             self._check_fits((held + use.temp_size_in_bytes) * self._mesh.size)
 
     def run(
-        self, seed: int, steps: int, report: Callable[[int, float], None]
+        self, seed: int, steps: int, report: Callable[[int], Any]
     ) -> tuple[dict[str, Any], float]:
-        """Play `steps` steps, calling `report(steps done, seconds)`; give the summary and time."""
+        """Play `steps` steps, reporting each further count of them; give the summary and time."""
         loop = jax.block_until_ready(self.start(np.uint32(seed)))
         limit = time_limit(self._env)
         cutoff = max(1, steps // 2 if limit is None else steps - int(limit) + 1)
@@ -162,7 +162,7 @@ class RandomPlay:
             loop = self.loop(loop, *map(np.uint32, (seed, done, last, cutoff)))
             jax.block_until_ready(loop)
             took = time.perf_counter() - began
+            report(last - done)
             done, seconds = last, seconds + took
             piece = max(1, int(piece * _PIECE_SECONDS / max(took, _PIECE_SECONDS / 8)))
-            report(done, seconds)
         return loop.totals.summary(cutoff), seconds
