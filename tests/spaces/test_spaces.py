@@ -203,5 +203,9 @@ def test_a_space_must_declare_the_form_of_a_mask_that_fits_both():
     drawn = jax.vmap(Discrete([2, 8], joint_mask=True).sample, (0, None))(keys, mask)
     assert np.unique(drawn, axis=0).tolist() == [[0, 0], [1, 1]]
     assert Discrete([2, 8], joint_mask=False).sample(keys[0], mask).tolist() == [0, 1]
+    for unclear in (Discrete.from_bounds(0, [1, 7]), Discrete([3, 8]).replace(n=[2, 8])):
+        with pytest.raises(ValueError, match="joint_mask=False for rows, or joint_mask=True"):
+            unclear.sample(keys[0], mask)
+    assert Discrete([2, 3], joint_mask=False).replace(n=[2, 8]).joint_mask is False
     with pytest.raises(ValueError, match="joint_mask=False for rows, or joint_mask=True"):
         Discrete([2, 8]).sample(keys[0], mask)

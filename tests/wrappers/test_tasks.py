@@ -157,3 +157,17 @@ def test_resets_stay_sparse_through_the_wrappers():
     assert counts[0] == 0
     assert 0 < counts[1] <= 32
     assert counts[2] == 1
+
+
+def test_two_padded_choices_have_a_mask_of_rows():
+    tasks = [Echo(e.Discrete([2, n], joint_mask=False)) for n in (3, 5)]
+    env = e.MultiTaskWrapper(tasks, task=0)
+    actions = e.rollout(env, None, jax.random.key(0), 50).steps.action
+    assert actions.max(0).tolist() == [1, 2]
+
+
+def test_evaluate_refuses_to_add_up_the_rewards_of_different_players():
+    game = e.CurrentPlayerWrapper(e.envs.TicTacToe())
+    env = e.MultiTaskWrapper([game, e.envs.Maze(size=5)])
+    with pytest.raises(ValueError, match="Evaluate each task by itself"):
+        e.evaluate(env, None, jax.random.key(0), 2)

@@ -19,7 +19,7 @@ from enfold.spaces.base import (
     sample_batch,
     spread,
 )
-from enfold.struct import assign, static_field
+from enfold.struct import assign, copy_with, static_field
 
 
 class Discrete(ArraySpace, SetsShapes):
@@ -66,8 +66,7 @@ class Discrete(ArraySpace, SetsShapes):
         joint_shape(n, start)
         wide = np.int64 if xp is np else int
         start, n = xp.broadcast_arrays(start.astype(wide), n.astype(wide))
-        if joint_mask is None and not (n.shape == (2,) and (xp is not np or n[0] == 2 <= n[1])):
-            joint_mask = False  # A joint mask then shows by its shape.
+        joint_mask = _undeclared(n) if joint_mask is None else joint_mask
         assign(self, low=start, high=start + (n - 1), dtype=dtype, joint_mask=joint_mask)
         self.__post_init__()
 
@@ -98,14 +97,17 @@ class Discrete(ArraySpace, SetsShapes):
         Returns:
             The space.
         """
-        return cls(1).replace(low=low, high=high, dtype=dtype)
+        space = cls(1).replace(low=low, high=high, dtype=dtype)
+        return copy_with(space, joint_mask=_undeclared(space.n))
 
     def replace(self, **changes: Any) -> Self:
         """Return a validated copy. The changes may include `n` and `start`."""
         if changes.keys() & {"n", "start"}:
             n, start = changes.pop("n", self.n), changes.pop("start", self.start)
             new = Discrete(n, start, changes.get("dtype", self.dtype))
-            changes = {"low": new.low, "high": new.high, **changes}
+            is_declared = self.joint_mask or _undeclared(self.n) is None
+            joint_mask = self.joint_mask if is_declared else new.joint_mask
+            changes = {"low": new.low, "high": new.high, "joint_mask": joint_mask, **changes}
         return super().replace(**changes)
 
     def __post_init__(self) -> None:
@@ -173,6 +175,11 @@ class Discrete(ArraySpace, SetsShapes):
         start = [f"start={brief(self.low)}"] if shifted else []
         start += ["joint_mask=True"] * bool(self.joint_mask)
         return describe(self, brief(self.n), *start, usual_dtype=np.int32)
+
+
+def _undeclared(n: Any) -> bool | None:
+    """The default of `joint_mask`. With False, a joint mask still shows by its shape."""
+    return None if np.shape(n) == (2,) and (is_traced(n) or n[0] == 2 <= n[1]) else False
 
 
 def is_legal(space: Discrete, action: jax.Array, mask: jax.Array) -> jax.Array:

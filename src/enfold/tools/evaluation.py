@@ -30,6 +30,7 @@ from enfold.core.backend import backend_of
 from enfold.core.compiling import call_compiled
 from enfold.core.info import EpisodeStatistics, raw_reward
 from enfold.tools.policies import Policy, begin, check_frozen, restarted, take_turn
+from enfold.wrappers.agents import CurrentPlayerWrapper
 from enfold.wrappers.checks import CheckWrapper
 from enfold.wrappers.episodes import time_limit
 from enfold.wrappers.multitask import all_wrappers
@@ -180,11 +181,17 @@ def _run(setup: Any, key: Key, carry: PyTree, state: State, bound: jax.Array) ->
     rounds = math.ceil(num_episodes / size)
     # A policy that has no kernel must not stop a stack that asks for one.
     backend: Backend = "xla" if backend_of(env) == "xla" else "auto"
+    is_self_play = any(isinstance(x, CurrentPlayerWrapper) for x in all_wrappers(env))
     slots = jnp.arange(size, dtype=jnp.uint32).reshape(shape)
 
     def play(episodes: jax.Array, limit: jax.Array) -> tuple[EvaluationWithKept, jax.Array]:
         starts, policy_key = episode_keys(key, episodes)
         first = begin(env, starts, state)
+        if is_self_play and env.traits.mixes_turns and first[1].get("rewards") is None:
+            raise ValueError(
+                "A return in self-play is one player's, but the Info has no `rewards` of each, as "
+                "when tasks differ in their number of players. Evaluate each task by itself."
+            )
         copies = 2 * (size // episodes.size)  # before and after a step, for each that vmap hides
         check_fits(
             copies * (size_of(first) + rounds * size_of(_blank(first[1], keep))),

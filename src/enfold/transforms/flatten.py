@@ -49,7 +49,8 @@ def flatten_action(space: Space, joint: bool = False) -> SpaceRule:
 
     if not joint:
         declared = len(leaves) == 1 and getattr(leaves[0], "joint_mask", False)
-        return flat.replace(joint_mask=True) if declared else flat, split
+        is_discrete = isinstance(flat, Discrete)
+        return flat.replace(joint_mask=bool(declared)) if is_discrete else flat, split
     if not is_traced(flat) and (total := math.prod(_known_sizes(flat))) >= 2**31:
         raise ValueError(
             f"{space} has {float(min(total, 10**300)):.3g} joint actions, more than "

@@ -187,7 +187,8 @@ def _action_leaf(column: Sequence[Any]) -> Any:
                 "Padding actions needs the number of choices, which is traced here. Make the "
                 "parameter that sets it a static_field."
             )
-        return Discrete(np.max([_pad(np.asarray(leaf.n), shape, 1) for leaf in leaves], axis=0))
+        most = np.max([_pad(np.asarray(leaf.n), shape, 1) for leaf in leaves], axis=0)
+        return Discrete(most, joint_mask=False)
     dtype = _common_dtype(leaves)
     used = np.any([_used(leaf, shape) for leaf in leaves], axis=0)
     low = xp.stack([_pad(leaf.low.astype(dtype), shape, math.inf) for leaf in leaves]).min(0)
