@@ -12,7 +12,9 @@ import numpy as np
 
 from enfold._base.keys import bits
 from enfold._compiler.native.call import call_instance
+from enfold._compiler.native.frontend import flattening
 from enfold._compiler.native.options import compiling
+from enfold._compiler.settings import SUITE_RESET
 
 _SIZE = 203  # enough for several threads, and no multiple of the lanes
 
@@ -36,10 +38,16 @@ def _physics(key: jax.Array, x: jax.Array) -> Any:
     return x, jnp.exp(x), jnp.arcsinh(x), x % 7, (x * 1e-30) * 1e-10 == 0
 
 
+def _with_routine(key: jax.Array, x: jax.Array) -> Any:
+    """A call from one object file into another."""
+    _physics.__name__, flattening.LONG_RESET = SUITE_RESET, 0
+    return jax.jit(_physics)(key, x / 2)
+
+
 def _compare() -> None:
     keys = jax.random.split(jax.random.key(0), _SIZE)
     rows = np.random.default_rng(0).uniform(0.1, 1, (_SIZE, 6)).astype(np.float32)
-    for fn in (_game, _physics):
+    for fn in (_game, _physics, _with_routine):
         expected = jax.jit(jax.vmap(fn))(keys, rows)
         for lanes in (1, 4):
             run = jax.jit(jax.vmap(functools.partial(call_instance, "native", True, print, fn)))

@@ -17,7 +17,7 @@ from tests._compiler.native.compare import assert_alike, check, normal, routine
 
 @pytest.fixture(autouse=True)
 def _every_reset_is_long(monkeypatch):
-    monkeypatch.setattr(flattening, "_LONG_RESET", 0)
+    monkeypatch.setattr(flattening, "LONG_RESET", 0)
 
 
 class Walk(SuiteAdapter):

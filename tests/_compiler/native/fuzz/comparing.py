@@ -26,7 +26,7 @@ from tests._compiler.native.compare import (
 from tests._compiler.native.fuzz.helpers import FOR_A_KERNEL, FOR_XLA, WITH_ROUTINES, noise, values
 
 
-@mock.patch.object(flattening, "_LONG_RESET", 0)
+@mock.patch.object(flattening, "LONG_RESET", 0)
 def compare(program, own, shared, groups, size, unread, options, x64, direct, derivative, apart):
     """Raise an error if the two differ.
 

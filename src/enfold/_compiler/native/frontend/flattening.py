@@ -32,7 +32,7 @@ _IDENTITIES = {
     *("copy", "copy_p", "device_put", "stop_gradient", "optimization_barrier", "name"),
     *("random_clone", "sharding_constraint", "pvary", "reshard", "mesh_cast"),
 }
-_LONG_RESET = 3_000  # operations; a shorter one gains more from being optimised with its callers
+LONG_RESET = 3_000  # operations; a shorter one gains more from being optimised with its callers
 
 
 @functools.lru_cache(maxsize=1)  # The choice of backend and the kernel both need it.
@@ -152,7 +152,7 @@ class _Flattener:
     def apart(self, jaxpr: Any, inputs: list[Value], ops: list[Op]) -> list[Value]:
         """`init`, `reset` and the auto-reset all call this, so a long one is compiled only once."""
         body = self.region(jaxpr, inputs)
-        if sum(1 for _ in all_ops(body)) < _LONG_RESET:
+        if sum(1 for _ in all_ops(body)) < LONG_RESET:
             ops += body.ops
             return body.outputs
         outputs = [x.fresh() for x in body.outputs]
