@@ -42,6 +42,7 @@ _MODULES = {
 _NAMES = {
     "enfold._base.contents._restore": "enfold.adapters._shared.held.restore",
     "enfold.adapters._held._restore": "enfold.adapters._shared.held.restore",
+    "enfold.adapters._jaxmarl_rules._fill": "enfold._stored._fill",
     "enfold.bridges._actions.ActionReader": "types.SimpleNamespace",
     "enfold.bridges._actions._ArrayReader": "types.SimpleNamespace",
     "enfold.bridges._packing.Layout": "enfold._stored._Fields",
@@ -155,6 +156,10 @@ def _newer_parts(tree: PyTree) -> PyTree:
         return lost, _newer_parts((node.inner_state, node.own))
 
     return jax.tree.map(parts, tree, is_leaf=lambda node: isinstance(node, Info | HookState))
+
+
+def _fill(env: Any, attributes: dict[str, Any]) -> None:
+    vars(env).update(attributes)
 
 
 class _Fields(tuple[Any, ...]):

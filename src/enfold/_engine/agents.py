@@ -8,8 +8,8 @@ import jax
 from enfold._base import PyTree
 from enfold._base.trees import same_leaves
 from enfold.core import Environment, Info
-from enfold.core.agents import AGENT_FIELDS, is_per_agent, stack_spaces, stack_values
-from enfold.spaces import PyTreeSpace, Space, flatten_space, map_space
+from enfold.core.agents import AGENT_FIELDS, is_per_agent, row_of, stack_spaces, stack_values
+from enfold.spaces import PyTreeSpace, Space, flatten_space
 from enfold.struct import FrozenPyTreeNode, copy_with, static_field
 
 SPACES = ("observation_space", "action_space")
@@ -67,10 +67,8 @@ class AgentView(Environment):
 
     def _part_of_space(self, name: str) -> Space:
         space: Any = self.spaces[name] if name in self.spaces else getattr(self.env, name)
-        if not self.env.traits.stacks_agents:
-            return space[self.agent]
-        i = self.index_of_agent
-        return map_space(lambda leaf: leaf.replace(low=leaf.low[i], high=leaf.high[i]), space)
+        is_stacked = self.env.traits.stacks_agents
+        return row_of(space, self.index_of_agent) if is_stacked else space[self.agent]
 
     def _part(self, value: PyTree) -> PyTree:
         """This agent's share of a value that covers all agents."""

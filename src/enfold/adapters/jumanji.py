@@ -24,7 +24,8 @@ from enfold.adapters._shared.own import require_is_timeout, without_hidden_reset
 from enfold.adapters._shared.spaces import box
 from enfold.adapters._shared.state import is_suites_own
 from enfold.core import Info
-from enfold.spaces import Discrete, PyTreeSpace, Space, as_space, map_space
+from enfold.core.agents import row_of
+from enfold.spaces import Discrete, PyTreeSpace, Space, as_space
 from enfold.struct import static_field
 
 __all__ = ["JumanjiAdapter", "create", "list_envs"]
@@ -74,7 +75,7 @@ class JumanjiAdapter(LimitedAdapter):
     @property
     def action_space(self) -> Space:
         space = self._joint_action_space
-        return PyTreeSpace(self._by_agent(functools.partial(_row, space))) if self.agents else space
+        return PyTreeSpace(self._by_agent(lambda i: row_of(space, i))) if self.agents else space
 
     def render(self, state: AdapterState) -> np.ndarray:
         env = copy.copy(self.suite_env.unwrapped)
@@ -188,7 +189,7 @@ class JumanjiAdapter(LimitedAdapter):
         whole = _convert(self._spec("observation"), true)
         if not self.agents:
             return as_space(whole)
-        return PyTreeSpace(self._by_agent(lambda i: _view(whole, lambda rows: _row(rows, i))))
+        return PyTreeSpace(self._by_agent(lambda i: _view(whole, lambda rows: row_of(rows, i))))
 
 
 def _convert(spec: Any, true: Mapping[str, Any] | None = None, name: str = "") -> PyTree:
@@ -198,10 +199,6 @@ def _convert(spec: Any, true: Mapping[str, Any] | None = None, name: str = "") -
     declared = getattr(spec, "minimum", -np.inf), getattr(spec, "maximum", np.inf)
     low, high = (true or {}).get(name, declared)
     return box(low, high, spec.shape, spec.dtype)
-
-
-def _row(space: Space, i: int) -> Space:
-    return map_space(lambda leaf: leaf.replace(low=leaf.low[i], high=leaf.high[i]), space)
 
 
 def _view(obs: Any, row: Callable[[Any], Any]) -> Any:

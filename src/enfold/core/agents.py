@@ -34,6 +34,16 @@ def stack_spaces(spaces: Sequence[Space]) -> Space:
     return map_space(stack, *spaces)
 
 
+def hull(space: Space) -> Space:
+    """The least space that holds each entry on the first axis."""
+    return map_space(lambda leaf: leaf.replace(low=leaf.low.min(0), high=leaf.high.max(0)), space)
+
+
+def row_of(space: Space, i: int) -> Space:
+    """The space of one entry on the first axis."""
+    return map_space(lambda leaf: leaf.replace(low=leaf.low[i], high=leaf.high[i]), space)
+
+
 def stack_values(values: Sequence[PyTree]) -> PyTree:
     """Like trees as one, with a leading axis."""
     return jax.tree.map(lambda *leaves: jnp.stack(leaves), *values)

@@ -8,8 +8,15 @@ import jax.numpy as jnp
 from enfold._base import PyTree, mismatch, select, zeros_like
 from enfold._engine.lifting import check_spaces
 from enfold.core import Info, Traits
-from enfold.core.agents import AGENT_FIELDS, are_alike, is_per_agent, stack_spaces, stack_values
-from enfold.spaces import Space, map_space
+from enfold.core.agents import (
+    AGENT_FIELDS,
+    are_alike,
+    hull,
+    is_per_agent,
+    stack_spaces,
+    stack_values,
+)
+from enfold.spaces import Space
 from enfold.wrappers.base import Wrapper
 
 
@@ -87,11 +94,11 @@ class CurrentPlayerWrapper(_LikeAgentsWrapper):
 
     @property
     def observation_space(self) -> Space:
-        return _hull(_like(self, self.env.observation_space))
+        return hull(stack_spaces(_like(self, self.env.observation_space)))
 
     @property
     def action_space(self) -> Space:
-        return _hull(_like(self, self.env.action_space))
+        return hull(stack_spaces(_like(self, self.env.action_space)))
 
     def on_action(self, state: jax.Array, action: PyTree) -> tuple[jax.Array, PyTree]:
         # The others get zeros, so that no wrapper beneath shows them the mover's action.
@@ -114,13 +121,6 @@ class CurrentPlayerWrapper(_LikeAgentsWrapper):
             if is_per_agent(info.get(name), self.env.agents):
                 picked[f"{name}s"] = stack_values(_listed(self, info.get(name)))
         return player, info.update(**picked, player=player)
-
-
-def _hull(spaces: list[Space]) -> Space:
-    """The least space that holds each of several like ones."""
-    return map_space(
-        lambda leaf: leaf.replace(low=leaf.low.min(0), high=leaf.high.max(0)), stack_spaces(spaces)
-    )
 
 
 def _like(wrapper: _LikeAgentsWrapper, space: Any) -> list[Space]:

@@ -3,7 +3,6 @@
 Values for each agent are sequences, in the order of `env.agents`.
 """
 
-import copyreg
 from collections.abc import Mapping, Sequence
 from typing import Any, ClassVar, Self
 
@@ -276,16 +275,3 @@ _FAMILIES: tuple[tuple[Any, type[Rules]], ...] = (
 def rules_for(env: Any) -> Rules:
     """The rules of the family that `env` belongs to."""
     return next((rules for family, rules in _FAMILIES if isinstance(env, family)), Rules)(env)
-
-
-def _fill(env: Any, attributes: dict[str, Any]) -> None:
-    vars(env).update(attributes)
-
-
-def _reduce(env: Any) -> Any:
-    return object.__new__, (type(env),), vars(env), None, None, _fill
-
-
-# These forward unknown attributes to `_env`, so plain unpickling recurses before `_env` is set.
-for _cls in (suite.HeuristicEnemySMAX, suite.LearnedPolicyEnemySMAX):
-    copyreg.pickle(_cls, _reduce)

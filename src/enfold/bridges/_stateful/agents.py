@@ -7,9 +7,8 @@ import jax.numpy as jnp
 import numpy as np
 
 from enfold._base import PyTree, mismatch
-from enfold.bridges._stateful.spaces import hull
 from enfold.core import Environment, Info
-from enfold.core.agents import AGENT_FIELDS, are_alike, is_per_agent
+from enfold.core.agents import AGENT_FIELDS, are_alike, hull, is_per_agent
 from enfold.core.info import EpisodeStatistics
 from enfold.spaces import Space, flatten_space
 

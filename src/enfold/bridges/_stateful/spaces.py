@@ -7,7 +7,8 @@ import numpy as np
 from enfold._base import PyTree
 from enfold._runtime.spaces import Bounds
 from enfold.bridges._trees import plain
-from enfold.spaces import BatchedSpace, Continuous, Discrete, Space, flatten_space, map_space
+from enfold.core.agents import hull
+from enfold.spaces import BatchedSpace, Continuous, Discrete, Space, flatten_space
 
 
 def instance_space(space: Space) -> Space:
@@ -15,14 +16,6 @@ def instance_space(space: Space) -> Space:
     if not isinstance(space, BatchedSpace):
         return space
     return hull(space.space) if space.per_instance else space.space
-
-
-def hull(space: Space) -> Space:
-    """The least space that holds each entry on the first axis."""
-    return map_space(
-        lambda leaf: leaf.replace(low=np.min(leaf.low, axis=0), high=np.max(leaf.high, axis=0)),
-        space,
-    )
 
 
 def bounds_of(space: Space, role: str) -> PyTree:
