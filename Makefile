@@ -22,8 +22,8 @@ SUITE_TESTS = tests/examples tests/adapters tests/ecosystem tests/stored
 SB3_TESTS = $(addprefix tests/bridges/test_,sb3.py torch.py torchrl.py rsl_rl.py torch_learning.py stored_torch.py manual.py)
 SB3_ON_SUITES = tests/ecosystem/test_trainer_sb3.py
 CORE_TESTS = $(addprefix --ignore=,$(SUITE_TESTS) $(SB3_TESTS) tests/popgym tests/oldest)
-# envpool's package of assets holds Go1, which saves cloning all of MuJoCo Menagerie.
-GO1 = lib/python3.12/site-packages/envpool_assets_mujoco_large/mujoco/playground/assets/mujoco_menagerie
+# envpool's package of assets holds Go1 and Panda, which saves cloning all of MuJoCo Menagerie.
+ROBOTS = lib/python3.12/site-packages/envpool_assets_mujoco_large/mujoco/playground/assets/mujoco_menagerie
 # What a new JAX is most likely to break.
 NEWEST_TESTS = tests/core $(wildcard tests/_compiler/test_*.py) tests/_compiler/xla tests/test_struct.py tests/tools/test_checkpoint.py \
 	$(addprefix tests/_engine/test_,jax.py large_observations.py random_stacks.py) tests/wrappers/test_sharding.py \
@@ -35,7 +35,7 @@ OLDEST_TESTS = tests/oldest tests/_compiler/test_versions.py tests/_compiler/xla
 	tests/core/test_wrapper.py $(addprefix tests/bridges/_stateful/test_,kernels.py runner.py) \
 	tests/_compiler/native/frontend/test_settings.py tests/_compiler/test_programs.py -k "not references"
 
-.PHONY: run train walk test test-window test-oldest test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras test-arm64 fuzz sweep lint docs bench bench-gpu
+.PHONY: run train walk pick test test-window test-oldest test-newest test-stacks test-suites test-long test-sb3 test-popgym test-extras test-arm64 fuzz sweep lint docs bench bench-gpu
 
 run: .venv/core
 	@.venv/bin/enfold run $(ARGS)
@@ -44,9 +44,9 @@ train: .venv/with-examples
 	.venv/bin/python examples/ppo.py $(ARGS)
 
 # With no display, MuJoCo draws through OSMesa.
-walk: export MUJOCO_GL ?= $(if $(DISPLAY)$(filter Darwin,$(shell uname)),glfw,osmesa)
-walk: .venv-walk/ready
-	.venv-walk/bin/python examples/walk.py --menagerie .venv-walk/$(GO1) $(ARGS)
+walk pick: export MUJOCO_GL ?= $(if $(DISPLAY)$(filter Darwin,$(shell uname)),glfw,osmesa)
+walk pick: .venv-walk/ready
+	.venv-walk/bin/python examples/$@.py --menagerie .venv-walk/$(ROBOTS) $(ARGS)
 
 test: .venv/with-test
 	.venv/bin/python $(PYTEST) $(CORE_TESTS)

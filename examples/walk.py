@@ -72,8 +72,8 @@ def collect(env, params, carry, key):
     return jax.lax.scan(step, carry, jax.random.split(key, HORIZON))
 
 
-@jax.jit
-def learn(learner, obs, action, info, key, most_noise):
+@jax.jit(static_argnums=0)
+def learn(reward, learner, obs, action, info, key, most_noise):
     """PPO's update. The learning rate follows how far the policy moves."""
 
     def accumulate(later, step):
@@ -110,8 +110,8 @@ def learn(learner, obs, action, info, key, most_noise):
     return jax.lax.scan(update, learner, orders.reshape(EPOCHS * MINIBATCHES, -1))[0]
 
 
-def train(robot, args):
-    """The trained parameters, the stack with the statistics that it learnt, and the curve."""
+def train(robot, args, reward, shown, noise):
+    """The policy and the stack with its statistics. Saves the policy, and a curve of `shown`."""
     batch = enfold.VmapWrapper(enfold.AutoResetWrapper(robot), args.envs)
     env = enfold.ObservationNormalizationWrapper(batch)
     key, *keys = jax.random.split(jax.random.key(args.seed), 4)
@@ -131,23 +131,37 @@ def train(robot, args):
     for i in (bar := trange(max(1, args.steps // size), unit="step", unit_scale=size)):
         key, play_key, learn_key = jax.random.split(key, 3)
         carry, (obs, action, info) = play(learner[0], carry, play_key)
-        most_noise = np.interp(i * size / args.steps, list(NOISE), list(NOISE.values()))
-        learner = learn(learner, obs, action, info, learn_key, most_noise)
-        curve.append(float(info.suite[TRACKING].mean()))
-        bar.set_postfix(tracking=f"{np.mean(curve[-40:]):.2f}", refresh=False)
-    return learner[0], enfold.freeze(env, carry[0]), curve
+        most_noise = np.interp(i * size / args.steps, list(noise), list(noise.values()))
+        learner = learn(reward, learner, obs, action, info, learn_key, most_noise)
+        curve.append(float(info.suite[shown].mean()))
+        bar.set_postfix({shown: f"{np.mean(curve[-40:]):.2f}"}, refresh=False)
+    env = enfold.freeze(env, carry[0])
+    moments = env.frozen["state"]
+    policy = {"actor": learner[0]["actor"], "mean": moments.mean, "scale": moments.scale}
+    enfold.save(args.out / "policy.safetensors", policy)
+    axes = Figure().subplots(subplot_kw={"xlabel": "steps", "ylabel": shown})
+    axes.plot(np.arange(1, len(curve) + 1) * size, curve)
+    axes.figure.savefig(args.out / "curve.png")
+    return jax.device_get(policy), env
 
 
-def evaluate(env, params):
+@jax.jit
+def act(policy, obs):
+    """The action with no exploration, for an observation that is not yet normalised."""
+    standard = jnp.clip((obs - policy["mean"]) * policy["scale"], -10, 10)
+    return jnp.clip(apply(policy["actor"], standard), -1.5, 1.5)
+
+
+def evaluate(env, policy):
     """The mean tracking reward of whole episodes, with no exploration; and their commands."""
 
-    def policy(key, info):
-        return jnp.clip(apply(params["actor"], info.obs["state"]), -1.5, 1.5)
+    def choose(key, info):
+        return act(policy, info.unnormalized_obs["state"])
 
     def keep(before, action, info):
         return info.suite[TRACKING], info.done, info.unnormalized_obs["state"][..., -3:]
 
-    run = enfold.rollout(env, policy, jax.random.key(2**31 - 1), env.max_steps, keep=keep)
+    run = enfold.rollout(env, choose, jax.random.key(2**31 - 1), env.max_steps, keep=keep)
     tracking, done, commands = jax.device_get(run.steps)
     is_first = done.cumsum(0) - done == 0  # After a fall, the rest of the episode scores 0.
     return (tracking * is_first).mean(), commands.swapaxes(0, 1)
@@ -155,7 +169,7 @@ def evaluate(env, params):
 
 def replay(model, policy, commands):
     """Follow the commands in MuJoCo's C engine. Yields its data and the tracking reward."""
-    data, act = mujoco.MjData(model), jax.jit(lambda x: apply(policy["actor"], x))
+    data = mujoco.MjData(model)
     mujoco.mj_resetDataKeyframe(model, data, model.keyframe("home").id)
     mujoco.mj_forward(model, data)
     pose, actions, is_up = data.qpos[7:].copy(), np.zeros((2, model.nu)), True
@@ -165,47 +179,47 @@ def replay(model, policy, commands):
         obs = np.hstack(
             [velocity, gyro, down, data.qpos[7:] - pose, data.qvel[6:], actions[0], command]
         )
-        standard = np.clip((obs - policy["mean"]) * policy["scale"], -10, 10)
-        actions = actions[1], np.clip(act(standard), -1.5, 1.5)  # The task shows the older one.
+        actions = actions[1], np.asarray(act(policy, obs))  # The task shows the older one.
         data.ctrl = pose + 0.5 * actions[1]
         mujoco.mj_step(model, data, nstep=5)
         is_up = is_up and down[2] < 0
         yield data, is_up * np.exp(-np.square(command[:2] - velocity[:2]).sum() / 0.25)
 
 
-def main(argv=None):
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+def film(renderer, scenes, camera, file):
+    """Write every second one of MuJoCo's data to a video."""
+    slow, frames = [mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION], []
+    renderer.scene.flags[list(map(int, slow))] = False
+    for data, _ in tqdm(itertools.islice(scenes, 0, None, 2), "video", unit="frame"):
+        renderer.update_scene(data, camera=camera)
+        frames.append(renderer.render())
+    imageio.mimwrite(file, frames, duration=40, loop=0)
+    print(f"Wrote policy.safetensors, curve.png and {file.name} to {file.parent}")
+
+
+def read_options(argv, about, steps, out):
+    parser = argparse.ArgumentParser(description=about.splitlines()[0])
     parser.add_argument("--seed", type=int, default=0)
-    parser.add_argument("--steps", type=int, default=10_000_000, help="of all instances together")
+    parser.add_argument("--steps", type=int, default=steps, help="of all instances together")
     parser.add_argument("--envs", type=int, default=512, help="the number of instances")
-    parser.add_argument("--out", type=Path, default="runs/walk", help="the folder for the results")
+    parser.add_argument("--out", type=Path, default=out, help="the folder for the results")
     parser.add_argument("--menagerie", help="MuJoCo Menagerie's folder; by default it is cloned")
     args = parser.parse_args(argv)
     args.out.mkdir(parents=True, exist_ok=True)
+    return args
+
+
+def main(argv=None):
+    args = read_options(argv, __doc__, 10_000_000, "runs/walk")
     robot = enfold.create("mujoco_playground::Go1JoystickFlatTerrain", menagerie=args.menagerie)
     model = robot.suite_env.mj_model
     with mujoco.Renderer(model, 240, 320) as renderer:  # now, in case there is no OpenGL
-        params, env, curve = train(robot, args)
-        moments = env.frozen["state"]
-        policy = jax.device_get(
-            {"actor": params["actor"], "mean": moments.mean, "scale": moments.scale}
-        )
-        enfold.save(args.out / "policy.safetensors", policy)
-        axes = Figure().subplots(subplot_kw={"xlabel": "steps", "ylabel": "tracking reward"})
-        axes.plot(np.arange(1, len(curve) + 1) * args.envs * HORIZON, curve)
-        axes.figure.savefig(args.out / "curve.png")
-        score, commands = evaluate(env, params)
+        policy, env = train(robot, args, reward, TRACKING, NOISE)
+        score, commands = evaluate(env, policy)
         in_c = np.mean([x for episode in commands[:64] for _, x in replay(model, policy, episode)])
         print(f"Tracking reward over whole episodes: {score:.2f}; in MuJoCo's C engine: {in_c:.2f}")
-        frames, shown = [], replay(model, policy, np.repeat(JOYSTICK, 100, axis=0))
-        slow = [mujoco.mjtRndFlag.mjRND_SHADOW, mujoco.mjtRndFlag.mjRND_REFLECTION]
-        renderer.scene.flags[list(map(int, slow))] = False
-        for data, _ in tqdm(itertools.islice(shown, 0, None, 2), "video", total=200, unit="frame"):
-            renderer.update_scene(data, camera="track")
-            frames.append(renderer.render())
-    imageio.mimwrite(args.out / "walk.gif", frames, duration=40, loop=0)
-    print(f"Wrote policy.safetensors, curve.png and walk.gif to {args.out}")
-    return score, in_c
+        scenes = replay(model, policy, np.repeat(JOYSTICK, 100, axis=0))
+        film(renderer, scenes, "track", args.out / "walk.gif")
 
 
 if __name__ == "__main__":
