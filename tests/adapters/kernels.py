@@ -9,6 +9,7 @@ import numpy as np
 import enfold
 from enfold._base.keys import is_key
 from enfold._base.trees import named_leaves
+from tests._compiler.native.compare import optimised
 
 INSTANCES = 9  # a full vector of lanes, and one more
 ROUNDING = 1e-5  # of a leaf's largest value
@@ -21,14 +22,15 @@ def check_native(env, steps, in_kernel=None):
     Episodes are cut short, so that each instance resets. Keys and integers must be equal, and
     floats within `ROUNDING`. A solver enlarges rounding, so a leaf may differ by more, up to
     `SPREADS` times what XLA's own result moves when the state and the parameters move by
-    their last bits.
+    their last bits. With its optimiser off, XLA fuses no multiplication with an addition, and MJX's
+    line search then ends elsewhere. So a step that differs is judged by XLA as users have it.
 
     To plant an error, pass the environment to compile as `in_kernel`.
     """
     batch = enfold.VmapWrapper(_stack(in_kernel or env, steps), INSTANCES, backend="native")
     sample, step = jax.jit(batch.action_space.sample), jax.jit(batch.step)
     plain = enfold.with_backend(_stack(env, steps), "xla")
-    reference = jax.jit(lambda env, state, action: env.step(state, action))
+    quick, usual = jax.jit(_step), optimised(_step, quickly=True)
     with warnings.catch_warnings():
         warnings.filterwarnings("error", "XLA runs")
         state, info = jax.jit(batch.init)(jax.random.key(0))
@@ -36,9 +38,14 @@ def check_native(env, steps, in_kernel=None):
             action = sample(jax.random.key(t), info.get("action_mask"))
             before, (state, info) = state, step(state, action)
             for i, (*args, got) in enumerate(_instances((before, action, (state, info)))):
-                wrong = differences(got, reference, plain, *args)
+                wrong = differences(got, quick, plain, *args)
+                wrong = wrong and differences(got, usual, plain, *args)
                 assert not wrong, f"step {t} of instance {i} differs from XLA's: {wrong}"
     assert np.all(enfold.find_state(state, enfold.AutoResetState).episodes)
+
+
+def _step(env, state, action):
+    return env.step(state, action)
 
 
 def _stack(env, steps):
