@@ -6,6 +6,7 @@ import pytest
 
 import enfold
 from enfold.envs import CartPole, Pendulum
+from enfold.envs._trigonometry import sin_cos
 from enfold.envs.cartpole import CartPoleState
 from enfold.envs.pendulum import PendulumState
 
@@ -97,3 +98,11 @@ def test_pendulums_gradients_equal_finite_differences():
         for nudge in np.eye(7, dtype=np.float32) / 100
     ]
     np.testing.assert_allclose(value_and_grad(inputs)[1], slopes, rtol=1e-2, atol=2e-4)
+
+
+@pytest.mark.parametrize(("dtype", "tolerance"), [(np.float32, 1e-6), (np.float64, 1e-9)])
+def test_the_series_equal_sine_and_cosine_over_several_turns(dtype, tolerance):
+    angles = np.linspace(-10, 10, 2001, dtype=dtype)
+    with jax.enable_x64(dtype is np.float64):
+        values = jax.device_get(jax.jit(sin_cos)(angles))
+    np.testing.assert_allclose(values, [np.sin(angles), np.cos(angles)], rtol=0, atol=tolerance)

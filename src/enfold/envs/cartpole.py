@@ -11,6 +11,7 @@ from enfold.core import Environment, Info
 from enfold.core.state import BaseState
 from enfold.envs._canvas import BLUE, GREY, INK, ORANGE, Canvas
 from enfold.envs._rules import check_parameters, out_of_time
+from enfold.envs._trigonometry import sin_cos
 from enfold.spaces import Continuous, Discrete, namespace
 
 
@@ -82,7 +83,7 @@ class CartPole(Environment[CartPoleState]):
 
     def step(self, state: CartPoleState, action: jax.Array) -> tuple[CartPoleState, Info]:
         _, velocity, angle, spin = state.physics
-        sin, cos = jnp.sin(angle), jnp.cos(angle)
+        sin, cos = sin_cos(angle)
         mass, arm = self.cart_mass + self.pole_mass, self.pole_length / 2
         share = self.pole_mass / mass
 
