@@ -70,4 +70,4 @@ def quiet_cache() -> Iterator[None]:
         finally:
             os.dup2(real.fileno(), 2)
             held.seek(0)
-            real.buffer.writelines(line for line in held if not _FALSE_ALARM.search(line))
+            real.buffer.write(b"".join(x for x in held if not _FALSE_ALARM.search(x)))
