@@ -114,7 +114,8 @@ def brax(suite, name, kwargs):
 
 
 def mujoco_playground(suite, name, kwargs):
-    env = suite.registry.load(name, config_overrides={"impl": "jax"})
+    has_choice = "impl" in suite.registry.get_default_config(name)
+    env = suite.registry.load(name, config_overrides={"impl": "jax"} if has_choice else None)
     return _of_physics(env, env._config.action_repeat)
 
 

@@ -6,10 +6,11 @@ import mujoco
 import numpy as np
 import pytest
 from brax.envs.wrappers.training import EpisodeWrapper
-from mujoco_playground import registry, wrapper
+from mujoco_playground import locomotion, manipulation, registry, wrapper
 from mujoco_playground._src import mjx_env
 
 import enfold
+from enfold._base import mismatch
 from enfold.adapters.mujoco_playground import PlaygroundAdapter, randomize
 from tests.adapters.contract import check_contract, episode_length
 from tests.adapters.menagerie import menagerie
@@ -110,3 +111,20 @@ def test_a_missing_gl_library_says_what_to_install(monkeypatch):
     monkeypatch.setattr(mujoco, "Renderer", fail)
     with pytest.raises(RuntimeError, match=r"libosmesa6.*MUJOCO_GL=osmesa"):
         env.render(jax.eval_shape(env.init, KEY)[0])
+
+
+def test_a_robot_whose_config_has_no_choice_of_engine_is_built():
+    hand = enfold.create("mujoco_playground::AeroCubeRotateZAxis", menagerie=menagerie())
+    assert hand.action_space.shape == (7,)
+
+
+@pytest.mark.long
+@pytest.mark.parametrize("name", [*locomotion.ALL_ENVS, *manipulation.ALL_ENVS])
+def test_each_robot_is_built_and_takes_the_randomisation_that_playground_has(name):
+    robot = enfold.create(f"mujoco_playground::{name}", menagerie=menagerie())
+    if registry.get_domain_randomizer(name) is None:
+        with pytest.raises(ValueError, match="no domain randomisation"):
+            randomize(KEY, robot)
+        return
+    drawn = jax.eval_shape(randomize, KEY, robot)
+    assert mismatch(drawn, jax.eval_shape(lambda x: x, robot), "env", ("a draw", "create")) is None

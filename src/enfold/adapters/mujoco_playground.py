@@ -102,7 +102,7 @@ def create(
         The adapter.
     """
     env_id, config = f"mujoco_playground::{name}", registry.get_default_config(name)
-    overrides = {"impl": "jax", **(env_kwargs or {})}
+    overrides = ({"impl": "jax"} if "impl" in config else {}) | dict(env_kwargs or {})
     if not is_default(max_steps) and max_steps is not None:
         repeat = overrides.get("action_repeat", config.action_repeat)
         overrides["episode_length"] = int(max_steps) * repeat
