@@ -6,8 +6,9 @@
 Each id, and each observation option, plays episodes, half of them heedless of action masks. Its
 values are held against its spaces, and its steps against the suite's own and the native backend's.
 A kernel that is refused is a failure. An id that would download its assets is counted and never
-built. Each case has a process of its own, with a cap on its memory, in which connections and git
-are refused as well. XLA has its usual settings; `--quick` turns its optimiser off, as the tests do.
+built. The cases run in a child process with a cap on its memory, in which connections and git are
+refused as well. JAX keeps what it has compiled, so a child that has grown large makes way for a new
+one. XLA has its usual settings; `--quick` turns its optimiser off, as the tests do.
 
 With `--log`, a run that was stopped goes on where it was, and tries the failed cases again.
 """
@@ -166,30 +167,34 @@ def outcome(suite, name, settings):
     except Exception as error:
         column, remark = "failed", f"{type(error).__name__}: {error}"
     peak = resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 1e6
-    return column, f"{time.monotonic() - began:.0f} s, {peak:.1f} GB, {remark}"
+    return column, f"{time.monotonic() - began:.0f} s, {peak:.1f} GB, {remark}", peak
 
 
-def in_new_process(settings, fn, *args):
+def new_process(settings):
     context = multiprocessing.get_context("spawn")
-    with ProcessPoolExecutor(1, context, start_worker, (settings.x64, settings.memory)) as pool:
-        return pool.submit(fn, *args).result()
+    return ProcessPoolExecutor(1, context, start_worker, (settings.x64, settings.memory))
 
 
 def sweep(suite, ids, settings, done):
     """Count the outcomes of a suite's cases, or of these `ids`. What is `done` is not run."""
-    counts, is_id = Counter(), in_new_process(settings, names_of, suite)
+    counts, child = Counter(), new_process(settings)
+    is_id = child.submit(names_of, suite).result()
     if unknown := set(ids) - set(is_id):
         sys.exit(f"The sweep has no case {min(unknown)}.")
     for name in filter(re.compile(settings.match).search, ids or is_id):
         if (column := done.get(name, "failed")) == "failed":
             try:
-                column, remark = in_new_process(settings, outcome, suite, name, settings)
+                column, remark, peak = child.submit(outcome, suite, name, settings).result()
             except BrokenProcessPool:
                 column, remark = "failed", "the process crashed, or ran out of memory"
+            if column == "failed" or peak > settings.memory / 4:
+                child.shutdown()
+                child = new_process(settings)
             print(f"{column:12}{name}: {' '.join(remark.split())[:400]}", file=sys.stderr)
             with open(settings.log, "a", encoding="utf-8") as log:
                 print(json.dumps([settings.only, settings.x64, name, column, remark]), file=log)
         counts.update([column] + ["ids"] * is_id[name])
+    child.shutdown()
     return counts
 
 
@@ -203,7 +208,7 @@ def main():
     parser.add_argument("--native-only", **only, const="native", help="compare only the backends")
     parser.add_argument("--x64", action="store_true", help="turn on 64-bit types")
     parser.add_argument("--quick", action="store_true", help="compile faster on XLA")
-    parser.add_argument("--memory", type=float, default=8, help="gigabytes for each case")
+    parser.add_argument("--memory", type=float, default=8, help="gigabytes for the child")
     parser.add_argument("--log", default=os.devnull, help="add to this file, and go on from it")
     settings = parser.parse_args()
     if settings.quick:
