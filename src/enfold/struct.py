@@ -163,16 +163,12 @@ class FieldNames(NamedTuple):
     static: tuple[str, ...]
 
 
-_declared: dict[type, FieldNames] = {}
-
-
+@functools.cache
 def declared_fields(cls: type) -> FieldNames:
     """The names of a class's fields."""
-    if cls not in _declared:
-        fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-        static = tuple(f.name for f in fields if f.metadata.get("static"))
-        _declared[cls] = FieldNames(tuple(f.name for f in fields if f.name not in static), static)
-    return _declared[cls]
+    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+    static = tuple(f.name for f in fields if f.metadata.get("static"))
+    return FieldNames(tuple(f.name for f in fields if f.name not in static), static)
 
 
 def assign(node: FrozenPyTreeNode, /, **values: Any) -> None:

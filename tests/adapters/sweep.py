@@ -32,6 +32,7 @@ import numpy as np
 
 import enfold
 from enfold._base import fix_dtypes, size_of
+from enfold._base.contents import is_fixed
 from enfold._base.trees import same_structure, summarize
 from enfold.adapters._shared.tracing import cast_to
 from enfold.registry import runs_on_host
@@ -135,6 +136,7 @@ def check(env_id, kwargs, only):
             compare(env, suite, played, seed, is_physics)
         total += contract.episode_length(played[3])
     check_native(env, min(steps, 12 if is_physics else 60))
+    assert is_fixed(env) or kwargs, "each call would trace the suite again"
     return "options" if kwargs else "played", f"limit {env.max_steps}, {total} steps"
 
 

@@ -196,7 +196,7 @@ Side = enum.IntEnum("Side", "LEFT")
         (Counter(), {"cpu": "z80"}, "x86-64-v3"),
         (enfold.VmapWrapper(Counter(), 2), {}, "Leave out any batch wrapper"),
         (enfold.create("enfold::TicTacToe-v0"), {}, "CurrentPlayerWrapper"),
-        (enfold.CheckWrapper(Counter()), {}, "cannot compile callbacks.*Leave it out"),
+        (enfold.CheckWrapper(Counter()), {}, "has no callbacks.*Leave it out"),
         (Echo(PyTreeSpace({Side.LEFT: Discrete(2)})), {}, "strings or integers as the keys"),
     ],
 )

@@ -1,6 +1,7 @@
 """Users' own classes in each suite's style, which need not follow the built-in ones."""
 
 import dataclasses
+import types
 from typing import NamedTuple
 
 import flax
@@ -23,6 +24,7 @@ from jaxmarl.wrappers.baselines import MPELogWrapper
 from jumanji import specs, types
 
 import enfold
+from enfold.adapters._shared.held import Held
 from enfold.adapters.gymnax import GymnaxAdapter
 from tests.adapters import contract
 from tests.stored import cases, classes
@@ -190,6 +192,35 @@ def test_a_changed_attribute_of_an_object_from_create_is_seen():
     env.suite_env.rows = 6
     assert env != twin
     assert [x.init(KEY)[1].obs.shape for x in (env, twin)] == [(6, 5), (10, 5)]
+
+
+def test_a_change_deep_in_an_object_from_create_is_seen():
+    env, twin = (enfold.create("jumanji::Knapsack-v1") for _ in range(2))
+    budgets = [float(env.init(KEY)[0].suite_state.remaining_budget)]
+    env.suite_env.generator.total_budget = 3.0
+    budgets += [float(x.init(KEY)[0].suite_state.remaining_budget) for x in (env, twin)]
+    assert budgets == [12.5, 3.0, 12.5]
+
+
+@pytest.mark.parametrize(
+    "change",
+    [
+        lambda x: x.config["scales"].update(speed=2),
+        lambda x: x.config["scales"].update(other=1),
+        lambda x: x.rows[0].append(1),
+        lambda x: x.rows[1].fill(1),
+    ],
+)
+def test_an_object_is_no_longer_its_recipe_after_any_change(change):
+    def held():
+        value = types.SimpleNamespace(config={"scales": {"speed": 1}}, rows=([], np.zeros(2)))
+        value.itself = value
+        return Held(value, "recipe")
+
+    first, twin = held(), held()
+    assert first == twin
+    change(first.value)
+    assert (first.is_fixed, twin.is_fixed, first == twin) == (False, True, False)
 
 
 def test_a_function_of_ones_own_in_env_kwargs_is_traced_anew():

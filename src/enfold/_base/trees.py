@@ -1,5 +1,6 @@
 """Pytrees: naming, comparing and describing their leaves."""
 
+from collections.abc import Callable
 from typing import Any, TypeAlias
 
 import jax
@@ -33,6 +34,25 @@ def plain_names(tree: PyTree) -> dict[str, Any]:
 def same_structure(a: PyTree, b: PyTree) -> bool:
     """Whether two trees have the same containers and static fields."""
     return bool(jax.tree.structure(a) == jax.tree.structure(b))  # type: ignore[operator]
+
+
+def split_leaves(setup: PyTree, kinds: Any, whole: Any = ()) -> tuple[list[Any], Any]:
+    """The leaves of some kinds, and all the rest. A node of the class `whole` is one leaf."""
+    leaves, tree = jax.tree.flatten(setup, is_leaf=lambda node: isinstance(node, whole))
+    others = [None if isinstance(x, kinds) else x for x in leaves]
+    return [x if isinstance(x, kinds) else None for x in leaves], (tree, others)
+
+
+def bound(fn: Callable[..., Any], rest: Any) -> Callable[..., Any]:
+    """`fn`, which takes the first part from `split_leaves` in place of the whole tree."""
+    tree, others = rest
+
+    def run(traced: list[Any], *args: PyTree) -> Any:
+        leaves = (b if a is None else a for a, b in zip(traced, others, strict=True))
+        return fn(tree.unflatten(leaves), *args)
+
+    run.__name__ = fn.__name__
+    return run
 
 
 def mismatch(first: PyTree, second: PyTree, root: str, sources: tuple[str, str]) -> str | None:

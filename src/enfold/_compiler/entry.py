@@ -15,7 +15,8 @@ import jax
 import numpy as np
 
 from enfold._base import PyTree, is_key, needs_package, select
-from enfold._compiler.choices import report_choice
+from enfold._base.trees import bound, split_leaves
+from enfold._compiler.choices import reason_from, report_choice
 from enfold._compiler.programs import call_traced
 from enfold._compiler.settings import BACKENDS, Backend, Strategy
 from enfold._compiler.versions import CACHE_IS_FAULTY, Switch
@@ -162,27 +163,21 @@ def vmap(
 
 
 def _over_arrays(call: Callable[..., PyTree], fn: Callable[..., PyTree], *given: PyTree) -> PyTree:
-    """`call(function, *arrays)` for `fn` with these arguments, whose other leaves stay static."""
-    leaves, structure = jax.tree.flatten(given)
-    arrays = {i: x for i, x in enumerate(leaves) if isinstance(x, jax.Array | np.ndarray)}
-
-    def function(*values: jax.Array) -> PyTree:
-        merged = dict(enumerate(leaves)) | dict(zip(arrays, values, strict=True))
-        args, named = jax.tree.unflatten(structure, merged.values())
-        return fn(*args, **named)
-
-    return call(function, *arrays.values())
+    """`call(function, arrays)` for `fn` with these arguments, whose other leaves stay static."""
+    arrays, rest = split_leaves(given, (jax.Array, np.ndarray))
+    return call(bound(lambda given: fn(*given[0], **given[1]), rest), arrays)
 
 
-def choose_backend(
-    backend: Backend, fn: Callable[..., PyTree], size: int, *args: PyTree
-) -> tuple[str, str]:
-    """The backend that `size` instances of `call_on` would take, and why. Nothing is compiled."""
-    if reason := "it was asked for" if backend == "xla" else ruled_out(backend):
+def choose_backend(fn: Callable[..., PyTree], size: int, *args: PyTree) -> tuple[str, str]:
+    """What "auto" takes for `size` instances of `fn`, and why. No kernel is compiled."""
+    if reason := ruled_out("auto"):
         return "xla", reason
-    from enfold._compiler.native.choice import choose_for
+    from enfold._compiler.native.cpu import direct
 
-    return choose_for(backend, jax.make_jaxpr(fn)(*args), size)
+    try:
+        return direct.trace(fn, *args).choose("auto", size)
+    except Exception as error:
+        return "xla", reason_from(error)
 
 
 def ruled_out(backend: Backend) -> str | None:

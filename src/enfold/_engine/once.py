@@ -7,8 +7,8 @@ from collections.abc import Callable, Hashable, Iterator
 import jax
 
 from enfold._base import PyTree, is_traced
+from enfold._base.trees import bound, split_leaves
 from enfold.core import Environment, Result, call
-from enfold.core.compiling import bound, split_leaves
 
 _traces: contextvars.ContextVar[dict[Hashable, Callable[..., Result]]] = contextvars.ContextVar("")
 
@@ -29,7 +29,7 @@ def call_once(env: Environment, method: str, *args: PyTree) -> Result:
         return call(env, method, *args)
     if method == "reset" and type(env).reset is Environment.reset:
         method, args = "init", args[:1]
-    traced, (structure, fixed) = split_leaves(env, jax.core.Tracer, ())
+    traced, (structure, fixed) = split_leaves(env, jax.core.Tracer)
     run = bound(lambda env, *args: call(env, method, *args), (structure, fixed))
     known = method, structure, *map(id, fixed)
     return traces.setdefault(known, jax.jit(run, inline=True))(traced, *args)

@@ -14,9 +14,8 @@ import numpy as np
 
 from .limits import cores
 
-Loader: TypeAlias = Callable[
-    [Sequence[bytes], str], int
-]  # gives a symbol's address in object files
+# From object files and a symbol to its address.
+Loader: TypeAlias = Callable[[Sequence[bytes], str], int]
 
 _WORK_FOR_A_THREAD = 100e-6  # seconds; less does not repay waking it
 _RANGES_FOR_A_THREAD = 3  # The others take over those of a thread that is late.

@@ -11,6 +11,8 @@ import jax
 import numpy as np
 
 from enfold._base import is_key, summarize
+from enfold._compiler.entry import choose_backend
+from enfold._engine.lifting import one_instance
 from enfold.adapters import SuiteAdapter
 from enfold.adapters._shared.faults import known_faults
 from enfold.bridges._trees import children
@@ -19,7 +21,6 @@ from enfold.core import Environment
 from enfold.core.environment import with_backend
 from enfold.spaces import PyTreeSpace, Space
 from enfold.spaces.base import ArraySpace
-from enfold.tools.backends import backend_for
 from enfold.wrappers.episodes import time_limit
 
 _MOST_NUMBERS = 8  # of an array that is shown by value
@@ -31,8 +32,11 @@ def facts_of(env: Environment, target: str, envs: int) -> dict[str, Any]:
     """Plain values, as JSON holds them. The backend is that for a batch of `envs`."""
     mask = jax.eval_shape(env.init, jax.random.key(0))[1].get("action_mask")
     size = math.prod(env.batch_shape) if env.batch_shape else envs
-    stack = with_backend(env if env.batch_shape else with_episodes(env), "auto")
-    backend, reason = backend_for(stack, 1 if env.batch_shape else envs)
+    backend, reason = "xla", "the environment runs on the host"
+    if not env.traits.on_host:
+        one = with_backend(one_instance(env) if env.batch_shape else with_episodes(env), "xla")
+        state = jax.eval_shape(one.init, jax.random.key(0))[0]
+        backend, reason = choose_backend(one.step, size, state, one.action_space.template)
     axes, names = len(env.batch_shape), env.metadata.get("action_names")
     return {
         "id": target,

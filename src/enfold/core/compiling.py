@@ -10,6 +10,7 @@ import numpy as np
 
 from enfold._base import PyTree, is_traced
 from enfold._base.contents import ByValue, SetsShapes, is_fixed
+from enfold._base.trees import bound, split_leaves
 from enfold._compiler.programs import call_traced, program_for
 
 _NUMBERS = (jax.Array, np.ndarray, np.floating, float)
@@ -42,7 +43,7 @@ def call_cached(fn: Function, setup: PyTree, *args: PyTree) -> Any:
     """Call `fn(setup, *args)` in a trace. Unless it has a user's code, later traces reuse this."""
     if not is_fixed(setup):
         return fn(setup, *args)
-    traced, rest = split_leaves(setup, jax.core.Tracer, ())
+    traced, rest = split_leaves(setup, jax.core.Tracer)
     return _call_kept(fn, ByValue(rest), traced, *args)
 
 
@@ -50,25 +51,6 @@ def compiled_now(fn: Function, setup: PyTree, *args: PyTree) -> Function:
     """`call_compiled` for many calls with arguments like these, from a single trace."""
     traced, rest = split_leaves(setup, _NUMBERS, SetsShapes)
     return functools.partial(program_for(bound(fn, rest), traced, *args), traced)
-
-
-def split_leaves(setup: PyTree, kinds: Any, whole: Any) -> tuple[list[Any], Any]:
-    """The leaves of some kinds, and all the rest. A node of the class `whole` is one leaf."""
-    leaves, tree = jax.tree.flatten(setup, is_leaf=lambda node: isinstance(node, whole))
-    others = [None if isinstance(x, kinds) else x for x in leaves]
-    return [x if isinstance(x, kinds) else None for x in leaves], (tree, others)
-
-
-def bound(fn: Function, rest: Any) -> Function:
-    """`fn`, which takes the first part from `split_leaves` in place of the whole tree."""
-    tree, others = rest
-
-    def run(traced: list[Any], *args: PyTree) -> Any:
-        leaves = (b if a is None else a for a, b in zip(traced, others, strict=True))
-        return fn(tree.unflatten(leaves), *args)
-
-    run.__name__ = fn.__name__
-    return run
 
 
 def _call_kept(fn: Function, rest: ByValue, *args: PyTree) -> Any:

@@ -10,6 +10,7 @@ import numpy as np
 from jax.sharding import Mesh, PartitionSpec
 
 from enfold._base import PyTree, Shape, check_count, instance_keys, is_traced, named_leaves, select
+from enfold._base.trees import bound
 from enfold._compiler.settings import Backend
 from enfold._compiler.versions import shard_map
 from enfold._compiler.xla.compaction import compact
@@ -20,7 +21,6 @@ from enfold._engine.lifting import instancewise
 from enfold._engine.order import reset_reads_state
 from enfold.core import AutoResetState, Environment, Result, State, Traits
 from enfold.core.backend import backend_of
-from enfold.core.compiling import bound
 from enfold.core.environment import with_backend
 from enfold.spaces import Space
 from enfold.struct import assign, copy_with, static_field

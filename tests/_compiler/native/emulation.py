@@ -21,7 +21,7 @@ import pytest
 
 from enfold._base import is_key
 from enfold._compiler.native import batches
-from enfold._compiler.native.cpu.kernel import compile_kernel
+from enfold._compiler.native.cpu.kernel import start_kernel
 from tests._compiler.native import compare
 from tests._compiler.native.test_arm64 import SYSTEMS
 
@@ -48,8 +48,8 @@ def _emulate(folder: pathlib.Path, jaxpr, reused, size, operands):
     """In place of `call_kernel`."""
     operands = [jnp.repeat(x, size // len(x), 0) if len(x) > 1 else x for x in operands]
     repeats = [int(len(x) == size) for x in operands]
-    compile_kernel(jaxpr, repeats, reused, MACOS)
-    kernel = compile_kernel(jaxpr, repeats, reused, LINUX)
+    start_kernel(jaxpr, repeats, reused, MACOS)()
+    kernel = start_kernel(jaxpr, repeats, reused, LINUX)()
     (code := folder / f"{kernel.name}.o").write_bytes(*kernel.code)
     program = folder / kernel.name
     subprocess.run([GCC, "-static", folder / "driver.o", code, "-lm", "-o", program], check=True)

@@ -9,7 +9,7 @@ import numpy as np
 import pytest
 from jax import lax
 
-from enfold._compiler.native.cpu.kernel import compile_kernel
+from enfold._compiler.native.cpu.kernel import start_kernel
 from enfold._compiler.native.cpu.machine import Target
 from enfold._compiler.native.options import compiling
 
@@ -38,7 +38,7 @@ def traced():
 @pytest.mark.parametrize("target", SYSTEMS, ids=["linux", "macos"])
 def test_a_kernel_becomes_an_object_file_of_the_system(target, lanes):
     with compiling(lanes):
-        kernel = compile_kernel(traced(), [1, 1, 1, 0], {1: 1}, target)
+        kernel = start_kernel(traced(), [1, 1, 1, 0], {1: 1}, target)()
     start, place, processor = SYSTEMS[target]
     assert (kernel.lanes, target.lanes) == (lanes, 4)
     (code,) = kernel.code

@@ -16,7 +16,6 @@ from enfold._compiler import entry as boundary
 from enfold._compiler.choices import recorded_choices
 from enfold._compiler.native import choice
 from enfold._compiler.native.cpu import usable
-from enfold.tools.backends import backend_for
 from tests._compiler.native.compare import assert_alike
 
 KEY = jax.random.key(0)
@@ -210,7 +209,7 @@ def test_auto_is_asked_about_the_whole_batch_and_logs_its_answer(taken, monkeypa
     same = seeds(taken)
     for operation in ("custom_call @enfold_", "popcnt", "stablehlo.while"):
         assert text.count(operation) == same.count(operation)
-    assert backend_for(stack("auto"), 3) == (taken, "12 of them")
+    assert boundary.choose_backend(jnp.sin, 12, 0.0) == (taken, "12 of them")
 
 
 def test_auto_takes_xla_without_llvmlite_and_native_warns_where_no_kernel_runs(monkeypatch):

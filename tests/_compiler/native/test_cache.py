@@ -41,7 +41,7 @@ def compile_scaled(scale=2.0, repeats=1, reused=None):
     cache._memory.clear()
     table = np.append(np.ones(99, np.float32), np.float32(scale))
     jaxpr = jax.make_jaxpr(lambda x: jnp.sin(x) * table)(table)
-    return kernel.compile_kernel(jaxpr, [repeats], reused or {})
+    return kernel.start_kernel(jaxpr, [repeats], reused or {})()
 
 
 def files(folder):

@@ -11,7 +11,7 @@ import pytest
 import enfold
 from benchmarks import cliffs
 from enfold._compiler.choices import recorded_choices
-from enfold._compiler.native.cpu.kernel import compile_kernel
+from enfold._compiler.native.cpu.kernel import start_kernel
 
 TAKEN = {
     "shared sort 1000": "native",
@@ -49,7 +49,7 @@ def test_xla_runs_a_shared_network_and_the_step_keeps_its_kernel(axis, taken):
 
 def test_one_instance_with_large_arrays_has_no_idle_lanes():
     jaxpr = jax.make_jaxpr(cliffs.own_cholesky)(*np.ones((2, 64), np.float32))
-    alone, many = (compile_kernel(jaxpr, [1, 1], {}, size=size).lanes for size in (1, 64))
+    alone, many = (start_kernel(jaxpr, [1, 1], {}, size=size)().lanes for size in (1, 64))
     assert alone == 1 < many
 
 

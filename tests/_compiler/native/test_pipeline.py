@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 import pytest
 
-from enfold._compiler.native.choice import choose_for
+from enfold._compiler.entry import choose_backend
 from enfold._compiler.native.options import PASSES, compiling, options
 from tests._compiler.native.compare import assert_alike, natively
 from tests._compiler.native.passes.regions import FLAGS, INDICES, MAPS
@@ -38,8 +38,8 @@ def test_an_unknown_pass_is_refused(monkeypatch):
 
 
 def test_what_would_overflow_the_stack_or_an_index_is_refused():
-    huge = jax.make_jaxpr(lambda x: x + 1)(jax.ShapeDtypeStruct((2**27,), np.int8))
-    assert "more than 67,108,864 elements" in choose_for("auto", huge, 1).reason
+    huge = jax.ShapeDtypeStruct((2**27,), np.int8)
+    assert "more than 67,108,864 elements" in choose_backend(lambda x: x + 1, 1, huge)[1]
 
     def fn(x):
         steps = [x := x * x for _ in range(600)]

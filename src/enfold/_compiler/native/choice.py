@@ -9,11 +9,8 @@ from typing import Literal, NamedTuple
 
 from jax.extend.core import ClosedJaxpr
 
-from enfold._compiler.choices import reason_from
 from enfold._compiler.fingerprints import fingerprint
 from enfold._compiler.native.estimates import estimate
-from enfold._compiler.native.sharing import split_shared
-from enfold._compiler.settings import Backend
 
 EFFECTS = (
     "a kernel has no callbacks, checks or collectives, such as CheckWrapper and jax.debug.print use"
@@ -56,19 +53,3 @@ def wastes_lanes(jaxpr: ClosedJaxpr, size: int, lanes: int) -> bool:
         return False
     each = estimate(jaxpr, [False] * len(jaxpr.in_avals))
     return each.total > _LARGE * each.operations
-
-
-def choose_for(backend: Backend, jaxpr: ClosedJaxpr, size: int) -> Choice:
-    """What a backend takes for `size` instances that share no operand."""
-    if jaxpr.effects:
-        return Choice("xla", EFFECTS)
-    if backend == "native":
-        return Choice("native", "it was asked for")
-    shared = [False] * len(jaxpr.in_avals)
-    try:
-        if should_share(jaxpr, shared):
-            once, jaxpr = split_shared(jaxpr, shared)
-            shared += [True] * len(once.out_avals)
-        return choose(jaxpr, size, shared)
-    except Exception as error:
-        return Choice("xla", reason_from(error))

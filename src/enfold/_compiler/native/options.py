@@ -6,8 +6,8 @@ In a process that is started from a shell, `ENFOLD_NATIVE_WITHOUT=fold,lanes` le
 
 import contextlib
 import os
-from collections.abc import Iterable, Iterator
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from typing import Any, NamedTuple
 
 PASSES = ("loop", "fold", "structure", "update", "branch", "unroll", "defer", "refill", "lanes")
 
@@ -23,7 +23,7 @@ class Options(NamedTuple):
     """
 
     lanes: int | None = None
-    without: frozenset[str] = frozenset()
+    without: Collection[str] = ()
     dump: str | None = None
     unrolled: bool = False
 
@@ -32,14 +32,9 @@ _chosen: list[Options] = []
 
 
 @contextlib.contextmanager
-def compiling(
-    lanes: int | None = None,
-    without: Iterable[str] = (),
-    dump: str | None = None,
-    unrolled: bool = False,
-) -> Iterator[None]:
+def compiling(*args: Any, **named: Any) -> Iterator[None]:
     """Use these options in the block. A program that JAX has compiled before keeps its kernels."""
-    _chosen.append(_checked(lanes, without, dump)._replace(unrolled=unrolled))
+    _chosen.append(Options(*args, **named))
     try:
         yield
     finally:
@@ -48,14 +43,10 @@ def compiling(
 
 def options() -> Options:
     """Those of the innermost `compiling`, or else those of the environment variables."""
-    if _chosen:
-        return _chosen[-1]
     without = os.environ.get("ENFOLD_NATIVE_WITHOUT", "").replace(",", " ").split()
-    return _checked(None, without, os.environ.get("ENFOLD_NATIVE_DUMP"))
-
-
-def _checked(lanes: int | None, without: Iterable[str], dump: str | None) -> Options:
-    result = Options(lanes, frozenset(without), dump)
-    if unknown := result.without - set(PASSES):
+    chosen = (
+        _chosen[-1] if _chosen else Options(None, without, os.environ.get("ENFOLD_NATIVE_DUMP"))
+    )
+    if unknown := set(chosen.without) - set(PASSES):
         raise ValueError(f"The native compiler has no pass {min(unknown)!r}. Choose from {PASSES}.")
-    return result
+    return chosen

@@ -51,7 +51,7 @@ def write_source(
     name: str,
     triple: str,
 ) -> Source:
-    """The source for a processor with `width` lanes. `compile_kernel` tells of the rest."""
+    """The source for a processor with `width` lanes. `start_kernel` tells of the rest."""
 
     def dump(stage: str, *forms: Region | Part) -> None:
         if options.dump is not None:

@@ -3,40 +3,40 @@
 import functools
 import operator
 import types
+from collections.abc import Callable, Collection
 from typing import Any
 
 import jax
+import numpy as np
 
 from enfold._base.contents import ByValue, is_fixed
 from enfold._base.pickling import dumps, loads
-from enfold.adapters._shared.options import layers
+
+_OPAQUE = (type, types.ModuleType, types.FunctionType, jax.stages.Wrapped, jax.Array)
 
 
 class Held:
     """A suite's object. It is equal only to itself, unless it has a `recipe`.
 
     A recipe is all that `create` built the object from. Objects with equal recipes are equal, and
-    count as unchanging, until somebody sets an attribute of one.
+    count as unchanging, until somebody changes anything in one.
     """
 
     def __init__(self, value: Any, recipe: Any = None) -> None:
         self.value, self._recipe = value, None if recipe is None else ByValue(recipe)
-        self._attributes = [] if recipe is None else [(x, dict(vars(x))) for x in layers(value)]
+        self._unchanged = [] if recipe is None else _watch(value)
 
     @property
     def is_fixed(self) -> bool:
         """Whether the object is still what its recipe gives."""
-        return self._recipe is not None and all(
-            len(vars(layer)) == len(then)
-            and all(map(operator.is_, vars(layer).values(), then.values()))
-            for layer, then in self._attributes
-        )
+        return self._recipe is not None and all(check() for check in self._unchanged)
 
     def __eq__(self, other: object) -> bool:
         if not isinstance(other, Held):
             return NotImplemented
-        is_alike = self._recipe == other._recipe and self.is_fixed and other.is_fixed
-        return is_alike or self.value is other.value
+        return self.value is other.value or (
+            self._recipe == other._recipe and self.is_fixed and other.is_fixed
+        )
 
     def __hash__(self) -> int:
         return hash(type(self.value))
@@ -47,6 +47,35 @@ class Held:
 
     def __repr__(self) -> str:
         return type(self.value).__name__
+
+
+def _watch(root: Any) -> list[Callable[[], bool]]:
+    """For each dict, list and array in an object, at any depth: whether it is as it is now.
+
+    A frozen dataclass in it counts as unchanging. Reading a robot's meshes would outlast its step.
+    """
+    checks, parts, seen = [], [vars(root)], set()
+    for part in parts:
+        is_frozen = getattr(getattr(type(part), "__dataclass_params__", None), "frozen", False)
+        if is_frozen or id(part) in seen or isinstance(part, _OPAQUE):
+            continue
+        seen.add(id(part))
+        if isinstance(part, np.ndarray):
+            checks.append(functools.partial(_has_bytes, part, part.tobytes()))
+        elif isinstance(part, dict | list | tuple):
+            parts += (items := list(live := part.values() if isinstance(part, dict) else part))
+            checks.append(functools.partial(_has_items, live, items))
+        elif hasattr(part, "__dict__"):
+            parts.append(vars(part))
+    return checks
+
+
+def _has_bytes(array: np.ndarray, data: bytes) -> bool:
+    return array.tobytes() == data
+
+
+def _has_items(live: Collection[Any], items: list[Any]) -> bool:
+    return len(live) == len(items) and all(map(operator.is_, live, items))
 
 
 def restore(value: bytes, recipe: bytes | None = None) -> Held:

@@ -58,9 +58,9 @@ def compile_kernels(
     calls["start"] = program.start, "state", "seeds", "seeded"
     if program.env.traits.keeps_state:  # Otherwise a start reads nothing that `init` would make.
         calls["init"] = program.init, "seeds"
-    results = {}
+    results, size = {}, max(program.env.batch_shape, default=1)
 
-    def trace(name: str, fn: Callable[..., Any], *inputs: str) -> tuple[direct.Traced, int]:
+    def trace(name: str, fn: Callable[..., Any], *inputs: str) -> direct.Traced:
         def flat(args: PyTree, parameters: list[jax.Array]) -> list[jax.Array]:
             merged = dict(enumerate(leaves)) | dict(zip(varying, parameters, strict=True))
             state, given = fn(jax.tree.unflatten(structure, merged.values()), *args)
@@ -68,20 +68,23 @@ def compile_kernels(
             return [*state, *jax.tree.leaves(given)]
 
         traced = direct.trace(flat, [shapes[x] for x in inputs], [leaves[i] for i in varying])
-        traced.check(backend, max(program.env.batch_shape, default=1))
-        return traced, len(program.flat) if "state" in inputs else 0
+        if (choice := traced.choose(backend, size)).backend != "native":
+            raise NotImplementedError(choice.reason)
+        return traced
 
-    jobs = {name: trace(name, *call) for name, call in calls.items()}
-    size = None if target else max(program.env.batch_shape, default=1)  # A wheel's is any.
-    compiled = direct.compile_together([*jobs.values()], target, size)
+    traces = {name: trace(name, *call) for name, call in calls.items()}
+    started = [  # A wheel's batch has any size.
+        x.start(len(program.flat) * ("state" in calls[name]), target, None if target else size)
+        for name, x in traces.items()
+    ]
     return {
         name: Kernel(
             Code(made.code, made.scratch, made.lanes),
             {x: jax.tree.leaves(rows[x]) for x in (*calls[name][1:], "parameters")},
-            [x.view(_plain(x.dtype)) for x in jobs[name][0].shared],
+            [x.view(_plain(x.dtype)) for x in traces[name].shared],
             results[name],
         )
-        for name, made in zip(jobs, compiled, strict=True)
+        for name, made in zip(traces, [finish() for finish in started], strict=True)
     }
 
 

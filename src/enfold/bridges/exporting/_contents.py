@@ -8,6 +8,7 @@ import jax
 import numpy as np
 
 from enfold._base.digests import array_digest
+from enfold._compiler.choices import reason_from
 from enfold._compiler.native.cpu.machine import Target, host
 from enfold._engine.once import tracing_once
 from enfold._engine.stepping import Timing
@@ -43,8 +44,9 @@ def compile_contents(env: Environment, cpu: str | None) -> tuple[bytes, str]:
         try:
             kernels = compile_kernels(program, steps, varying, "native", target)
         except NotImplementedError as error:  # Its own remedy is another backend.
-            cause = str(error).partition(" Use backend")[0]
-            raise NotImplementedError(f"{cause} Leave it out, or use to_vector_env.") from None
+            raise NotImplementedError(
+                f"Cannot export: {reason_from(error)}. Leave it out, or use to_vector_env."
+            ) from None
     features = [x for x in target.features.split(",") if x.startswith("+")]
     contents = Contents(target.cpu, features, program.bounds, program.agents, _shared(kernels))
     _Pickler(file := io.BytesIO(), 4).dump(contents)

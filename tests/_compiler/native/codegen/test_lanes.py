@@ -7,7 +7,7 @@ import pytest
 from jax import lax
 
 import enfold
-from enfold._compiler.native.cpu.kernel import compile_kernel
+from enfold._compiler.native.cpu.kernel import start_kernel
 from enfold._compiler.native.cpu.machine import Target
 from enfold._compiler.native.options import compiling
 from tests._compiler.native.compare import LANES, assert_alike, natively, normal
@@ -62,7 +62,7 @@ def test_resets_in_one_lane_in_many_and_in_all(lanes, without, tmp_path):
 def test_lanes_are_as_wide_as_the_processor_and_only_where_they_win():
     def lanes(fn, features):
         jaxpr = jax.make_jaxpr(fn)(np.zeros(3, np.float32), np.zeros(5000, np.int8))
-        return compile_kernel(jaxpr, [1, 1], {}, Target("x86_64-linux-gnu", "", features)).lanes
+        return start_kernel(jaxpr, [1, 1], {}, Target("x86_64-linux-gnu", "", features))().lanes
 
     def physics(x, _):
         return lax.fori_loop(0, 50, lambda _, x: x + jnp.cross(x, x[::-1]) / 9, x)

@@ -11,7 +11,7 @@ from jax import lax
 from jax.extend.core import Primitive
 from jax.lax import linalg
 
-from enfold._compiler.native.cpu.kernel import compile_kernel
+from enfold._compiler.native.cpu.kernel import start_kernel
 from enfold._compiler.versions import enable_x64
 from tests._compiler.native.compare import check, natively, normal
 from tests._compiler.native.frontend import elements, operations  # noqa: F401  They add cases.
@@ -119,13 +119,13 @@ def test_what_the_manual_lists_is_refused_by_name(name):
     jaxpr = jax.make_jaxpr(USES[name], axis_env=[("outer", 2)])(normal(0, 2, 2))
     assert name in names_in(jaxpr)
     with pytest.raises(NotImplementedError, match=f"operation {name}|complex"):
-        compile_kernel(jaxpr, [1], {})
+        start_kernel(jaxpr, [1], {})()
 
 
 def test_a_sum_over_an_axis_round_the_batch_is_refused():
     jaxpr = jax.make_jaxpr(lambda x: lax.psum(x, "outer"), axis_env=[("outer", 2)])(np.ones(2))
     with pytest.raises(NotImplementedError, match="psum over an axis outside the step"):
-        compile_kernel(jaxpr, [1], {})
+        start_kernel(jaxpr, [1], {})()
 
 
 @pytest.mark.parametrize(

@@ -9,7 +9,7 @@ import pytest
 from jax import lax
 from jax.extend.core import ClosedJaxpr
 
-from enfold._compiler.native.cpu.kernel import compile_kernel
+from enfold._compiler.native.cpu.kernel import start_kernel
 from enfold._compiler.native.frontend.flattening import flatten
 from enfold._compiler.native.ir.program import describe
 from enfold._compiler.versions import enable_x64
@@ -103,9 +103,9 @@ def test_a_parameter_that_a_later_jax_may_add_is_refused_unless_it_is_unset(fn):
         eqns = [*others, last.replace(params={**last.params, "exclusive": value})]
         return ClosedJaxpr(traced.jaxpr.replace(eqns=eqns), traced.consts)
 
-    assert compile_kernel(with_parameter(None), [1], {}).code
+    assert start_kernel(with_parameter(None), [1], {})().code
     with pytest.raises(NotImplementedError, match="with the parameter exclusive"):
-        compile_kernel(with_parameter(True), [1], {})
+        start_kernel(with_parameter(True), [1], {})()
 
 
 def test_an_operation_with_no_rule_does_no_harm_if_nothing_reads_it():

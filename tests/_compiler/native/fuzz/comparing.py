@@ -10,7 +10,7 @@ import numpy as np
 
 from enfold._base import is_key
 from enfold._compiler.native.cpu import machine
-from enfold._compiler.native.cpu.kernel import compile_kernel
+from enfold._compiler.native.cpu.kernel import start_kernel
 from enfold._compiler.native.frontend import flattening
 from enfold._compiler.native.options import compiling
 from enfold._compiler.versions import enable_x64
@@ -107,7 +107,7 @@ def _call_directly(program, own, shared, example):
     groups, size = own[0].shape[:2]
     pairs = zip(jaxpr.in_avals[: len(own)], jaxpr.out_avals, strict=False)
     reused = {i: i for i, (a, b) in enumerate(pairs) if (a.shape, a.dtype) == (b.shape, b.dtype)}
-    kernel = compile_kernel(jaxpr, [1] * len(own) + [0] * len(shared), reused)
+    kernel = start_kernel(jaxpr, [1] * len(own) + [0] * len(shared), reused)()
     own, shared = ([np.array(as_numpy(x), order="C") for x in xs] for xs in (own, shared))
     types = jax.eval_shape(lambda xs: [*map(without_keys, xs)], jaxpr.out_avals)
     results = [

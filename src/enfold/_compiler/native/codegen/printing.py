@@ -196,11 +196,8 @@ class _Writer:
 
     def routine(self, routine: Routine, args: Sequence[Typed]) -> str:
         """Its scratch space starts after all that is in use."""
-        own, module, count = (
-            _module_of(routine),
-            self.module,
-            len(routine.reads) + len(routine.writes),
-        )
+        own, module = _module_of(routine), self.module
+        count = len(routine.reads) + len(routine.writes)
         module.routines |= own.routines | {own.text(): routine.lanes}
         name, start = f"%{next(self.names)}", self.taken[-1][1] if self.taken else 0
         module.scratch = max(module.scratch, start + own.scratch)

@@ -1,6 +1,6 @@
 """What one instance does, as a kernel that Python calls with no XLA round it."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable
 from typing import NamedTuple
 
 import jax
@@ -14,7 +14,6 @@ from enfold._compiler.native.call import split_constants
 from enfold._compiler.native.cpu.kernel import Kernel, start_kernel
 from enfold._compiler.native.cpu.machine import Target
 from enfold._compiler.native.estimates import estimate
-from enfold._compiler.native.ir.code import refusal
 from enfold._compiler.native.sharing import split_shared
 from enfold._compiler.progress import waiting
 from enfold._compiler.settings import Backend
@@ -31,34 +30,21 @@ class Traced(NamedTuple):
         """For each operand."""
         return [False] * (len(self.closed.in_avals) - len(self.shared)) + [True] * len(self.shared)
 
-    def check(self, backend: Backend, size: int) -> None:
-        """Raise `NotImplementedError` with the reason, unless so many instances take a kernel."""
+    def choose(self, backend: Backend, size: int) -> choice.Choice:
+        """What a backend takes for so many instances."""
         if self.closed.effects:
-            raise refusal("callbacks, checks or collectives, as in CheckWrapper or jax.debug.print")
-        taken, reason = choice.choose(self.closed, size, self.is_shared)
-        if taken != "native" and (
-            backend != "native" or estimate(self.closed, self.is_shared).refusal
-        ):
-            raise NotImplementedError(reason)
+            return choice.Choice("xla", choice.EFFECTS)
+        if backend == "native" and not estimate(self.closed, self.is_shared).refusal:
+            return choice.Choice("native", "it was asked for")
+        return choice.choose(self.closed, size, self.is_shared)
+
+    def start(self, reused: int, target: Target | None, size: int | None) -> Callable[[], Kernel]:
+        """`start_kernel`, with so many first results written over the first arguments."""
+        repeats = [int(not x) for x in self.is_shared]
+        return start_kernel(self.closed, repeats, {i: i for i in range(reused)}, target, size)
 
 
-def compile_together(
-    jobs: Sequence[tuple[Traced, int]], target: Target | None = None, size: int | None = None
-) -> list[Kernel]:
-    """Each function's kernel, which writes so many first results over its first arguments.
-
-    A kernel serves any batch, and is made for one of this `size`, if that is known.
-    """
-    started = [
-        start_kernel(
-            x.closed, [int(not y) for y in x.is_shared], {i: i for i in range(n)}, target, size
-        )
-        for x, n in jobs
-    ]
-    return [finish() for finish in started]
-
-
-def trace(fn: Callable[..., Sequence[jax.Array]], *args: PyTree) -> Traced:
+def trace(fn: Callable[..., PyTree], *args: PyTree) -> Traced:
     """Trace `fn(*args)`. Small constants are built into the kernel, and large ones are shared.
 
     Heavy work on constants alone is done now, and its results are shared too.

@@ -1,8 +1,8 @@
 """A kernel for a jaxpr, which is compiled only if the cache lacks it."""
 
+import functools
 import marshal
 from collections.abc import Callable, Sequence
-from concurrent.futures import Future
 from typing import NamedTuple
 
 from jax.extend.core import ClosedJaxpr
@@ -16,8 +16,8 @@ from enfold._compiler.native.options import options
 from enfold._compiler.native.pipeline import write_source
 from enfold._compiler.progress import waiting
 
-_routines: dict[tuple[str, Target], Future[bytes]] = {}  # the last few, which may be unfinished
-_KEPT = 4
+# The jobs of the last few routines, which may be unfinished. Later kernels share them.
+_start_routine = functools.lru_cache(4)(lambda *job: start_compiling(*job))
 
 
 class Kernel(NamedTuple):
@@ -37,14 +37,14 @@ class Kernel(NamedTuple):
     refills: bool
 
 
-def compile_kernel(
+def start_kernel(
     jaxpr: ClosedJaxpr,
     repeats: Sequence[int],
     reused: dict[int, int],
     target: Target | None = None,
     size: int | None = None,
-) -> Kernel:
-    """Compile what one instance does.
+) -> Callable[[], Kernel]:
+    """Begin to compile. LLVM works on until the caller asks for the kernel.
 
     Args:
         jaxpr: What one instance does.
@@ -54,21 +54,10 @@ def compile_kernel(
         target: The processor, if not this one.
         size: The batch that it is first meant for, if that is known.
     """
-    return start_kernel(jaxpr, repeats, reused, target, size)()
-
-
-def start_kernel(
-    jaxpr: ClosedJaxpr,
-    repeats: Sequence[int],
-    reused: dict[int, int],
-    target: Target | None = None,
-    size: int | None = None,
-) -> Callable[[], Kernel]:
-    """`compile_kernel`, of which LLVM's part goes on until the caller asks for the result."""
     target, chosen = target or host(), options()
     if size and not chosen.lanes and wastes_lanes(jaxpr, size, target.lanes):
         chosen = chosen._replace(lanes=1)
-    switches = chosen._replace(without=frozenset(), dump=None), sorted(chosen.without)
+    switches = chosen._replace(without=(), dump=None), sorted(chosen.without)
     name = cache.name_for(jaxpr, list(repeats), sorted(reused.items()), target, switches)
 
     if not chosen.dump and (known := cache.find(name)):
@@ -78,24 +67,17 @@ def start_kernel(
             flatten(jaxpr), repeats, reused, target.lanes, chosen, name, target.triple
         )
     jobs = [start_compiling(module.text(), target, min(lanes) > 1)]
-    jobs += [_start_routine(text, target, n) for text, n in module.routines.items()]
+    jobs += [_start_routine(text, target, n > 1) for text, n in module.routines.items()]
     scratch = module.scratch
 
     def finish() -> Kernel:
         with waiting("compiling a kernel"):
+            if any(
+                x.exception() for x in jobs
+            ):  # LLVM may have been killed, so try anew next time.
+                _start_routine.cache_clear()
             kernel = Kernel(name, scratch, lanes[0], tuple(x.result() for x in jobs), refills)
         cache.keep(name, marshal.dumps(tuple(kernel)))
         return kernel
 
     return finish
-
-
-def _start_routine(text: str, target: Target, lanes: int) -> Future[bytes]:
-    """The job of an earlier kernel that calls the routine, unless that failed."""
-    job = _routines.pop((text, target), None)
-    if job is None or (job.done() and job.exception()):
-        job = start_compiling(text, target, lanes > 1)
-    _routines[text, target] = job
-    for key in list(_routines)[:-_KEPT]:
-        _routines.pop(key, None)
-    return job

@@ -9,7 +9,7 @@ import numpy as np
 from jax.extend.core import ClosedJaxpr
 
 from enfold._base import is_key
-from enfold._compiler.native.cpu.kernel import compile_kernel
+from enfold._compiler.native.cpu.kernel import start_kernel
 from enfold._compiler.native.cpu.xla import register
 
 
@@ -28,7 +28,7 @@ def call_kernel(
         The results, each with a leading axis of `size`.
     """
     repeats = [0 if len(x) == 1 < size else size // len(x) for x in operands]
-    register(kernel := compile_kernel(jaxpr, repeats, reused, size=size))
+    register(kernel := start_kernel(jaxpr, repeats, reused, size=size)())
     if kernel.lanes > 1:
         operands = [
             jnp.repeat(x, n, 0) if n > 1 else x for x, n in zip(operands, repeats, strict=True)
