@@ -9,6 +9,8 @@ import jax
 import jax.numpy as jnp
 
 import enfold
+from enfold.adapters import SuiteAdapter
+from enfold.registry import Suite
 
 
 def public_callables(module):
@@ -33,8 +35,10 @@ def omissions(name, value):
     if inspect.isclass(value) and issubclass(value, Exception):
         return
     signature = inspect.signature(value)
-    if inspect.isclass(value) and issubclass(value, enfold.WrappedState):
-        text = "".join(base.__doc__ for base in value.__mro__)
+    if inspect.isclass(value) and issubclass(value, enfold.WrappedState | SuiteAdapter):
+        text = "".join(base.__doc__ or "" for base in value.__mro__)
+    if name in vars(Suite) and value.__module__.startswith("enfold.adapters."):
+        return  # As a method that overrides another, it keeps a contract that is written once.
     arguments = [argument for argument in signature.parameters if argument not in ("self", "cls")]
     for argument in arguments:
         if not re.search(rf"^ +\**{argument}: ", text, re.MULTILINE):

@@ -34,8 +34,9 @@ class Suite(Protocol):
         """The names that `create` takes, without the suite's prefix."""
 
     def create(self, name: str, **kwargs: Any) -> Environment:
-        """Build an environment. It is passed `env_kwargs` and `max_steps` only if they are given.
+        """Build the environment of that name, from the other arguments of `enfold.create`.
 
+        It is passed `env_kwargs` and `max_steps` only if they are given.
         A suite that takes names beyond those it lists, such as files, also defines
         `accepts(name) -> bool`.
         """

@@ -163,12 +163,16 @@ class FieldNames(NamedTuple):
     static: tuple[str, ...]
 
 
-@functools.cache
+_declared: dict[type, FieldNames] = {}
+
+
 def declared_fields(cls: type) -> FieldNames:
     """The names of a class's fields."""
-    fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
-    static = tuple(f.name for f in fields if f.metadata.get("static"))
-    return FieldNames(tuple(f.name for f in fields if f.name not in static), static)
+    if cls not in _declared:
+        fields = dataclasses.fields(cls) if dataclasses.is_dataclass(cls) else ()
+        static = tuple(f.name for f in fields if f.metadata.get("static"))
+        _declared[cls] = FieldNames(tuple(f.name for f in fields if f.name not in static), static)
+    return _declared[cls]
 
 
 def assign(node: FrozenPyTreeNode, /, **values: Any) -> None:

@@ -1,7 +1,7 @@
 """Users' own classes in each suite's style, which need not follow the built-in ones."""
 
 import dataclasses
-import types
+from types import SimpleNamespace
 from typing import NamedTuple
 
 import flax
@@ -213,7 +213,7 @@ def test_a_change_deep_in_an_object_from_create_is_seen():
 )
 def test_an_object_is_no_longer_its_recipe_after_any_change(change):
     def held():
-        value = types.SimpleNamespace(config={"scales": {"speed": 1}}, rows=([], np.zeros(2)))
+        value = SimpleNamespace(config={"scales": {"speed": 1}}, rows=([], np.zeros(2)))
         value.itself = value
         return Held(value, "recipe")
 

@@ -1,7 +1,8 @@
-"""Questions about a traced function. Where JAX will not say, each gives its cautious answer."""
+"""Questions about a trace. Where JAX will not say, each gives its cautious answer."""
 
 import functools
-from collections.abc import Callable
+import weakref
+from collections.abc import Callable, Hashable
 from typing import Any
 
 import jax
@@ -42,6 +43,18 @@ def depends_on_later_arguments(traced: jax.stages.Traced) -> bool:
 
     jaxpr = traced.jaxpr.jaxpr
     return any(_own(dce_jaxpr(jaxpr, [True] * len(jaxpr.outvars))[1], traced)[1:])
+
+
+@cautiously(None)
+def outermost_trace() -> Hashable | None:
+    """A token that is equal throughout one outermost `jit`, `vmap` or the like, and never after."""
+    from jax._src import core
+
+    token, trace = None, core.trace_ctx.trace
+    while trace is not None and not isinstance(trace, core.EvalTrace):
+        # An older JAX's `jit` does not know the trace around it.
+        token, trace = weakref.ref(trace), getattr(trace, "parent_trace", None)
+    return token
 
 
 def _own(flags: list[bool], traced: jax.stages.Traced) -> list[bool]:

@@ -19,11 +19,7 @@ _MULTIPLAYER = ("combat", "joust", "maze_craze", "warlords")
 
 
 def list_envs() -> list[str]:
-    """The names of ALE's games for one player.
-
-    Returns:
-        Names for `create`.
-    """
+    """The names of ALE's games for one player."""
     return [name for name in roms.get_all_rom_ids() if name not in _MULTIPLAYER]
 
 
@@ -33,17 +29,7 @@ def create(
     max_steps: Any = "default",
     batch_size: int = 1,
 ) -> Environment:
-    """Build a batch of one game; `env_kwargs` go to `AtariVectorEnv`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        batch_size: The number of instances.
-
-    Returns:
-        The environment.
-    """
+    """Build a batch of one game; `env_kwargs` go to `AtariVectorEnv`."""
     check_count("batch_size", batch_size)
     options = dict(env_kwargs or {})
     skip, clips = options.get("frameskip", 4), options.get("reward_clipping", True)

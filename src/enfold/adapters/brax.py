@@ -31,12 +31,9 @@ class BraxAdapter(PhysicsAdapter):
     and action repeat are kept. brax's metrics are `info.suite`.
 
     Args:
-        suite_env: The environment.
         env_params: The physical system as `sys`, and the reward weights and healthy ranges.
         max_steps: The time limit: 1,000 of brax's steps, unless the environment has its own.
         action_repeat: brax's steps in one of enfold's.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     def __post_init__(self) -> None:
@@ -70,11 +67,7 @@ class BraxAdapter(PhysicsAdapter):
 
 
 def list_envs() -> list[str]:
-    """The names that brax registers.
-
-    Returns:
-        Names for `create`.
-    """
+    """The names that brax registers."""
     return list(envs._envs)
 
 
@@ -84,17 +77,7 @@ def create(
     max_steps: Any = "default",
     env_params: Mapping[str, Any] | None = None,
 ) -> BraxAdapter:
-    """Build an environment. `env_kwargs`, such as `backend`, go to `brax.envs.create`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `BraxAdapter`.
-
-    Returns:
-        The adapter.
-    """
+    """Build an environment. `env_kwargs`, such as `backend`, go to `brax.envs.create`."""
     kwargs = dict(env_kwargs or {})
     if kwargs.get("episode_length", _USUAL_LIMIT) is None:
         # Without a length, brax would also leave out the action repeat.

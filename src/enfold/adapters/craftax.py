@@ -34,14 +34,7 @@ _NAMES = (
 
 
 class CraftaxAdapter(ParamsAdapter):
-    """A craftax environment: `CraftaxAdapter(make_craftax_env_from_name(name, False))`.
-
-    Args:
-        suite_env: The suite's environment.
-        env_params: The suite's parameters, or a dict of changes to the default ones.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
-    """
+    """A craftax environment: `CraftaxAdapter(make_craftax_env_from_name(name, False))`."""
 
     _limit_name = "max_timesteps"
 
@@ -108,11 +101,7 @@ def _renderer(game: str) -> Callable[[PyTree], jax.Array]:
 
 
 def list_envs() -> list[str]:
-    """craftax's ids.
-
-    Returns:
-        Names for `create`.
-    """
+    """craftax's ids."""
     return list(_NAMES)
 
 
@@ -122,17 +111,7 @@ def create(
     max_steps: Any = "default",
     env_params: Any = None,
 ) -> CraftaxAdapter:
-    """Build an environment; `env_kwargs` may hold `static_env_params`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `CraftaxAdapter`.
-
-    Returns:
-        The adapter.
-    """
+    """Build an environment; `env_kwargs` may hold `static_env_params`."""
     with contextlib.redirect_stdout(sys.stderr):
         env = make_craftax_env_from_name(name, auto_reset=False)
     if env_kwargs:  # which craftax's factory does not take

@@ -24,11 +24,7 @@ def accepts(name: str) -> bool:
 
 
 def list_envs() -> list[str]:
-    """envpool's ids of tasks for one player that need no file of yours.
-
-    Returns:
-        Names for `create`.
-    """
+    """envpool's ids of tasks for one player that need no file of yours."""
     return [
         name
         for name, (*_, given) in registry.specs.items()
@@ -42,17 +38,7 @@ def create(
     max_steps: Any = "default",
     batch_size: int = 1,
 ) -> Environment:
-    """Build a pool; `env_kwargs` go to `envpool.make`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        batch_size: The number of instances.
-
-    Returns:
-        The environment.
-    """
+    """Build a pool; `env_kwargs` go to `envpool.make`."""
     check_count("batch_size", batch_size)
     options = {"render_mode": "rgb_array", **(env_kwargs or {})}
     if not is_default(max_steps):

@@ -32,11 +32,7 @@ class FunctionalAdapter(LimitedAdapter):
     """A Gymnasium `FuncEnv` that is written in JAX.
 
     Args:
-        suite_env: The functional environment.
-        env_params: Its parameters, or a dict of changes to the default ones.
         max_steps: The time limit, or None.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     static_params = ("natural", "sutton_and_barto")  # Blackjack's rules
@@ -85,11 +81,7 @@ def accepts(name: str) -> bool:
 
 
 def list_envs() -> list[str]:
-    """The ids that are registered with Gymnasium, apart from enfold's own and withdrawn ones.
-
-    Returns:
-        Names for `create`.
-    """
+    """The ids that are registered with Gymnasium, apart from enfold's own and withdrawn ones."""
     return [
         name
         for name, spec in gymnasium.registry.items()
@@ -106,15 +98,7 @@ def create(
 ) -> Environment:
     """Build a batch on the host, or a functional environment; `env_kwargs` go to `gymnasium.make`.
 
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        batch_size: The number of instances: by default one on the host, or a functional
-            environment with no batch.
-
-    Returns:
-        The environment.
+    With no `batch_size`, a batch on the host has one instance, and a functional one has no batch.
     """
     env_id, options = f"gymnasium::{name}", dict(env_kwargs or {})
     check_count("batch_size", size := 1 if batch_size is None else batch_size)

@@ -13,11 +13,7 @@ __all__ = ["GymnaxAdapter", "create", "list_envs"]
 
 
 def list_envs() -> list[str]:
-    """gymnax's ids, with any that were added by `gymnax.register`.
-
-    Returns:
-        Names for `create`.
-    """
+    """gymnax's ids, with any that were added by `gymnax.register`."""
     return list(gymnax.registered_envs)
 
 
@@ -27,17 +23,7 @@ def create(
     max_steps: Any = "default",
     env_params: Any = None,
 ) -> GymnaxAdapter:
-    """Build an environment; `env_kwargs` go to `gymnax.make`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `GymnaxAdapter`.
-
-    Returns:
-        The adapter.
-    """
+    """Build an environment; `env_kwargs` go to `gymnax.make`."""
     env_id = f"gymnax::{name}"
     remedy = "Allow gymnax to download them, or put the four .gz files in /tmp/mnist."
     with needs_download(name == "MNISTBandit-bsuite", env_id, "the MNIST images", remedy):

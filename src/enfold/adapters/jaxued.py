@@ -30,11 +30,8 @@ class JaxUedAdapter(ParamsAdapter):
 
     Args:
         suite_env: The environment. Its auto-reset and auto-replay wrappers are dropped.
-        env_params: The suite's parameters, or a dict of changes to the default ones.
         level: The level of every episode. Another of the same size needs no new compilation.
         num_walls: How many walls a random maze has at most, where there is no `level`.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     level: PyTree = None
@@ -93,11 +90,7 @@ def _renderer(env: Held) -> MazeRenderer:
 
 
 def list_envs() -> list[str]:
-    """jaxued's fixed mazes, and its generator, `random`.
-
-    Returns:
-        Names for `create`.
-    """
+    """jaxued's fixed mazes, and its generator, `random`."""
     return [*prefabs, "random"]
 
 
@@ -107,17 +100,7 @@ def create(
     max_steps: Any = "default",
     env_params: Any = None,
 ) -> JaxUedAdapter:
-    """Build a maze. `env_kwargs` go to `Maze`; the generator also takes `num_walls`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `JaxUedAdapter`.
-
-    Returns:
-        The environment.
-    """
+    """Build a maze. `env_kwargs` go to `Maze`; the generator also takes `num_walls`."""
     options = dict(env_kwargs or {})
     walls, env = options.pop("num_walls", _WALLS), Maze(**options)
     level = (

@@ -43,13 +43,10 @@ class JumanjiAdapter(LimitedAdapter):
     observation, and `info.global_obs` is the whole of it.
 
     Args:
-        suite_env: The suite's environment.
         env_params: None: jumanji's settings are arguments of the constructor.
         max_steps: The time limit; by default the environment's `time_limit`, if it has one.
         joint_mask: Whether the mask has an axis for each choice, and not a row. A class of your
             own needs this only where the mask's shape fits both.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     joint_mask: bool | None = static_field(default=None, kw_only=True)
@@ -235,27 +232,14 @@ def _without_clock(env: Any) -> Any:
 
 
 def list_envs() -> list[str]:
-    """jumanji's ids, with any that were added by `jumanji.register`.
-
-    Returns:
-        Names for `create`.
-    """
+    """jumanji's ids, with any that were added by `jumanji.register`."""
     return sorted(jumanji.registered_environments())
 
 
 def create(
     name: str, env_kwargs: Mapping[str, Any] | None = None, max_steps: Any = "default"
 ) -> JumanjiAdapter:
-    """Build an environment; `env_kwargs` go to `jumanji.make`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-
-    Returns:
-        The adapter.
-    """
+    """Build an environment; `env_kwargs` go to `jumanji.make`."""
     env_id, options = f"jumanji::{name}", dict(env_kwargs or {})
     spec = registration._REGISTRY[name]
     constructor = registration.load(spec.entry_point)

@@ -37,12 +37,9 @@ class KinetixAdapter(ParamsAdapter):
     """A `KinetixEnv`, stepped without its auto-reset. `GoalR` and `distance` are `info.suite`.
 
     Args:
-        suite_env: The environment.
         env_params: Kinetix's `EnvParams`. Its `max_timesteps` is the time limit, and may be None.
         level: The `EnvState` that every episode starts from, or None to use the environment's
             reset function. Replacing it by one of the same size needs no new compilation.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     level: PyTree = None
@@ -132,11 +129,7 @@ def _check_level(level: Any, sizes: suite.StaticEnvParams) -> None:
 
 
 def list_envs() -> list[str]:
-    """Kinetix's levels, such as `s/h1_thrust_over_ball`, and its generator, `random`.
-
-    Returns:
-        Names for `create`.
-    """
+    """Kinetix's levels, such as `s/h1_thrust_over_ball`, and its generator, `random`."""
     files = (file for size in _SIZES for file in sorted((_LEVELS / size).glob("*.json")))
     return [*(f"{file.parent.name}/{file.stem}" for file in files), "random"]
 
@@ -163,15 +156,6 @@ def create(
 
     `env_kwargs` go to `make_kinetix_env`, with `action_type` and `observation_type` also as
     strings. The generator takes two more: `size` ("s", "m" or "l") and `ued_params`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `KinetixAdapter`.
-
-    Returns:
-        The adapter.
     """
     kwargs = dict(env_kwargs or {})
     if name == "random":

@@ -32,12 +32,9 @@ class PlaygroundAdapter(PhysicsAdapter):
     """A `mujoco_playground.MjxEnv`. Its metrics are `info.suite`.
 
     Args:
-        suite_env: The environment.
         env_params: The physical model, as `mjx_model`.
         max_steps: The time limit; by default, the config's `episode_length` over `action_repeat`.
         action_repeat: Playground's steps in one of enfold's; by default, the config's.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     def __post_init__(self) -> None:
@@ -74,11 +71,7 @@ class PlaygroundAdapter(PhysicsAdapter):
 
 
 def list_envs() -> list[str]:
-    """The names that Playground registers. Its robots' assets are downloaded on first use.
-
-    Returns:
-        Names for `create`.
-    """
+    """The names that Playground registers. Its robots' assets are downloaded on first use."""
     return list(registry.ALL_ENVS)
 
 
@@ -91,15 +84,7 @@ def create(
 ) -> PlaygroundAdapter:
     """Build an environment. `env_kwargs` override its config, with dots for nested keys.
 
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `PlaygroundAdapter`.
-        menagerie: A folder with MuJoCo Menagerie's robots. By default Playground clones its own.
-
-    Returns:
-        The adapter.
+    `menagerie` is a folder with MuJoCo Menagerie's robots. By default Playground clones its own.
     """
     env_id, config = f"mujoco_playground::{name}", registry.get_default_config(name)
     overrides = ({"impl": "jax"} if "impl" in config else {}) | dict(env_kwargs or {})

@@ -48,12 +48,6 @@ class NavixAdapter(ParamsAdapter):
 
     `state.suite_state` is navix's `Timestep`, less the observation, which is `info.obs`, and less
     the rendering cache unless observations are pixels.
-
-    Args:
-        suite_env: The suite's environment.
-        env_params: The suite's parameters, or a dict of changes to the default ones.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     _limit_name = "max_steps"
@@ -123,11 +117,7 @@ def _draw(state: Any) -> jax.Array:
 
 
 def list_envs() -> list[str]:
-    """navix's ids, with any that were added by `navix.register_env`.
-
-    Returns:
-        Names for `create`.
-    """
+    """navix's ids, with any that were added by `navix.register_env`."""
     return list(navix.registry())
 
 
@@ -137,17 +127,7 @@ def create(
     max_steps: Any = "default",
     env_params: Any = None,
 ) -> NavixAdapter:
-    """Build an environment; `env_kwargs` go to `navix.make`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `NavixAdapter`.
-
-    Returns:
-        The adapter.
-    """
+    """Build an environment; `env_kwargs` go to `navix.make`."""
     env = navix.make(name, **(env_kwargs or {}))
     params = resolve_params(
         NavixParams(env.max_steps, env.penalty_coeff), env_params, max_steps=max_steps

@@ -25,11 +25,8 @@ class OctaxAdapter(AttributeAdapter):
     """An `OctaxEnv`. It observes the last frames' screens, and `info.suite` has the score.
 
     Args:
-        suite_env: The game.
         env_params: None: octax's settings are arguments of the constructor.
         max_steps: The time limit, or None. By default it is the game's own.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     def __post_init__(self) -> None:
@@ -65,11 +62,7 @@ class OctaxAdapter(AttributeAdapter):
 
 
 def list_envs() -> list[str]:
-    """octax's games; those with levels, once for each.
-
-    Returns:
-        Names for `create`.
-    """
+    """octax's games; those with levels, once for each."""
     games = [module.name for module in pkgutil.iter_modules(environments.__path__)]
     roms = sorted(
         rom.stem for rom in Path(environments.get_rom_path("Tank.ch8")).parent.glob("*.ch8")
@@ -81,15 +74,6 @@ def list_envs() -> list[str]:
 def create(
     name: str, env_kwargs: Mapping[str, Any] | None = None, max_steps: Any = "default"
 ) -> OctaxAdapter:
-    """Build a game; `env_kwargs` go to `create_environment`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-
-    Returns:
-        The environment.
-    """
+    """Build a game; `env_kwargs` go to `create_environment`."""
     game = environments.create_environment(name, **(env_kwargs or {}))[0]
     return created(OctaxAdapter(game, max_steps=max_steps, id=f"octax::{name}"), name, env_kwargs)

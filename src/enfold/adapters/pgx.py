@@ -36,11 +36,8 @@ class PgxAdapter(AttributeAdapter):
     the active player's action is used; the others' masks allow action 0 alone.
 
     Args:
-        suite_env: The game.
         env_params: `komi` for Go, and `sticky_action_prob` for MinAtar.
         max_steps: A limit on moves, by all players together. Only Freeway has one by default.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     _num_actions: int = static_field(default=0, init=False)
@@ -157,11 +154,7 @@ def _draw_minatar(planes: np.ndarray) -> np.ndarray:
 
 
 def list_envs() -> list[str]:
-    """The names of pgx's games.
-
-    Returns:
-        Names for `create`.
-    """
+    """The names of pgx's games."""
     return list(pgx.available_envs())
 
 
@@ -171,17 +164,7 @@ def create(
     max_steps: Any = "default",
     env_params: Mapping[str, Any] | None = None,
 ) -> PgxAdapter:
-    """Build a game. `env_kwargs` go to its class, such as `komi` for Go or MinAtar's options.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `PgxAdapter`.
-
-    Returns:
-        The adapter.
-    """
+    """Build a game. `env_kwargs` go to its class, such as `komi` for Go or MinAtar's options."""
     game = pgx.make(name)
     if env_kwargs:
         size = {"size": game._game.size} if name.startswith("go_") else {}

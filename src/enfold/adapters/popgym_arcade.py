@@ -31,12 +31,8 @@ class PopgymArcadeAdapter(LimitedAdapter):
     """A POPGym Arcade game: `PopgymArcadeAdapter(*popgym_arcade.make("CartPoleEasy"))`.
 
     Args:
-        suite_env: The game.
-        env_params: The suite's parameters, or a dict of changes to the default ones.
         max_steps: The time limit. The game's own is part of its difficulty, so this can only be
             less.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     _may_shorten = True
@@ -110,11 +106,7 @@ def _draw(adapter: PopgymArcadeAdapter, state: PyTree) -> jax.Array:
 
 
 def list_envs() -> list[str]:
-    """The games, at each difficulty.
-
-    Returns:
-        Names for `create`.
-    """
+    """The games, at each difficulty."""
     return list(popgym_arcade.registration.REGISTERED_ENVIRONMENTS)
 
 
@@ -124,17 +116,7 @@ def create(
     max_steps: Any = "default",
     env_params: Any = None,
 ) -> PopgymArcadeAdapter:
-    """Build a game. `env_kwargs`, such as `partial_obs` and `obs_size`, go to `popgym_arcade.make`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `PopgymArcadeAdapter`.
-
-    Returns:
-        The environment.
-    """
+    """Build a game. `env_kwargs`, such as `partial_obs`, go to `popgym_arcade.make`."""
     env, default = popgym_arcade.make(name, **(env_kwargs or {}))
     params = resolve_params(default, env_params)
     adapter = PopgymArcadeAdapter(env, params, max_steps, id=f"popgym_arcade::{name}")

@@ -34,12 +34,6 @@ class XMiniGridAdapter(ParamsAdapter):
     """An xminigrid environment: `XMiniGridAdapter(*xminigrid.make("MiniGrid-Empty-5x5"))`.
 
     An XLand environment has no goal until they hold a `ruleset`.
-
-    Args:
-        suite_env: The suite's environment.
-        env_params: The suite's parameters, or a dict of changes to the default ones.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     _limit_name = "max_steps"
@@ -95,11 +89,7 @@ def _timestep(state: PyTree) -> Any:
 
 
 def list_envs() -> list[str]:
-    """xminigrid's ids, with any that were added by `xminigrid.register`.
-
-    Returns:
-        Names for `create`.
-    """
+    """xminigrid's ids, with any that were added by `xminigrid.register`."""
     return list(xminigrid.registered_environments())
 
 
@@ -109,17 +99,7 @@ def create(
     max_steps: Any = "default",
     env_params: Any = None,
 ) -> XMiniGridAdapter:
-    """Build an environment; `env_kwargs`, such as `ruleset`, go to `xminigrid.make`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `XMiniGridAdapter`.
-
-    Returns:
-        The adapter.
-    """
+    """Build an environment; `env_kwargs`, such as `ruleset`, go to `xminigrid.make`."""
     env, default = xminigrid.make(name, **(env_kwargs or {}))
     params = resolve_params(default, env_params, max_steps=max_steps)
     return created(XMiniGridAdapter(env, params, id=f"xminigrid::{name}"))  # It has no settings.

@@ -10,7 +10,7 @@ import numpy as np
 
 from enfold._base import PyTree
 from enfold.spaces import Continuous, Discrete, Space, flatten_space
-from enfold.spaces.discrete import is_legal
+from enfold.spaces.composite import allowed_parts
 
 # An action of such a name gets this key. Atari's, such as UPLEFTFIRE, get several keys together.
 _BY_NAME = {
@@ -85,10 +85,7 @@ class Controls:
 
     def allows(self, action: PyTree, mask: PyTree) -> bool:
         """Whether the mask, if there is one, lets the agent take this action."""
-        leaves, structure = flatten_space(self.space)
-        masks = [None] * len(leaves) if mask is None else structure.flatten_up_to(mask)
-        parts = zip(leaves, structure.flatten_up_to(action), masks, strict=True)
-        return all(legal is None or is_legal(leaf, x, legal) for leaf, x, legal in parts)
+        return all(jax.tree.leaves(allowed_parts(self.space, action, mask)))
 
 
 class _Buttons(Controls):

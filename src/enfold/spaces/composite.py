@@ -12,6 +12,7 @@ import numpy as np
 from enfold._base import Key, PyTree, Shape, as_key, check_count, instance_keys, summarize
 from enfold._base.keys import for_each_key
 from enfold.spaces.base import ArraySpace, Space, sample_batch
+from enfold.spaces.discrete import is_legal
 from enfold.struct import assign, static_field
 
 
@@ -150,6 +151,14 @@ def map_space(fn: Callable[..., Any], space: Space, *others: Space) -> Space:
     leaves, structure = flatten_space(space)
     columns = zip(leaves, *(flatten_space(other)[0] for other in others), strict=True)
     return as_space(structure.unflatten([fn(*column) for column in columns]))
+
+
+def allowed_parts(space: Space, action: PyTree, mask: PyTree) -> PyTree:
+    """For each array of one instance's action, whether the mask allows it; None if it has none."""
+    leaves, structure = flatten_space(space)
+    masks = [None] * len(leaves) if mask is None else structure.flatten_up_to(mask)
+    parts = zip(leaves, structure.flatten_up_to(action), masks, strict=True)
+    return structure.unflatten([None if m is None else is_legal(s, x, m) for s, x, m in parts])
 
 
 @sample_batch.register

@@ -17,7 +17,7 @@ from enfold._engine.lifting import per_instance
 from enfold.core import Fresh, Info, Result, State
 from enfold.core.state import unwrapped_state
 from enfold.spaces import flatten_space
-from enfold.spaces.discrete import is_legal
+from enfold.spaces.composite import allowed_parts
 from enfold.struct import FrozenPyTreeNode, static_field
 from enfold.wrappers.base import Wrapper
 
@@ -131,14 +131,12 @@ class _CheckLayer(HookLayer[CheckWrapper]):
 
 def _action_faults(wrapper: CheckWrapper, action: PyTree, seen: Info) -> tuple[PyTree, PyTree]:
     """For each leaf of one agent's action, whether it is outside its space, and its mask."""
-    spaces, structure = flatten_space(wrapper.env.action_space)
-    mask, counts = seen.action_mask, seen.active if isinstance(wrapper.env, AgentView) else None
-    masks = [None] * len(spaces) if mask is None else structure.flatten_up_to(mask)
-    counts = True if counts is None else counts
-    parts = list(zip(spaces, structure.flatten_up_to(action), masks, strict=True))
-    outside = [counts & ~space.contains(x) for space, x, _ in parts]
-    illegal = [None if m is None else counts & ~is_legal(space, x, m) for space, x, m in parts]
-    return structure.unflatten(outside), structure.unflatten(illegal)
+    space, is_agent = wrapper.env.action_space, isinstance(wrapper.env, AgentView)
+    leaves, structure = flatten_space(space)
+    inside = [x.contains(y) for x, y in zip(leaves, structure.flatten_up_to(action), strict=True)]
+    is_right = structure.unflatten(inside), allowed_parts(space, action, seen.action_mask)
+    counts = seen.active if is_agent and seen.active is not None else True
+    return jax.tree.map(lambda flag: counts & ~flag, is_right)
 
 
 def _raise(texts: tuple[str, ...], flags: jax.Array, steps: jax.Array) -> None:

@@ -13,7 +13,7 @@ from enfold._engine.agents import AgentView, for_agent, only_others_have
 from enfold._engine.lifting import check_spaces
 from enfold.core import Info, conform
 from enfold.spaces import Continuous, Space, flatten_space
-from enfold.spaces.discrete import is_legal
+from enfold.spaces.composite import allowed_parts
 from enfold.struct import assign, field, static_field
 from enfold.transforms import bounds
 from enfold.transforms.trees import SpaceRule, on_kind, on_leaves
@@ -245,10 +245,6 @@ class StickyActionWrapper(Wrapper):
         return _if_active(state.active, applied, state), action
 
     def on_step(self, state: _Previous, action: PyTree, info: Info) -> tuple[_Previous, Info]:
-        legal = jnp.bool_(True)
-        if (mask := info.get("action_mask")) is not None:
-            leaves, structure = flatten_space(self.env.action_space)
-            parts = zip(leaves, *map(structure.flatten_up_to, (state.action, mask)), strict=True)
-            for leaf, x, own in parts:
-                legal &= True if own is None else is_legal(leaf, x, own)
+        allowed = allowed_parts(self.env.action_space, state.action, info.get("action_mask"))
+        legal = jax.tree.reduce(jnp.logical_and, allowed, jnp.bool_(True))
         return state._replace(is_legal=legal, active=_is_active(self, info)), info

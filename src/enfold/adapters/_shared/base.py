@@ -40,7 +40,8 @@ class SuiteAdapter(Environment[AdapterState]):
 
     Args:
         suite_env: The suite's own object.
-        env_params: The suite's parameters. They are leaves, except those that fix a shape.
+        env_params: The suite's parameters. They are leaves, except those that fix a shape. enfold's
+            adapters also take a dict of changes to the default ones.
         id: The name that `create` knows, if there is one.
         is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """

@@ -48,12 +48,6 @@ class GymnaxAdapter(ParamsAdapter):
     It may be a class of your own, with six values from `step` or the old five, and it may be
     inside gymnax's wrappers. Gradients flow through the transitions of every environment that
     supports them.
-
-    Args:
-        suite_env: The suite's environment.
-        env_params: The suite's parameters, or a dict of changes to the default ones.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     def __post_init__(self) -> None:

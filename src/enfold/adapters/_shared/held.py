@@ -54,7 +54,8 @@ def _watch(root: Any) -> list[Callable[[], bool]]:
 
     A frozen dataclass in it counts as unchanging. Reading a robot's meshes would outlast its step.
     """
-    checks, parts, seen = [], [vars(root)], set()
+    checks: list[Callable[[], bool]] = []
+    parts, seen = [vars(root)], set()
     for part in parts:
         is_frozen = getattr(getattr(type(part), "__dataclass_params__", None), "frozen", False)
         if is_frozen or id(part) in seen or isinstance(part, _OPAQUE):

@@ -11,8 +11,7 @@ import numpy as np
 from enfold._base import Key, PyTree, fix_dtype, is_key, named_leaves, same_structure
 from enfold._base.contents import is_fixed
 from enfold._compiler.progress import waiting
-from enfold._compiler.reading import reads_first_argument
-from enfold._compiler.scopes import outermost_trace
+from enfold._compiler.reading import outermost_trace, reads_first_argument
 from enfold._compiler.settings import SUITE_RESET
 from enfold._compiler.versions import enable_x64, result_shapes
 from enfold.core import Info

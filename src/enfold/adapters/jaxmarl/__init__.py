@@ -37,11 +37,8 @@ class JaxMarlAdapter(AttributeAdapter):
     Its `world_state` is `info.global_obs`, and its infos are `info.suite`.
 
     Args:
-        suite_env: The environment.
         env_params: Physical constants and reward weights, by JaxMARL's attribute names.
         max_steps: The number of steps after which an episode is truncated.
-        id: The name that `create` knows, if there is one.
-        is_timeout: Which of the suite's ends are timeouts, as for `enfold.adapt`.
     """
 
     _may_shorten = True
@@ -167,11 +164,7 @@ def _task(env: Any) -> Any:
 
 
 def list_envs() -> list[str]:
-    """The names that JaxMARL registers.
-
-    Returns:
-        Names for `create`.
-    """
+    """The names that JaxMARL registers."""
     return list(jaxmarl.registered_envs)
 
 
@@ -181,17 +174,7 @@ def create(
     max_steps: Any = "default",
     env_params: Mapping[str, Any] | None = None,
 ) -> JaxMarlAdapter:
-    """Build an environment. `env_kwargs` go to `jaxmarl.make`.
-
-    Args:
-        name: One of `list_envs()`.
-        env_kwargs: Arguments for the environment's constructor.
-        max_steps: The time limit, or None. By default it is the environment's own.
-        env_params: As for `JaxMarlAdapter`.
-
-    Returns:
-        The adapter.
-    """
+    """Build an environment. `env_kwargs` go to `jaxmarl.make`."""
     kwargs, env_id = dict(env_kwargs or {}), f"jaxmarl::{name}"
     if name.startswith("JaxRobotarium") and not jaxmarl.environments.SUBMODULE_ENVIRONMENTS:
         raise ImportError(

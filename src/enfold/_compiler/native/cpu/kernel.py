@@ -72,9 +72,7 @@ def start_kernel(
 
     def finish() -> Kernel:
         with waiting("compiling a kernel"):
-            if any(
-                x.exception() for x in jobs
-            ):  # LLVM may have been killed, so try anew next time.
+            if any(x.exception() for x in jobs):  # It may have been killed, so try anew next time.
                 _start_routine.cache_clear()
             kernel = Kernel(name, scratch, lanes[0], tuple(x.result() for x in jobs), refills)
         cache.keep(name, marshal.dumps(tuple(kernel)))
