@@ -23,6 +23,7 @@ import os
 import re
 import resource
 import sys
+import threading
 import time
 from collections import Counter
 from concurrent.futures.process import BrokenProcessPool, ProcessPoolExecutor
@@ -147,7 +148,14 @@ def cases_of(suite):
     return {f"{id} {summarize(kwargs)}" if kwargs else id: (id, kwargs) for id, kwargs in cases}
 
 
+def end_with_parent():
+    """A pool's worker would outlive a sweep that is killed, and keep its gigabytes for good."""
+    multiprocessing.parent_process().join()
+    os._exit(1)
+
+
 def start_worker(x64, gigabytes):
+    threading.Thread(target=end_with_parent, daemon=True).start()
     resource.setrlimit(resource.RLIMIT_DATA, [int(gigabytes * 1e9)] * 2)
     sys.addaudithook(refuse_network)
     sys.stdout = sys.stderr  # some suites print
