@@ -53,8 +53,12 @@ def _stack(env, steps):
 
 
 def _instances(tree):
-    tree = jax.tree.map(lambda x: x if is_key(x) else np.asarray(x), tree)
-    return (jax.tree.map(lambda x, i=i: x[i], tree) for i in range(INSTANCES))
+    leaves, structure = jax.tree.flatten(tree)
+    columns = [_unstack(x) if is_key(x) else np.asarray(x) for x in leaves]
+    return map(structure.unflatten, zip(*columns, strict=True))
+
+
+_unstack, _bits = jax.jit(lambda keys: list(keys)), jax.jit(jax.random.key_data)
 
 
 def differences(got, step, *args, rounding=ROUNDING):
@@ -80,7 +84,7 @@ def _numbers(tree):
     MJX has a few rows of constraints for each contact, so those are compared in sorted order.
     """
     leaves = {
-        name: np.asarray(jax.random.key_data(x) if is_key(x) else x)
+        name: np.asarray(_bits(x) if is_key(x) else x)
         for name, x in named_leaves(tree).items()
         if "._impl.contact." not in name and "_manifolds." not in name
     }
