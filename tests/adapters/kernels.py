@@ -1,5 +1,6 @@
 """A suite's code in a kernel, with its auto-reset, against XLA."""
 
+import functools
 import warnings
 
 import jax
@@ -16,7 +17,7 @@ ROUNDING = 1e-5  # of a leaf's largest value
 SPREADS, NUDGES = 4, 400  # A line search may go the other way on only one nudge in a hundred.
 
 
-def check_native(env, steps, in_kernel=None):
+def check_native(env, steps, in_kernel=None, as_argument=False):
     """A batch plays in a kernel, and XLA makes each of its steps again from the state before.
 
     Episodes are cut short, so that each instance resets. Keys and integers must be equal, and
@@ -25,10 +26,12 @@ def check_native(env, steps, in_kernel=None):
     their last bits. With its optimiser off, XLA fuses no multiplication with an addition, and MJX's
     line search then ends elsewhere. So a step that differs is judged by XLA as users have it.
 
-    To plant an error, pass the environment to compile as `in_kernel`.
+    To plant an error, pass the environment to compile as `in_kernel`. An environment that is passed
+    `as_argument` has its parameters as operands, so others of its shapes share the kernel.
     """
     batch = enfold.VmapWrapper(_stack(in_kernel or env, steps), INSTANCES, backend="native")
-    sample, step = jax.jit(batch.action_space.sample), jax.jit(batch.step)
+    sample = jax.jit(batch.action_space.sample)
+    step = functools.partial(jax.jit(_step), batch) if as_argument else jax.jit(batch.step)
     plain = enfold.with_backend(_stack(env, steps), "xla")
     quick, usual = jax.jit(_step), optimised(_step, quickly=True)
     with warnings.catch_warnings():

@@ -122,6 +122,8 @@ def check(env_id, kwargs, only):
         env = build(env_id, kwargs)
     except (OSError, ImportError) as error:
         return "unavailable", str(error)
+    if is_later_level := env_id.startswith("kinetix::") and "/h0_" not in env_id:
+        env = env.replace(id="kinetix")  # Levels of one size then share their programs.
     if only != "native":
         contract.check_types(env)
     if only == "trace":
@@ -136,7 +138,7 @@ def check(env_id, kwargs, only):
         if seed < 2:
             compare(env, suite, played, seed, is_physics)
         total += contract.episode_length(played[3])
-    check_native(env, min(steps, 12 if is_physics else 60))
+    check_native(env, min(steps, 12 if is_physics else 60), as_argument=is_later_level)
     assert is_fixed(env) or kwargs, "each call would trace the suite again"
     return "options" if kwargs else "played", f"limit {env.max_steps}, {total} steps"
 
