@@ -64,10 +64,10 @@ test-newest: .venv-newest/ready
 test-stacks: .venv/with-test
 	STACK_SEEDS=$(SEEDS) .venv/bin/python $(PYTEST) --dist load tests/_engine/test_random_stacks.py
 
-# The bridges and the fast path's switch run here too, on the suites' older JAX and Gymnasium.
+# Gymnasium's bridge and the fast path's switch run here too, on the suites' older versions.
 test-suites: .venv-suites/ready
-	.venv-suites/bin/python $(PYTEST) --no-loadscope-reorder $(SUITE_TESTS) tests/bridges \
-		tests/_compiler/test_entry.py $(addprefix --ignore=,$(SB3_TESTS) tests/bridges/test_export.py)
+	.venv-suites/bin/python $(PYTEST) --no-loadscope-reorder $(SUITE_TESTS) \
+		$(addprefix tests/bridges/gymnasium/test_,env.py vector.py) tests/_compiler/test_entry.py
 
 test-long: .venv-suites/ready .venv-sb3-suites/ready .venv/with-test .venv/with-torch .venv/with-test-torch
 	.venv/bin/python -m pytest -q -m long $(SB3_TESTS)

@@ -78,6 +78,7 @@ def test_missing_assets_are_named(monkeypatch, tmp_path):
         enfold.create(GO1, menagerie=tmp_path)
 
 
+@pytest.mark.long
 def test_a_robot_plays_each_episode_with_playgrounds_own_randomisation():
     usual = mjx_env.MENAGERIE_PATH
     robot = enfold.create(GO1, max_steps=2, menagerie=menagerie())

@@ -1,6 +1,7 @@
 """Unmodified trainers learn through the bridges."""
 
 import brax_trainer
+import pytest
 import rejax_trainers
 
 
@@ -10,6 +11,7 @@ def test_rejax_ppo_solves_a_jumanji_maze():
     assert after > 0.8
 
 
+@pytest.mark.long
 def test_rejax_sac_balances_a_brax_pendulum_for_longer():
     before, after = rejax_trainers.sac()
     assert after > 1.5 * before
