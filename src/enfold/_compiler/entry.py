@@ -174,6 +174,7 @@ def choose_backend(fn: Callable[..., PyTree], size: int, *args: PyTree) -> tuple
         return "xla", reason
     from enfold._compiler.native.cpu import direct
 
+    (fn := jax.jit(fn, inline=True)).trace(*args)  # An error of its own is no reason for XLA.
     try:
         return direct.trace(fn, *args).choose("auto", size)
     except Exception as error:
