@@ -24,6 +24,7 @@ def optimized(monkeypatch):
 
 
 @pytest.mark.usefixtures("optimized")
+@pytest.mark.long
 def test_cartpole_is_solved_by_each_seed_and_resumes_bit_for_bit(monkeypatch):
     save = enfold.save
 

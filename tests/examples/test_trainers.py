@@ -17,6 +17,7 @@ def test_rejax_sac_balances_a_brax_pendulum_for_longer():
     assert after > 1.5 * before
 
 
+@pytest.mark.long
 def test_brax_ppo_swings_up_a_gymnax_pendulum():
     before, after = brax_trainer.main()
     assert before < -1000
