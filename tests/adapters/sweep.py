@@ -1,4 +1,4 @@
-"""Play every id of every suite, and print the table of docs/suites.md.
+"""Play every id of every suite, and print a table of the outcomes.
 
     python -m tests.adapters.sweep [SUITE_OR_ID ...] [--match REGEX] [--trace-only | --native-only]
         [--x64] [--quick] [--memory GB] [--log FILE]

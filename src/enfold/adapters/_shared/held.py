@@ -19,7 +19,7 @@ class Held:
     """A suite's object. It is equal only to itself, unless it has a `recipe`.
 
     A recipe is all that `create` built the object from. Objects with equal recipes are equal, and
-    count as unchanging, until somebody changes anything in one.
+    count as unchanging, until `_watch` sees a change in one.
     """
 
     def __init__(self, value: Any, recipe: Any = None) -> None:
